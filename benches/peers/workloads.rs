@@ -1,0 +1,201 @@
+//! What is measured. Each workload returns the figures of one sample.
+
+use std::hint::black_box;
+use std::sync::{Arc, Barrier, RwLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use tracing::Instrument;
+
+use crate::harness::{micros, nanos_each, process_cpu_time, quantiles};
+use crate::pools::Offload;
+
+/// Long enough for every pool to have started its threads.
+const WARM_UP: Duration = Duration::from_millis(60);
+const MEASURE: Duration = Duration::from_millis(250);
+/// Long enough for every pool's workers to have stopped spinning.
+const SETTLE: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy)]
+pub enum Workload {
+    /// This many callers each submit the task and await it, again and again.
+    Callers(usize, fn()),
+    /// 64 callers of an empty task, each in a span, under a global subscriber.
+    Traced,
+    Burst,
+    Trickle,
+    Memory,
+    HalfLoad,
+    RampParked,
+    RampEmpty,
+}
+
+pub fn empty() {}
+
+pub fn compute() {
+    let factor = black_box(6_364_136_223_846_793_005_u64);
+    black_box((0..10_000).fold(1_u64, |x, _| {
+        black_box(x).wrapping_mul(factor).wrapping_add(1)
+    }));
+}
+
+pub fn sleep() {
+    thread::sleep(Duration::from_millis(1));
+}
+
+impl Workload {
+    /// `make` builds the pool, which may have `threads` threads.
+    pub async fn run<P: Offload>(self, threads: usize, make: fn(usize) -> P) -> Vec<f64> {
+        let began = Instant::now();
+        let pool = make(threads);
+        match self {
+            Workload::Callers(callers, task) => {
+                vec![closed_loop(callers, pool, move |pool| pool.offload(task)).await]
+            }
+            Workload::Traced => {
+                tracing::subscriber::set_global_default(tracing_subscriber::registry()).unwrap();
+                vec![closed_loop(64, pool, |pool| pool.offload(empty)).await]
+            }
+            Workload::Burst => vec![repeat(10_000, || burst(&pool, 10_000)).await],
+            Workload::Trickle => vec![trickle(&pool).await],
+            Workload::Memory => memory(&pool, threads),
+            Workload::HalfLoad => half_load(Arc::new(pool), threads).await,
+            Workload::RampEmpty => vec![micros(all_started(&pool, threads).await - began)],
+            Workload::RampParked => vec![ramp_parked(&pool, threads).await],
+        }
+    }
+}
+
+/// Nanoseconds per task, over whole rounds of `tasks`.
+pub async fn repeat<F: Future>(tasks: usize, round: impl Fn() -> F) -> f64 {
+    let mut cost = 0.0;
+    for period in [WARM_UP, MEASURE] {
+        let (start, mut done) = (Instant::now(), 0);
+        while start.elapsed() < period {
+            round().await;
+            done += tasks;
+        }
+        cost = nanos_each(start.elapsed(), done);
+    }
+    cost
+}
+
+/// Nanoseconds per task, with `callers` tokio tasks that each make one call after another.
+pub async fn closed_loop<P: Send + Sync + 'static, F: Future + Send>(
+    callers: usize,
+    pool: P,
+    call: impl Fn(&'static P) -> F + Copy + Send + 'static,
+) -> f64 {
+    /// Reading the clock for every call would be a tenth of the cost of an empty task.
+    const CALLS_PER_READING: usize = 8;
+    let pool: &'static P = Box::leak(Box::new(pool));
+    let mut cost = 0.0;
+    for period in [WARM_UP, MEASURE] {
+        let start = Instant::now();
+        let caller = move || async move {
+            let mut done = 0;
+            while start.elapsed() < period {
+                for _ in 0..CALLS_PER_READING {
+                    call(pool).await;
+                }
+                done += CALLS_PER_READING;
+            }
+            done
+        };
+        let spawn = |_| tokio::spawn(caller().instrument(tracing::info_span!("caller")));
+        let done = join_all((0..callers).map(spawn)).await;
+        cost = nanos_each(start.elapsed(), done.into_iter().map(Result::unwrap).sum());
+    }
+    cost
+}
+
+async fn burst(pool: &impl Offload, tasks: usize) {
+    let handles: Vec<_> = (0..tasks).map(|_| pool.offload(empty)).collect();
+    for handle in handles {
+        handle.await;
+    }
+}
+
+async fn trickle(pool: &impl Offload) -> f64 {
+    let mut cost = 0.0;
+    // The first pass is as long as it takes a pool to start a core thread for each task.
+    for tasks in [70, 200] {
+        let start = process_cpu_time();
+        for _ in 0..tasks {
+            pool.offload(empty).await;
+            // tokio rounds this up to about 2 ms.
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        cost = nanos_each(process_cpu_time() - start, tasks);
+    }
+    cost
+}
+
+/// Heap bytes and allocations for each queued task that captures eight bytes.
+fn memory(pool: &impl Offload, threads: usize) -> Vec<f64> {
+    const TASKS: usize = 100_000;
+    let (gate, started) = (
+        Arc::new(RwLock::new(())),
+        Arc::new(Barrier::new(threads + 1)),
+    );
+    let _closed = gate.write().unwrap();
+    let block = |_| {
+        let (gate, started) = (Arc::clone(&gate), Arc::clone(&started));
+        pool.offload(move || drop((started.wait(), gate.read())))
+    };
+    let _blockers: Vec<_> = (0..threads).map(block).collect();
+    started.wait();
+    let mut handles = Vec::with_capacity(TASKS);
+    let used = allocation_counter::measure(|| {
+        handles.extend((0..TASKS as u64).map(|n| pool.offload(move || black_box(n))));
+    });
+    vec![
+        used.bytes_current as f64 / TASKS as f64,
+        used.count_total as f64 / TASKS as f64,
+    ]
+}
+
+/// Submit-to-start, in microseconds, while half of the threads are busy with 1 ms tasks.
+async fn half_load(pool: Arc<impl Offload>, threads: usize) -> Vec<f64> {
+    const WARM_UP_CALLS: usize = 50;
+    const CALLS: usize = 500;
+    let caller = |_| {
+        let pool = Arc::clone(&pool);
+        tokio::spawn(async move {
+            let mut waits = Vec::new();
+            for _ in 0..WARM_UP_CALLS + CALLS {
+                let submitted = Instant::now();
+                waits.push(micros(
+                    pool.offload(move || (submitted.elapsed(), sleep()).0).await,
+                ));
+            }
+            waits.split_off(WARM_UP_CALLS)
+        })
+    };
+    let waits = join_all((0..threads / 2).map(caller)).await;
+    let mut waits: Vec<f64> = waits.into_iter().flat_map(Result::unwrap).collect();
+    quantiles(&mut waits, [0.5, 0.99, 0.999]).to_vec()
+}
+
+/// When the last of `tasks` tasks, which block until then, has started.
+async fn all_started(pool: &impl Offload, tasks: usize) -> Instant {
+    let everyone = Arc::new(Barrier::new(tasks));
+    let start = |_| {
+        let everyone = Arc::clone(&everyone);
+        pool.offload(move || (Instant::now(), everyone.wait()).0)
+    };
+    let handles: Vec<_> = (0..tasks).map(start).collect();
+    join_all(handles).await.into_iter().max().unwrap()
+}
+
+async fn ramp_parked(pool: &impl Offload, threads: usize) -> f64 {
+    all_started(pool, threads).await;
+    let mut ramps = Vec::new();
+    for _ in 0..7 {
+        tokio::time::sleep(SETTLE).await;
+        let start = Instant::now();
+        ramps.push(micros(all_started(pool, threads).await - start));
+    }
+    quantiles(&mut ramps, [0.5])[0]
+}

@@ -1,0 +1,59 @@
+//! Whether the cost of a task stays flat as the queue grows.
+
+mod harness;
+
+use std::sync::mpsc;
+use std::time::Instant;
+
+use coremax::{JoinHandle, Order, Pool};
+use harness::{Rival, Row, nanos_each};
+
+/// A pool whose one worker is stuck until the sender is dropped, with `tasks` in its queue.
+fn backlog(order: Order, tasks: usize) -> (mpsc::Sender<()>, Vec<JoinHandle<()>>) {
+    let pool = Pool::builder()
+        .core_threads(1)
+        .order(order)
+        .build()
+        .unwrap();
+    let (gate, closed) = mpsc::channel();
+    pool.execute(move || _ = closed.recv()).unwrap();
+    let submit = |_| match order {
+        Order::Priority => pool.task(|| ()).priority(fastrand::i32(..)).submit(),
+        _ => pool.submit(|| ()),
+    };
+    (gate, (0..tasks).map(submit).collect())
+}
+
+fn fill_and_drain(tasks: usize) -> Vec<f64> {
+    let start = Instant::now();
+    let (gate, handles) = backlog(Order::Fifo, tasks);
+    drop(gate);
+    handles
+        .into_iter()
+        .for_each(|handle| handle.blocking_join().unwrap());
+    vec![nanos_each(start.elapsed(), tasks)]
+}
+
+fn cancel_at_random(order: Order, tasks: usize) -> Vec<f64> {
+    let (_gate, mut handles) = backlog(order, tasks);
+    fastrand::shuffle(&mut handles);
+    let start = Instant::now();
+    handles.iter().for_each(|handle| _ = handle.cancel());
+    vec![nanos_each(start.elapsed(), tasks)]
+}
+
+fn main() {
+    let cancel = |order| {
+        Row::new(format!("cancel at random, {order:?}"))
+            .figure("ns", &[])
+            .contender("1,000,000 tasks", move || {
+                cancel_at_random(order, 1_000_000)
+            })
+            .contender("100,000 tasks", move || cancel_at_random(order, 100_000))
+    };
+    let drain = Row::new("fill and drain")
+        .figure("ns", &[(Rival::Best, 0.8)])
+        .contender("10,000,000 tasks", || fill_and_drain(10_000_000))
+        .contender("1,000,000 tasks", || fill_and_drain(1_000_000));
+    harness::run(&[cancel(Order::Fifo), cancel(Order::Priority), drain]);
+}

@@ -1,0 +1,117 @@
+//! The plain data that describes a pool.
+
+use std::num::NonZero;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+/// The most threads that one pool may run. A larger size is a [`ConfigError`](crate::ConfigError).
+///
+/// A thread takes four memory mappings, and Linux gives a process 65,530 by default.
+pub const MAX_THREADS: usize = 10_000;
+
+/// Cached, because the operating system's answer involves reading files.
+pub(crate) static CPUS: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+
+/// Where a pool is in its life. It only moves forward.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum State {
+    /// Accepting and running tasks.
+    Running,
+    /// Refusing new tasks and finishing the accepted ones.
+    Shutdown,
+    /// Refusing new tasks; the running ones are cancelled and the queue has been handed back.
+    Stop,
+    /// No task is left. Threads are being joined and `on_terminated` is being run.
+    Tidying,
+    /// Every thread is gone.
+    Terminated,
+}
+
+/// How many tasks may wait for a worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Queue {
+    /// Any number, so the pool is never full.
+    #[doc(alias = "LinkedBlockingQueue")]
+    Unbounded,
+    /// At most this many. `Bounded(0)` is `Rendezvous`.
+    #[doc(alias = "ArrayBlockingQueue")]
+    Bounded(usize),
+    /// None: a task needs an idle worker or a new thread.
+    #[doc(alias = "SynchronousQueue")]
+    Rendezvous,
+}
+
+impl Queue {
+    pub(crate) fn capacity(self) -> usize {
+        match self {
+            Queue::Unbounded => usize::MAX,
+            Queue::Bounded(capacity) => capacity,
+            Queue::Rendezvous => 0,
+        }
+    }
+}
+
+/// The order in which queued tasks start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Order {
+    /// First in, first out. Priorities are ignored.
+    Fifo,
+    /// Higher [priority](crate::TaskBuilder::priority) first; ties first in, first out.
+    #[doc(alias = "PriorityBlockingQueue")]
+    Priority,
+}
+
+/// When a pool starts threads beyond its core size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Growth {
+    /// As in the JDK: core thread, queue, extra thread, reject.
+    QueueFirst,
+    /// As in Tomcat: core thread, idle worker, extra thread, queue, reject.
+    ThreadsFirst,
+}
+
+/// What [`submit`](crate::Pool::submit) and [`execute`](crate::Pool::execute) do on a full pool.
+///
+/// A pool that is shut down, or cannot start a thread, refuses whatever its policy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[doc(alias = "RejectedExecutionHandler")]
+pub enum RejectionPolicy {
+    /// Refuses the task.
+    Abort,
+    /// Runs the task on the submitting thread. From async code, this stalls the executor.
+    CallerRuns,
+    /// Drops the task. Its handle reports `Discarded`.
+    Discard,
+    /// Evicts the longest-waiting task of the lowest priority, or drops the newcomer if there is
+    /// none or it ranks below them all. The loser's handle reports `Discarded`.
+    DiscardOldest,
+    /// Gives the task a thread of its own, beyond the maximum but within [`MAX_THREADS`].
+    /// Termination waits for that thread.
+    NewThread,
+    /// Lets the task wait this long for room, then refuses it. The caller does not block.
+    Wait(Duration),
+}
+
+/// A pool's settings, with every default filled in.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Config {
+    pub(crate) core: usize,
+    pub(crate) max: usize,
+    pub(crate) resizable: bool,
+    pub(crate) keep_alive: Duration,
+    pub(crate) core_timeout: bool,
+    pub(crate) queue: Queue,
+    pub(crate) order: Order,
+    pub(crate) growth: Growth,
+    pub(crate) max_waiters: usize,
+    pub(crate) stack_size: Option<usize>,
+    pub(crate) report_interval: Option<Duration>,
+    pub(crate) delayed_after_shutdown: bool,
+    pub(crate) periodic_after_shutdown: bool,
+}

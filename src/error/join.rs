@@ -1,0 +1,223 @@
+use std::any::Any;
+use std::error::Error;
+use std::sync::{Mutex, PoisonError};
+use std::{fmt, io};
+
+use super::rejected::{RejectReason, Rejected};
+use crate::task_id::TaskId;
+use crate::unwind::{self, Payload};
+
+/// Why a task gave no value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum JoinErrorKind {
+    /// The task panicked.
+    Panicked,
+    /// It was cancelled.
+    Cancelled,
+    /// Its timeout or deadline passed.
+    TimedOut,
+    /// `Discard` or `DiscardOldest` dropped it.
+    Discarded,
+    /// It was refused, for a reason other than shutdown.
+    Rejected,
+    /// It was refused after a shutdown, or dropped or cancelled by one.
+    Shutdown,
+}
+
+impl JoinErrorKind {
+    /// In the order of their discriminants, which index the counters.
+    pub(crate) const ALL: [JoinErrorKind; 6] = [
+        Self::Panicked,
+        Self::Cancelled,
+        Self::TimedOut,
+        Self::Discarded,
+        Self::Rejected,
+        Self::Shutdown,
+    ];
+}
+
+/// What ended a task from outside.
+#[derive(Clone, Debug)]
+pub(crate) enum Cause {
+    Plain(JoinErrorKind),
+    Refused(Box<Rejected>),
+}
+
+impl Cause {
+    pub(crate) const CANCELLED: Cause = Cause::Plain(JoinErrorKind::Cancelled);
+    pub(crate) const TIMED_OUT: Cause = Cause::Plain(JoinErrorKind::TimedOut);
+    pub(crate) const DISCARDED: Cause = Cause::Plain(JoinErrorKind::Discarded);
+    pub(crate) const SHUTDOWN: Cause = Cause::Plain(JoinErrorKind::Shutdown);
+
+    pub(crate) fn kind(&self) -> JoinErrorKind {
+        match self {
+            Cause::Plain(kind) => *kind,
+            Cause::Refused(refusal) if refusal.reason == RejectReason::Shutdown => {
+                JoinErrorKind::Shutdown
+            }
+            Cause::Refused(_) => JoinErrorKind::Rejected,
+        }
+    }
+}
+
+impl From<Rejected> for Cause {
+    fn from(rejected: Rejected) -> Cause {
+        Cause::Refused(Box::new(rejected))
+    }
+}
+
+/// The reason that a task's handle resolved without a value.
+pub struct JoinError {
+    id: TaskId,
+    started: bool,
+    detail: Detail,
+}
+
+enum Detail {
+    Ended(Cause),
+    /// The mutex makes the error `Sync`.
+    Panicked(Box<Mutex<Payload>>),
+}
+
+impl JoinError {
+    pub(crate) fn ended(id: TaskId, started: bool, cause: Cause) -> JoinError {
+        JoinError {
+            id,
+            started,
+            detail: Detail::Ended(cause),
+        }
+    }
+
+    pub(crate) fn panicked(id: TaskId, payload: Payload) -> JoinError {
+        JoinError {
+            id,
+            started: true,
+            detail: Detail::Panicked(Box::new(Mutex::new(payload))),
+        }
+    }
+
+    /// The task that failed.
+    pub fn id(&self) -> TaskId {
+        self.id
+    }
+
+    /// What happened to the task.
+    pub fn kind(&self) -> JoinErrorKind {
+        match &self.detail {
+            Detail::Ended(cause) => cause.kind(),
+            Detail::Panicked(_) => JoinErrorKind::Panicked,
+        }
+    }
+
+    /// False means that the task never began, and so is safe to retry.
+    pub fn started(&self) -> bool {
+        self.started
+    }
+
+    /// The refusal, if the pool refused the task.
+    pub fn rejected(&self) -> Option<&Rejected> {
+        match &self.detail {
+            Detail::Ended(Cause::Refused(rejected)) => Some(rejected),
+            _ => None,
+        }
+    }
+
+    /// Whether the kind is [`JoinErrorKind::Panicked`].
+    pub fn is_panic(&self) -> bool {
+        self.kind() == JoinErrorKind::Panicked
+    }
+
+    /// Whether the kind is [`JoinErrorKind::Cancelled`].
+    pub fn is_cancelled(&self) -> bool {
+        self.kind() == JoinErrorKind::Cancelled
+    }
+
+    /// The panic's payload, for [`std::panic::resume_unwind`].
+    ///
+    /// # Panics
+    ///
+    /// If the task did not panic.
+    #[track_caller]
+    pub fn into_panic(self) -> Box<dyn Any + Send + 'static> {
+        self.try_into_panic()
+            .expect("`into_panic` needs a task that panicked")
+    }
+
+    /// The panic's payload, or this error again if the task did not panic.
+    pub fn try_into_panic(self) -> Result<Box<dyn Any + Send + 'static>, JoinError> {
+        match self.detail {
+            Detail::Panicked(payload) => {
+                Ok(payload.into_inner().unwrap_or_else(PoisonError::into_inner))
+            }
+            Detail::Ended(_) => Err(self),
+        }
+    }
+
+    fn panic_message(&self) -> Option<String> {
+        let Detail::Panicked(payload) = &self.detail else {
+            return None;
+        };
+        let payload = payload.lock().unwrap_or_else(PoisonError::into_inner);
+        unwind::message(&payload).map(str::to_owned)
+    }
+}
+
+impl fmt::Display for JoinError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "task {} ", self.id)?;
+        if let Some(rejected) = self.rejected() {
+            return write!(f, "was refused: {rejected}");
+        }
+        if let Some(message) = self.panic_message() {
+            return write!(f, "panicked with message {message:?}");
+        }
+        let what = match self.kind() {
+            JoinErrorKind::Panicked => "panicked",
+            JoinErrorKind::Cancelled => "was cancelled",
+            JoinErrorKind::TimedOut => "timed out",
+            JoinErrorKind::Discarded => "was discarded by a full pool",
+            JoinErrorKind::Rejected => "was refused",
+            JoinErrorKind::Shutdown => "was ended by a shutdown",
+        };
+        let when = if self.started {
+            ""
+        } else {
+            " before it started"
+        };
+        write!(f, "{what}{when}")
+    }
+}
+
+impl fmt::Debug for JoinError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("JoinError");
+        debug
+            .field("id", &self.id)
+            .field("kind", &self.kind())
+            .field("started", &self.started);
+        if let Some(rejected) = self.rejected() {
+            debug.field("rejected", rejected);
+        }
+        if let Some(message) = self.panic_message() {
+            debug.field("panic", &message);
+        }
+        debug.finish()
+    }
+}
+
+impl Error for JoinError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.rejected()?.source()
+    }
+}
+
+impl From<JoinError> for io::Error {
+    fn from(error: JoinError) -> io::Error {
+        let kind = match error.kind() {
+            JoinErrorKind::TimedOut => io::ErrorKind::TimedOut,
+            _ => io::ErrorKind::Other,
+        };
+        io::Error::new(kind, error)
+    }
+}

@@ -1,0 +1,126 @@
+use std::error::Error;
+use std::sync::Arc;
+use std::{fmt, io};
+
+/// Why a pool refused a task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RejectReason {
+    /// There was no room for the task, or no room to wait for it.
+    Full,
+    /// The pool had been shut down.
+    Shutdown,
+    /// The operating system refused a thread, and no live worker could take the task.
+    SpawnFailed,
+}
+
+/// A refusal, with the pool's figures at the moment of the decision.
+#[derive(Clone, Debug)]
+#[doc(alias = "RejectedExecutionException")]
+pub struct Rejected {
+    pub(crate) reason: RejectReason,
+    pub(crate) pool: Arc<str>,
+    pub(crate) threads: usize,
+    pub(crate) queued: usize,
+    pub(crate) waiting_for_room: usize,
+    pub(crate) source: Option<Arc<io::Error>>,
+}
+
+impl Rejected {
+    /// Why the task was refused.
+    pub fn reason(&self) -> RejectReason {
+        self.reason
+    }
+
+    /// The name of the pool that refused.
+    pub fn pool_name(&self) -> &str {
+        &self.pool
+    }
+
+    /// How many workers the pool had.
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// How many tasks were queued.
+    pub fn queued(&self) -> usize {
+        self.queued
+    }
+
+    /// How many callers were waiting for room.
+    pub fn waiting_for_room(&self) -> usize {
+        self.waiting_for_room
+    }
+}
+
+impl fmt::Display for Rejected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Rejected {
+            pool,
+            threads,
+            queued,
+            waiting_for_room,
+            ..
+        } = self;
+        let why = match self.reason {
+            RejectReason::Full => "is full",
+            RejectReason::Shutdown => "is shut down",
+            RejectReason::SpawnFailed => "could not start a thread",
+        };
+        write!(
+            f,
+            "pool {pool:?} {why} \
+             (threads: {threads}, queued: {queued}, waiting for room: {waiting_for_room})"
+        )
+    }
+}
+
+impl Error for Rejected {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(self.source.as_deref()?)
+    }
+}
+
+/// A refusal from [`try_submit`](crate::Pool::try_submit), which holds the task.
+pub struct TrySubmitError<T> {
+    pub(crate) rejected: Rejected,
+    pub(crate) task: T,
+}
+
+impl<T> TrySubmitError<T> {
+    /// Why the task was refused.
+    pub fn reason(&self) -> RejectReason {
+        self.rejected.reason
+    }
+
+    /// Takes the task back.
+    pub fn into_task(self) -> T {
+        self.task
+    }
+}
+
+impl<T> From<TrySubmitError<T>> for Rejected {
+    fn from(error: TrySubmitError<T>) -> Rejected {
+        error.rejected
+    }
+}
+
+impl<T> fmt::Debug for TrySubmitError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TrySubmitError")
+            .field(&self.rejected)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Display for TrySubmitError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.rejected.fmt(f)
+    }
+}
+
+impl<T> Error for TrySubmitError<T> {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.rejected.source()
+    }
+}

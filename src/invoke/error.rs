@@ -1,0 +1,69 @@
+use std::error::Error;
+use std::fmt;
+
+use crate::error::JoinError;
+
+/// Why [`invoke_any`](crate::Pool::invoke_any) has no value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum InvokeAnyErrorKind {
+    /// There were no tasks.
+    Empty,
+    /// Every task failed.
+    AllFailed,
+    /// The time ran out before any task succeeded.
+    TimedOut,
+}
+
+/// How one task of an [`invoke_any`](crate::Pool::invoke_any) failed.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Failure<E> {
+    /// It returned this error.
+    Returned(E),
+    /// It did not return: it panicked, timed out, or was refused.
+    Join(JoinError),
+}
+
+/// The error of [`invoke_any`](crate::Pool::invoke_any), with every task's failure.
+#[derive(Debug)]
+pub struct InvokeAnyError<E> {
+    pub(super) kind: InvokeAnyErrorKind,
+    pub(super) failures: Vec<Failure<E>>,
+}
+
+impl<E> InvokeAnyError<E> {
+    /// Why there is no value.
+    pub fn kind(&self) -> InvokeAnyErrorKind {
+        self.kind
+    }
+
+    /// One failure per task, in input order.
+    pub fn into_failures(self) -> Vec<Failure<E>> {
+        self.failures
+    }
+}
+
+impl<E> fmt::Display for InvokeAnyError<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tasks = self.failures.len();
+        match self.kind {
+            InvokeAnyErrorKind::Empty => f.write_str("invoke_any was given no tasks"),
+            InvokeAnyErrorKind::AllFailed => write!(f, "all {tasks} tasks failed"),
+            InvokeAnyErrorKind::TimedOut => write!(f, "none of {tasks} tasks succeeded in time"),
+        }
+    }
+}
+
+impl<E: fmt::Debug> Error for InvokeAnyError<E> {}
+
+impl<E: fmt::Display> fmt::Display for Failure<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Failure::Returned(error) => error.fmt(f),
+            Failure::Join(error) => error.fmt(f),
+        }
+    }
+}
+
+impl<E: fmt::Debug + fmt::Display> Error for Failure<E> {}

@@ -1,0 +1,93 @@
+//! The blocking worker pool for tokio services.
+//!
+//! A [`Pool`] has the lifecycle of Java's `ThreadPoolExecutor` behind an async face. Its queue can
+//! be bounded, its tasks can be cancelled and timed out, and its shutdown can be awaited.
+//!
+//! ```
+//! use std::time::Duration;
+//! use coremax::{Pool, Queue};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let pool = Pool::builder().name("work").max_threads(8).queue(Queue::Bounded(64)).build()?;
+//!
+//! // Waits for room, and is cancelled if this future is dropped.
+//! let sum = pool.run(|| (1..=100).sum::<u32>()).await?;
+//! assert_eq!(sum, 5050);
+//!
+//! pool.shutdown_timeout(Duration::from_secs(5)).await;
+//! # Ok(()) }
+//! ```
+//!
+//! # Where to look
+//!
+//! | To | Use |
+//! |---|---|
+//! | make a pool | [`Builder`], [`Pool::fixed`], [`Pool::cached`], [`Pool::single`] |
+//! | run a task | [`Pool::run`], [`Pool::try_run`], [`Pool::submit`], [`Pool::reserve`] |
+//! | give it a deadline | [`Pool::task`], [`cancellable`], [`CancelToken`] |
+//! | run many | [`Pool::invoke_all`], [`Pool::invoke_any`], [`TaskSet`] |
+//! | run it later | [`Pool::schedule`], [`Pool::schedule_at_fixed_rate`] |
+//! | keep a connection per worker | [`WorkerLocal`] |
+//! | watch and stop the pool | [`Pool::metrics`], [`Pool::shutdown_timeout`] |
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! - `rayon`: `Pool::work_stealing`, a pool whose tasks can fork and join.
+//! - `tower`: `tower::BlockingService`, a service with real backpressure.
+//! - `prometheus`: `prometheus::PoolCollector`, for the `prometheus-client` crate.
+
+// Each group uses only the groups above it.
+
+mod budget;
+mod clock;
+mod config;
+mod error;
+mod line;
+mod sync;
+mod task_id;
+mod unwind;
+
+mod limit_latch;
+mod metrics;
+mod task;
+mod threads;
+mod timer;
+mod worker_local;
+
+mod engine;
+
+mod builder;
+mod pool;
+mod shutdown;
+mod submit;
+
+mod completions;
+mod invoke;
+mod periodic;
+#[cfg(feature = "prometheus")]
+pub mod prometheus;
+mod task_set;
+#[cfg(feature = "tower")]
+pub mod tower;
+#[cfg(feature = "rayon")]
+mod work_stealing;
+
+pub use builder::Builder;
+pub use config::{Growth, MAX_THREADS, Order, Queue, RejectionPolicy, State};
+pub use error::{ConfigError, JoinError, JoinErrorKind, RejectReason, Rejected, TrySubmitError};
+pub use invoke::{Failure, InvokeAll, InvokeAny, InvokeAnyError, InvokeAnyErrorKind};
+pub use limit_latch::{LatchPermit, LimitLatch};
+pub use metrics::{Histogram, Metrics, TaskInfo, WorkerInfo};
+pub use periodic::{Periodic, Tick};
+pub use pool::Pool;
+pub use shutdown::{ShutdownReport, ShutdownTimeout, Termination, TerminationTimeout};
+pub use submit::{Permit, Reserve, Run, TaskBuilder};
+pub use task::{
+    CancelHandle, CancelOnDrop, CancelOutcome, CancelToken, Cancellable, Cancelled, JoinHandle,
+    OnCancel, Task, Unstarted, cancellable,
+};
+pub use task_id::TaskId;
+pub use task_set::TaskSet;
+pub use worker_local::WorkerLocal;

@@ -1,0 +1,77 @@
+//! What hooks and snapshots are told about a task and a worker.
+
+use std::borrow::Cow;
+use std::panic::Location;
+use std::time::Duration;
+
+use crate::error::JoinErrorKind;
+use crate::task_id::TaskId;
+
+/// A task that has started, as seen by a hook or in a [`WorkerInfo`].
+#[derive(Clone, Debug)]
+pub struct TaskInfo {
+    pub(crate) id: TaskId,
+    pub(crate) name: Option<Cow<'static, str>>,
+    pub(crate) location: &'static Location<'static>,
+    pub(crate) queue_wait: Duration,
+    pub(crate) run_time: Option<Duration>,
+    pub(crate) outcome: Option<Result<(), JoinErrorKind>>,
+}
+
+impl TaskInfo {
+    /// The task's id. All runs of a periodic job share one.
+    pub fn id(&self) -> TaskId {
+        self.id
+    }
+
+    /// The name given with [`TaskBuilder::name`](crate::TaskBuilder::name).
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// The call in your code that submitted the task.
+    pub fn location(&self) -> &'static Location<'static> {
+        self.location
+    }
+
+    /// The time from submission, or from coming due, to the start. It includes waiting for room.
+    pub fn queue_wait(&self) -> Duration {
+        self.queue_wait
+    }
+
+    /// How long the task ran, or in a [`WorkerInfo`] has run so far. `None` in `before_task`.
+    pub fn run_time(&self) -> Option<Duration> {
+        self.run_time
+    }
+
+    /// What the handle reports. `None` in `before_task`, and in a [`WorkerInfo`] unless the task
+    /// has been cancelled.
+    pub fn outcome(&self) -> Option<Result<(), JoinErrorKind>> {
+        self.outcome
+    }
+}
+
+/// One worker in a [`Metrics`](crate::Metrics) snapshot.
+#[derive(Clone, Debug)]
+pub struct WorkerInfo {
+    pub(crate) name: String,
+    pub(crate) completed: u64,
+    pub(crate) current_task: Option<TaskInfo>,
+}
+
+impl WorkerInfo {
+    /// The thread's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// How many task bodies have ended on this worker.
+    pub fn completed(&self) -> u64 {
+        self.completed
+    }
+
+    /// The task that it is running; the innermost, if one runs inside another.
+    pub fn current_task(&self) -> Option<&TaskInfo> {
+        self.current_task.as_ref()
+    }
+}

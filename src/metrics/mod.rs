@@ -1,0 +1,150 @@
+//! A pool's figures: kept per thread, and summed when someone asks.
+
+mod counters;
+mod histogram;
+mod info;
+
+pub(crate) use counters::{Counters, Outcomes};
+pub use histogram::Histogram;
+pub use info::{TaskInfo, WorkerInfo};
+
+use crate::error::JoinErrorKind;
+
+/// A snapshot of a pool, from [`Pool::metrics`](crate::Pool::metrics).
+///
+/// Each task counts once, by its first outcome, and a periodic job once per run. With nothing
+/// pending, [`submitted`](Self::submitted) equals [`succeeded`](Self::succeeded) plus the sum of
+/// [`failed`](Self::failed) over all kinds. An outcome is counted before its handle resolves.
+#[derive(Clone, Debug, Default)]
+pub struct Metrics {
+    pub(crate) gauges: Gauges,
+    pub(crate) active: usize,
+    pub(crate) running_cancelled: usize,
+    pub(crate) submitted: u64,
+    pub(crate) outcomes: Outcomes,
+    pub(crate) timings: Timings,
+    pub(crate) workers: Vec<WorkerInfo>,
+}
+
+/// The figures that are read in one step, under the pool's lock.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Gauges {
+    pub(crate) core_threads: usize,
+    pub(crate) max_threads: usize,
+    pub(crate) threads: usize,
+    pub(crate) largest_threads: usize,
+    pub(crate) overflow_threads: usize,
+    pub(crate) queued: usize,
+    pub(crate) waiting_for_room: usize,
+    pub(crate) scheduled: usize,
+    pub(crate) spawn_failures: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Timings {
+    pub(crate) queue_wait: Histogram,
+    pub(crate) run_time: Histogram,
+}
+
+impl Timings {
+    pub(crate) fn add(&mut self, other: &Timings) {
+        self.queue_wait.add(&other.queue_wait);
+        self.run_time.add(&other.run_time);
+    }
+}
+
+impl Metrics {
+    /// The core size.
+    pub fn core_threads(&self) -> usize {
+        self.gauges.core_threads
+    }
+
+    /// The maximum size.
+    pub fn max_threads(&self) -> usize {
+        self.gauges.max_threads
+    }
+
+    /// Workers, busy or idle, including any that are starting.
+    #[doc(alias = "getPoolSize")]
+    pub fn threads(&self) -> usize {
+        self.gauges.threads
+    }
+
+    /// The most workers that the pool has had at once.
+    pub fn largest_threads(&self) -> usize {
+        self.gauges.largest_threads
+    }
+
+    /// Threads that [`NewThread`](crate::RejectionPolicy::NewThread) is running beyond the maximum.
+    /// They are not workers.
+    pub fn overflow_threads(&self) -> usize {
+        self.gauges.overflow_threads
+    }
+
+    /// Workers that are running a task.
+    #[doc(alias = "getActiveCount")]
+    pub fn active(&self) -> usize {
+        self.active
+    }
+
+    /// Tasks that were cancelled or timed out, and still hold their threads.
+    pub fn running_cancelled(&self) -> usize {
+        self.running_cancelled
+    }
+
+    /// Tasks in the queue, not counting those that an idle worker is about to take.
+    pub fn queued(&self) -> usize {
+        self.gauges.queued
+    }
+
+    /// Callers and tasks that are waiting for room.
+    pub fn waiting_for_room(&self) -> usize {
+        self.gauges.waiting_for_room
+    }
+
+    /// Scheduled tasks and periodic runs that are not yet due.
+    pub fn scheduled(&self) -> usize {
+        self.gauges.scheduled
+    }
+
+    /// Tasks offered to the pool, including those that it refused.
+    pub fn submitted(&self) -> u64 {
+        self.submitted
+    }
+
+    /// Tasks that returned before anything else ended them.
+    pub fn succeeded(&self) -> u64 {
+        self.outcomes.succeeded
+    }
+
+    /// Tasks whose first outcome was `kind`.
+    pub fn failed(&self, kind: JoinErrorKind) -> u64 {
+        self.outcomes.failed[kind as usize]
+    }
+
+    /// Task bodies that have ended, however they did.
+    #[doc(alias = "getCompletedTaskCount")]
+    pub fn completed(&self) -> u64 {
+        self.timings.run_time.count()
+    }
+
+    /// Threads that the operating system or the thread factory refused.
+    pub fn spawn_failures(&self) -> u64 {
+        self.gauges.spawn_failures
+    }
+
+    /// [`TaskInfo::queue_wait`] of each completed task.
+    pub fn queue_wait(&self) -> &Histogram {
+        &self.timings.queue_wait
+    }
+
+    /// [`TaskInfo::run_time`] of each completed task.
+    pub fn run_time(&self) -> &Histogram {
+        &self.timings.run_time
+    }
+
+    /// The workers, and what each is doing.
+    pub fn workers(&self) -> &[WorkerInfo] {
+        &self.workers
+    }
+}

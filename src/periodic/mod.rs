@@ -1,0 +1,150 @@
+//! Jobs that run again and again.
+
+mod rhythm;
+mod series;
+mod turn;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::panic::Location;
+use std::time::Duration;
+
+use tokio::time::MissedTickBehavior;
+
+pub use self::turn::Tick;
+
+use self::rhythm::Rhythm;
+use self::turn::Plan;
+use crate::pool::Pool;
+use crate::task::JoinHandle;
+
+impl Pool {
+    /// Prepares a job that is due after `initial`, and then every `period`, without drift.
+    /// Runs never overlap. Nothing is scheduled before [`Periodic::start`].
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
+    /// let pool = coremax::Pool::single();
+    /// let mut runs = 0;
+    /// let job = pool.schedule_at_fixed_rate(Duration::ZERO, Duration::from_millis(2), move |tick| {
+    ///     runs += 1;
+    ///     if runs == 3 {
+    ///         tick.stop();
+    ///     }
+    /// });
+    /// job.name("sweep").start().await?;
+    /// assert_eq!(pool.metrics().succeeded(), 3);
+    /// # Ok(()) }
+    /// ```
+    #[track_caller]
+    #[doc(alias = "scheduleAtFixedRate", alias = "interval")]
+    pub fn schedule_at_fixed_rate<F: FnMut(&Tick) + Send + 'static>(
+        &self,
+        initial: Duration,
+        period: Duration,
+        job: F,
+    ) -> Periodic<'_, F> {
+        Periodic::new(
+            self,
+            initial,
+            Rhythm::Rate(period, MissedTickBehavior::Burst),
+            job,
+        )
+    }
+
+    /// Prepares a job that is due after `initial`, and then `delay` after the end of each run.
+    /// Nothing is scheduled before [`Periodic::start`].
+    #[track_caller]
+    #[doc(alias = "scheduleWithFixedDelay")]
+    pub fn schedule_with_fixed_delay<F: FnMut(&Tick) + Send + 'static>(
+        &self,
+        initial: Duration,
+        delay: Duration,
+        job: F,
+    ) -> Periodic<'_, F> {
+        Periodic::new(self, initial, Rhythm::Delay(delay), job)
+    }
+}
+
+/// A periodic job that has not been started.
+#[must_use = "nothing is scheduled until `start` is called"]
+pub struct Periodic<'a, F> {
+    pool: &'a Pool,
+    initial: Duration,
+    plan: Plan,
+    job: F,
+}
+
+impl<'a, F: FnMut(&Tick) + Send + 'static> Periodic<'a, F> {
+    #[track_caller]
+    fn new(pool: &'a Pool, initial: Duration, rhythm: Rhythm, job: F) -> Self {
+        let location = Location::caller();
+        let plan = Plan {
+            rhythm,
+            location,
+            name: None,
+            timeout: None,
+            survives_panic: false,
+        };
+        Periodic {
+            pool,
+            initial,
+            plan,
+            job,
+        }
+    }
+
+    /// A name for hooks, metrics and logs.
+    pub fn name(mut self, name: impl Into<Cow<'static, str>>) -> Self {
+        self.plan.name = Some(name.into());
+        self
+    }
+
+    /// Signals each run's token this long after that run's start. The series goes on.
+    pub fn timeout(mut self, d: Duration) -> Self {
+        self.plan.timeout = Some(d);
+        self
+    }
+
+    /// What a fixed rate does once it is a whole period behind. Default `Burst`, as in the JDK and
+    /// tokio. A fixed delay ignores it.
+    pub fn missed_ticks(mut self, behavior: MissedTickBehavior) -> Self {
+        if let Rhythm::Rate(_, missed) = &mut self.plan.rhythm {
+            *missed = behavior;
+        }
+        self
+    }
+
+    /// By default a panic ends the series and resolves the handle. Either way it is logged and
+    /// counted.
+    pub fn continue_after_panic(mut self, yes: bool) -> Self {
+        self.plan.survives_panic = yes;
+        self
+    }
+
+    /// Schedules the first run. The handle resolves `Ok` after [`Tick::stop`], and otherwise with
+    /// the reason that the series ended. Dropping it lets the series go on.
+    ///
+    /// # Panics
+    ///
+    /// If the period or delay is zero.
+    #[track_caller]
+    pub fn start(self) -> JoinHandle<()> {
+        assert!(
+            !self.plan.rhythm.interval().is_zero(),
+            "a periodic job with a period or delay of zero would never rest; give it a longer one"
+        );
+        turn::start(self.pool, self.initial, self.plan, Box::new(self.job))
+    }
+}
+
+impl<F> fmt::Debug for Periodic<'_, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Periodic")
+            .field("initial", &self.initial)
+            .field("plan", &self.plan)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,49 @@
+//! The lazy future behind `run` and `try_run`.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use crate::engine::Entry;
+use crate::error::JoinError;
+use crate::pool::Pool;
+use crate::task::{CancelOnDrop, JoinHandle, TaskRef};
+
+/// The future of [`Pool::run`] and [`Pool::try_run`]. Dropping it cancels the task.
+#[must_use = "the task is not submitted until this is polled"]
+pub struct Run<T> {
+    unsubmitted: Option<(TaskRef, Entry)>,
+    outcome: CancelOnDrop<T>,
+    /// Last, so that the task is cancelled before the pool can shut down.
+    pool: Pool,
+}
+
+impl<T> Run<T> {
+    pub(super) fn new(pool: Pool, task: TaskRef, entry: Entry, handle: JoinHandle<T>) -> Self {
+        Run {
+            unsubmitted: Some((task, entry)),
+            outcome: handle.cancel_on_drop(),
+            pool,
+        }
+    }
+}
+
+impl<T> Future for Run<T> {
+    type Output = Result<T, JoinError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if let Some((task, entry)) = self.unsubmitted.take() {
+            self.pool.engine().enter(task, entry);
+        }
+        Pin::new(&mut self.outcome).poll(cx)
+    }
+}
+
+impl<T> fmt::Debug for Run<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run")
+            .field("task", &self.outcome.handle.id())
+            .field("submitted", &self.unsubmitted.is_none())
+            .finish()
+    }
+}

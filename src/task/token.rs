@@ -1,0 +1,180 @@
+//! How a running task learns that its result is no longer wanted.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, mem};
+
+use super::header::Header;
+use crate::clock::Clock;
+use crate::sync::{self, Condvar, Mutex, Parker, thread};
+use crate::unwind;
+
+/// What a token can do with its task.
+pub(crate) trait Signal: Send + Sync {
+    fn header(&self) -> &Header;
+
+    /// Keeps `callback` for an abort. False if that has already happened.
+    fn add_callback(&self, callback: &Arc<Callback>) -> bool;
+
+    fn remove_callback(&self, callback: &Arc<Callback>);
+}
+
+/// Tells a running task that it was cancelled, timed out or stopped by `shutdown_now`.
+///
+/// Once it is signalled the handle has its reason, and any value that the task returns is dropped.
+/// Get one with [`cancellable`](crate::cancellable).
+#[derive(Clone)]
+#[doc(alias = "interrupt")]
+pub struct CancelToken {
+    pub(super) task: Arc<dyn Signal>,
+}
+
+impl CancelToken {
+    /// Whether the token has been signalled. One atomic load, so it can be called in a hot loop.
+    pub fn is_cancelled(&self) -> bool {
+        self.task.header().is_aborted()
+    }
+
+    /// [`is_cancelled`](Self::is_cancelled) for use with `?`.
+    pub fn check(&self) -> Result<(), Cancelled> {
+        if self.is_cancelled() {
+            Err(Cancelled)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Blocks this thread for `d`, or until the token is signalled.
+    pub fn sleep(&self, d: Duration) -> Result<(), Cancelled> {
+        let (clock, parker) = (Clock::real(), Parker::new());
+        let until = clock.now().plus(d);
+        let unparker = parker.unparker();
+        let _wake = self.on_cancel(move || unparker.unpark());
+        loop {
+            self.check()?;
+            let now = clock.now();
+            if now >= until {
+                return Ok(());
+            }
+            parker.park(until.timeout_from(now));
+        }
+    }
+
+    /// Calls `f` when the token is signalled, to interrupt a call that cannot poll it.
+    ///
+    /// `f` runs on the cancelling thread (for a timeout, a helper thread of the pool), or here and
+    /// now if the token is already signalled. Dropping the guard removes `f`, or waits for it if
+    /// it is under way, so it cannot hit the worker's next task.
+    ///
+    /// ```
+    /// use std::{sync::mpsc, time::Duration};
+    /// use coremax::{JoinErrorKind, Pool, cancellable};
+    ///
+    /// # #[tokio::main] async fn main() {
+    /// let pool = Pool::fixed(1);
+    /// let stuck = cancellable(|token| {
+    ///     let (interrupt, call) = mpsc::channel();
+    ///     let _guard = token.on_cancel(move || drop(interrupt.send("interrupted")));
+    ///     call.recv()
+    /// });
+    /// let result = pool.task(stuck).timeout(Duration::from_millis(10)).run().await;
+    /// assert_eq!(result.unwrap_err().kind(), JoinErrorKind::TimedOut);
+    /// pool.shutdown().await;
+    /// # }
+    /// ```
+    pub fn on_cancel(&self, f: impl FnOnce() + Send + 'static) -> OnCancel {
+        let progress = Mutex::new(Progress::Waiting(Box::new(f)));
+        let callback = Arc::new(Callback {
+            progress,
+            done: Condvar::new(),
+        });
+        if !self.task.add_callback(&callback) {
+            Arc::clone(&callback).call();
+        }
+        OnCancel {
+            task: Arc::clone(&self.task),
+            callback,
+        }
+    }
+}
+
+impl fmt::Debug for CancelToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CancelToken")
+            .field("task", &self.task.header().id)
+            .field("cancelled", &self.is_cancelled())
+            .finish()
+    }
+}
+
+/// The error of [`CancelToken::check`] and [`CancelToken::sleep`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cancelled;
+
+impl fmt::Display for Cancelled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the task was cancelled")
+    }
+}
+
+impl Error for Cancelled {}
+
+impl From<Cancelled> for std::io::Error {
+    /// Not `Interrupted`, which readers and writers retry.
+    fn from(cancelled: Cancelled) -> Self {
+        std::io::Error::other(cancelled)
+    }
+}
+
+pub(crate) struct Callback {
+    progress: Mutex<Progress>,
+    done: Condvar,
+}
+
+enum Progress {
+    Waiting(Box<dyn FnOnce() + Send>),
+    RunningOn(thread::ThreadId),
+    Over,
+}
+
+impl Callback {
+    pub(super) fn call(self: Arc<Self>) {
+        let running = Progress::RunningOn(thread::current().id());
+        let previous = mem::replace(&mut *self.progress.lock(), running);
+        if let Progress::Waiting(f) = previous {
+            unwind::contain("an on_cancel callback", f);
+        }
+        *self.progress.lock() = Progress::Over;
+        self.done.notify_all();
+    }
+}
+
+/// Keeps a [`CancelToken::on_cancel`] callback registered.
+#[must_use = "dropping the guard removes the callback"]
+pub struct OnCancel {
+    task: Arc<dyn Signal>,
+    callback: Arc<Callback>,
+}
+
+impl Drop for OnCancel {
+    fn drop(&mut self) {
+        self.task.remove_callback(&self.callback);
+        let mut progress = self.callback.progress.lock();
+        // A callback that drops its own guard must not wait for itself.
+        while matches!(*progress, Progress::RunningOn(id) if id != thread::current().id()) {
+            progress = sync::wait(&self.callback.done, progress);
+        }
+        let unused = mem::replace(&mut *progress, Progress::Over);
+        drop(progress);
+        drop(unused);
+    }
+}
+
+impl fmt::Debug for OnCancel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OnCancel")
+            .field("task", &self.task.header().id)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,48 @@
+//! A task that `shutdown_now` handed back.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::raw::TaskRef;
+use crate::error::Cause;
+use crate::task_id::TaskId;
+
+/// A task that never started, from [`Pool::shutdown_now`](crate::Pool::shutdown_now).
+///
+/// Dropping it resolves the task's handle with `Shutdown`.
+pub struct Unstarted {
+    task: TaskRef,
+}
+
+impl Unstarted {
+    /// `task` must have been reserved with `hand_back`.
+    pub(crate) fn new(task: TaskRef) -> Unstarted {
+        Unstarted { task }
+    }
+
+    /// The task's id.
+    pub fn id(&self) -> TaskId {
+        self.task.id()
+    }
+
+    /// Runs the task on this thread, unless it has been cancelled since. Its handle gets the value
+    /// or the panic. The pool's hooks and the task's timeout no longer apply.
+    pub fn run(self) {
+        if let Some(_ran) = Arc::clone(&self.task).run(None) {
+            self.task.publish();
+        }
+    }
+}
+
+impl Drop for Unstarted {
+    fn drop(&mut self) {
+        let (_, remains) = self.task.abort(Cause::SHUTDOWN);
+        self.task.bury(remains);
+    }
+}
+
+impl fmt::Debug for Unstarted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Unstarted").field(&self.id()).finish()
+    }
+}

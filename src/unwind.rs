@@ -1,0 +1,50 @@
+//! Keeping users' panics away from the pool's own code (P3).
+
+use std::any::Any;
+use std::mem;
+use std::panic::{self, AssertUnwindSafe};
+
+pub(crate) type Payload = Box<dyn Any + Send>;
+
+pub(crate) fn catch<R>(f: impl FnOnce() -> R) -> Result<R, Payload> {
+    panic::catch_unwind(AssertUnwindSafe(f))
+}
+
+/// Runs user code whose panic has no handle to go to, and logs that panic as coming from `what`.
+pub(crate) fn contain<R>(what: &'static str, f: impl FnOnce() -> R) -> Option<R> {
+    catch(f).map_err(|payload| report(what, payload)).ok()
+}
+
+#[cold]
+pub(crate) fn report(what: &'static str, payload: Payload) {
+    log(|| tracing::error!(panic = message(&payload), "{what} panicked"));
+    discard(payload);
+}
+
+/// Emits a `tracing` event. The subscriber is user code too, and has nowhere to be reported.
+pub(crate) fn log(event: impl FnOnce()) {
+    if let Err(payload) = catch(event) {
+        discard(payload);
+    }
+}
+
+/// Drops a payload. If that panics, the new payload is leaked, since the chain could be endless.
+pub(crate) fn discard(payload: Payload) {
+    if let Err(next) = catch(|| drop(payload)) {
+        mem::forget(next);
+    }
+}
+
+/// The text of a panic, if it has one.
+pub(crate) fn message(payload: &Payload) -> Option<&str> {
+    let literal = payload.downcast_ref::<&str>().copied();
+    literal.or_else(|| payload.downcast_ref::<String>().map(String::as_str))
+}
+
+pub(crate) fn wake(waker: std::task::Waker) {
+    contain("a waker", || waker.wake());
+}
+
+pub(crate) fn dispose<T>(value: T) {
+    contain("a destructor", || drop(value));
+}
