@@ -1,64 +1,83 @@
 //! Outcomes of several tasks, in the order in which they arrive.
 
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker, ready};
 
-use futures_util::stream::{FuturesUnordered, StreamExt};
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
-use crate::budget::budgeted;
 use crate::error::{Cause, JoinError};
 use crate::task::JoinHandle;
 
-/// Handles, each with a tag. Dropping it cancels their tasks.
+/// Handles, numbered from 0 as they are added. Dropping it cancels their tasks.
+///
+/// `FuturesUnordered` would not do: it cannot order the tasks that finish before its first poll.
 pub(crate) struct Completions<T> {
-    pending: FuturesUnordered<Tagged<T>>,
+    handles: BTreeMap<usize, JoinHandle<T>>,
+    added: usize,
+    report: UnboundedSender<usize>,
+    finished: UnboundedReceiver<usize>,
 }
 
-struct Tagged<T> {
-    tag: usize,
-    handle: JoinHandle<T>,
+/// A handle's waker. It is woken once, when the task has finished.
+struct Finished {
+    number: usize,
+    report: UnboundedSender<usize>,
 }
 
-impl<T> Future for Tagged<T> {
-    type Output = (usize, Result<T, JoinError>);
-
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        // With the budget spent, every handle would be polled just to say so, again and again.
-        self.handle
-            .poll_unbudgeted(cx)
-            .map(|outcome| (self.tag, outcome))
+impl Wake for Finished {
+    fn wake(self: Arc<Self>) {
+        // An error means that the set is gone.
+        let _ = self.report.send(self.number);
     }
 }
 
 impl<T> Completions<T> {
     pub(crate) fn new() -> Self {
+        let (report, finished) = mpsc::unbounded_channel();
         Completions {
-            pending: FuturesUnordered::new(),
+            handles: BTreeMap::new(),
+            added: 0,
+            report,
+            finished,
         }
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.pending.len()
+        self.handles.len()
     }
 
-    /// Tags must rise in the order of submission.
-    pub(crate) fn push(&mut self, tag: usize, handle: JoinHandle<T>) {
-        self.pending.push(Tagged { tag, handle });
+    pub(crate) fn push(&mut self, handle: JoinHandle<T>) {
+        let (number, report) = (self.added, self.report.clone());
+        self.added += 1;
+        let waker = Waker::from(Arc::new(Finished { number, report }));
+        if handle
+            .task
+            .poll_finished(&mut Context::from_waker(&waker))
+            .is_ready()
+        {
+            waker.wake();
+        }
+        self.handles.insert(number, handle);
     }
 
+    /// Spends the cooperative budget, through the channel.
     pub(crate) fn poll_next(
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<(usize, Result<T, JoinError>)>> {
-        budgeted(cx, |cx| self.pending.poll_next_unpin(cx))
+        if self.handles.is_empty() {
+            return Poll::Ready(None);
+        }
+        let number = ready!(self.finished.poll_recv(cx)).expect("this holds a sender");
+        let handle = self.handles.remove(&number).expect("a task finishes once");
+        Poll::Ready(Some((number, handle.task.take_outcome())))
     }
 
     /// Ends every task, newest first, so that freeing a worker does not start a doomed one.
     /// True if any was unfinished.
     pub(crate) fn end_all(&mut self, cause: &Cause) -> bool {
-        let mut newest_first: Vec<&Tagged<T>> = self.pending.iter().collect();
-        newest_first.sort_unstable_by_key(|tagged| std::cmp::Reverse(tagged.tag));
-        JoinHandle::end_all(newest_first.into_iter().map(|tagged| &tagged.handle), cause)
+        JoinHandle::end_all(self.handles.values().rev(), cause)
     }
 }
 

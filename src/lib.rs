@@ -38,6 +38,8 @@
 //! - `tower`: `tower::BlockingService`, a service with real backpressure.
 //! - `prometheus`: `prometheus::PoolCollector`, for the `prometheus-client` crate.
 
+#![warn(unreachable_pub)]
+
 // Each group uses only the groups above it.
 
 mod budget;

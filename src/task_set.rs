@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use futures_util::Stream;
+use futures_core::Stream;
 
 use crate::completions::Completions;
 use crate::error::JoinError;
@@ -32,7 +32,6 @@ use crate::task::{CancelHandle, JoinHandle, Task};
 #[doc(alias = "ExecutorCompletionService", alias = "JoinSet")]
 pub struct TaskSet<V> {
     tasks: Completions<V>,
-    added: usize,
     pool: Pool,
 }
 
@@ -41,7 +40,6 @@ impl<V: Send + 'static> TaskSet<V> {
     pub fn new(pool: &Pool) -> Self {
         TaskSet {
             tasks: Completions::new(),
-            added: 0,
             pool: pool.clone(),
         }
     }
@@ -57,8 +55,7 @@ impl<V: Send + 'static> TaskSet<V> {
 
     /// Adopts a task that was submitted elsewhere, with its own options.
     pub fn push(&mut self, handle: JoinHandle<V>) {
-        self.added += 1;
-        self.tasks.push(self.added, handle);
+        self.tasks.push(handle);
     }
 }
 

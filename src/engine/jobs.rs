@@ -47,7 +47,7 @@ impl Engine {
         let desk = self.current_desk().expect("jobs run on the pool's threads");
         let nested = !desk.log.lock().tasks.is_empty();
         let step = self.turn_over(&desk, None, |ledger, duties| {
-            ledger.look(Was::Searching, || Bell::Job, duties)
+            ledger.look(Was::Searching { gave_up: true }, || Bell::Job, duties)
         });
         if let Step::Run(task) = step {
             let ran = self.run(task, &desk, self.clock.now(), nested);

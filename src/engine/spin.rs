@@ -12,37 +12,35 @@ const WINDOW: Duration = Duration::from_micros(40);
 /// would have caught it.
 const NEAR_MISS: Duration = Duration::from_micros(200);
 
-/// More searchers than this only take CPU time from the submitters.
-const MAX_RIVALS: usize = 2;
-
 #[derive(Default)]
 pub(super) struct Spinner {
-    paying_off: bool,
+    /// When the present search ends, if there is to be one.
+    until: Option<Moment>,
 }
 
 impl Spinner {
-    /// Waits until `found`, or for the window. Yields, since the submitter may need this CPU.
-    pub(super) fn search(
-        &self,
-        clock: &Clock,
-        since: Moment,
-        rivals: usize,
-        found: impl Fn() -> bool,
-    ) {
-        if !self.paying_off || rivals > MAX_RIVALS || clock.is_manual() {
-            return;
-        }
-        let until = since.plus(WINDOW);
-        while !found() {
-            thread::yield_now();
-            if clock.now() >= until {
-                return;
-            }
-        }
+    /// A task has ended. The worker had been idle for `gap` before it.
+    pub(super) fn after_task(&mut self, gap: Duration, now: Moment) {
+        self.until = (gap < NEAR_MISS).then(|| now.plus(WINDOW));
     }
 
-    /// Learns from how long the worker was idle before the task that it has just taken.
-    pub(super) fn note_gap(&mut self, gap: Duration) {
-        self.paying_off = gap < NEAR_MISS;
+    /// If the worker now finds that another took the task it was woken for, tasks are coming fast.
+    pub(super) fn after_sleep(&mut self, now: Moment) {
+        self.until = Some(now.plus(WINDOW));
+    }
+
+    /// Waits until `found` or the end of the window, and says whether it was the former.
+    pub(super) fn search(&self, clock: &Clock, found: impl Fn() -> bool) -> bool {
+        let Some(until) = self.until.filter(|_| !clock.is_manual()) else {
+            return false;
+        };
+        while !found() {
+            // The submitter may need this CPU.
+            thread::yield_now();
+            if clock.now() >= until {
+                return false;
+            }
+        }
+        true
     }
 }

@@ -5,8 +5,7 @@ use std::task::Waker;
 
 use super::Engine;
 use super::hooks::call_all;
-use super::ledger::Outsider;
-use crate::config::Order;
+use super::ledger::{Outsider, rank};
 use crate::error::Cause;
 use crate::line::Ticket;
 use crate::sync::ThreadBuilder;
@@ -34,15 +33,7 @@ impl Engine {
         };
         // A task that a worker has taken but not begun is handed back like any other.
         let mut ready: Vec<TaskRef> = self.roster.tasks().into_iter().chain(ready).collect();
-        ready.sort_by_key(|task| {
-            let header = task.header();
-            let priority = if self.config.order == Order::Priority {
-                header.priority()
-            } else {
-                0
-            };
-            (std::cmp::Reverse(priority), header.ticket())
-        });
+        ready.sort_by_key(|task| rank(self.config.order, task.header()));
 
         let mut aborted = Vec::new();
         for task in ready.into_iter().chain(delayed) {

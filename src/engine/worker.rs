@@ -63,26 +63,26 @@ impl Engine {
             was = match step {
                 Step::Run(task) => {
                     let now = self.clock.now();
-                    spinner.note_gap(now.since(idle_since));
+                    let gap = now.since(idle_since);
                     ran = self.run(task, desk, now, false);
                     idle_since = ran.as_ref().map_or(now, |ran| ran.ended_at);
+                    spinner.after_task(gap, idle_since);
                     Was::Running
                 }
-                Step::Search { rivals } => {
-                    spinner.search(&self.clock, idle_since, rivals, || {
-                        self.has_work.load(Relaxed)
-                    });
-                    Was::Searching
-                }
+                Step::Search => Was::Searching {
+                    gave_up: !spinner.search(&self.clock, || self.has_work.load(Relaxed)),
+                },
                 Step::Sleep { bed, keep_alive } => {
                     let until = keep_alive.map_or(Moment::NEVER, |limit| idle_since.plus(limit));
                     let now = self.clock.now();
                     if now < until {
                         parker.park(until.timeout_from(now));
                     }
+                    let now = self.clock.now();
+                    spinner.after_sleep(now);
                     Was::Asleep {
                         bed,
-                        idle_for: self.clock.now().since(idle_since),
+                        idle_for: now.since(idle_since),
                     }
                 }
                 Step::Leave => return,

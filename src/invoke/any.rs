@@ -100,10 +100,7 @@ impl<V, E> Future for InvokeAny<V, E> {
                     this.failures.push((index, Failure::Join(error)));
                 }
                 idle => match ready!(this.feeder.poll_feed(cx)) {
-                    Some(handle) => {
-                        this.submitted
-                            .push(this.failures.len() + this.submitted.len(), handle);
-                    }
+                    Some(handle) => this.submitted.push(handle),
                     None if idle.is_pending() => return Poll::Pending,
                     None => break,
                 },

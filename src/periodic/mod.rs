@@ -108,8 +108,8 @@ impl<'a, F: FnMut(&Tick) + Send + 'static> Periodic<'a, F> {
         self
     }
 
-    /// What a fixed rate does once it is a whole period behind. Default `Burst`, as in the JDK and
-    /// tokio. A fixed delay ignores it.
+    /// When a fixed rate's next run is due after one that started late. Default `Burst`, as in the
+    /// JDK and tokio. A fixed delay ignores it.
     pub fn missed_ticks(mut self, behavior: MissedTickBehavior) -> Self {
         if let Rhythm::Rate(_, missed) = &mut self.plan.rhythm {
             *missed = behavior;

@@ -130,19 +130,19 @@ impl Control for Series {
 }
 
 impl Join<()> for Series {
-    fn poll_join(&self, cx: &mut Context<'_>) -> Poll<Result<(), JoinError>> {
+    fn poll_finished(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut waker = Some(cx.waker().clone());
         let mut state = self.state.lock();
-        if !state.finished {
-            mem::swap(&mut state.waker, &mut waker);
-            return Poll::Pending;
+        if state.finished {
+            return Poll::Ready(());
         }
-        Poll::Ready(
-            state
-                .outcome
-                .take()
-                .expect("a task's handle was polled after it resolved"),
-        )
+        mem::swap(&mut state.waker, &mut waker);
+        Poll::Pending
+    }
+
+    fn take_outcome(&self) -> Result<(), JoinError> {
+        let outcome = self.state.lock().outcome.take();
+        outcome.expect("a task's handle was polled after it resolved")
     }
 
     fn run_inline(&self) -> Option<Duration> {

@@ -328,20 +328,25 @@ impl<T: Task> Control for Cell<T> {
 }
 
 impl<T: Task> Join<T::Output> for Cell<T> {
-    fn poll_join(&self, cx: &mut task::Context<'_>) -> Poll<Result<T::Output, JoinError>> {
-        // Declared before the guard, so that any waker is cloned and dropped outside the lock.
-        let mut waker = (!self.is_finished()).then(|| cx.waker().clone());
-        let mut slot = self.slot.lock();
-        if !self.is_finished() {
-            mem::swap(&mut slot.waker, &mut waker);
-            return Poll::Pending;
+    fn poll_finished(&self, cx: &mut task::Context<'_>) -> Poll<()> {
+        if self.is_finished() {
+            return Poll::Ready(());
         }
-        assert!(
-            self.header.set(Flag::Detached),
-            "a task's handle was polled after it resolved"
-        );
+        // Declared before the guard, so that wakers are cloned and dropped outside the lock.
+        let mut waker = Some(cx.waker().clone());
+        let mut slot = self.slot.lock();
+        if self.is_finished() {
+            return Poll::Ready(());
+        }
+        mem::swap(&mut slot.waker, &mut waker);
+        Poll::Pending
+    }
+
+    fn take_outcome(&self) -> Result<T::Output, JoinError> {
+        let first = self.header.set(Flag::Detached);
+        assert!(first, "a task's handle was polled after it resolved");
         let id = self.header.id;
-        Poll::Ready(match &mut slot.stage {
+        match &mut self.slot.lock().stage {
             Stage::Aborted(cause) => Err(JoinError::ended(
                 id,
                 self.header.has_started(),
@@ -351,7 +356,7 @@ impl<T: Task> Join<T::Output> for Cell<T> {
                 .take_ended()
                 .expect("a published task is settled")
                 .map_err(|payload| JoinError::panicked(id, payload)),
-        })
+        }
     }
 
     fn run_inline(&self) -> Option<Duration> {

@@ -24,7 +24,7 @@ use crate::task_id::TaskId;
 ///
 /// If it is polled again after it has resolved.
 pub struct JoinHandle<T> {
-    task: Arc<dyn Join<T>>,
+    pub(crate) task: Arc<dyn Join<T>>,
 }
 
 impl<T> JoinHandle<T> {
@@ -88,7 +88,8 @@ impl<T> JoinHandle<T> {
     /// ```
     #[doc(alias = "get")]
     pub fn blocking_join(self) -> Result<T, JoinError> {
-        sync::block_on(|cx| self.task.poll_join(cx), || self.task.run_inline())
+        sync::block_on(|cx| self.task.poll_finished(cx), || self.task.run_inline());
+        self.task.take_outcome()
     }
 
     /// Ends each of the tasks with `cause`. True if any was unfinished.
@@ -102,18 +103,13 @@ impl<T> JoinHandle<T> {
             .count()
             > 0
     }
-
-    /// Polls without spending budget, for combinators that spend it themselves.
-    pub(crate) fn poll_unbudgeted(&self, cx: &mut Context<'_>) -> Poll<Result<T, JoinError>> {
-        self.task.poll_join(cx)
-    }
 }
 
 impl<T> Future for JoinHandle<T> {
     type Output = Result<T, JoinError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        budgeted(cx, |cx| self.poll_unbudgeted(cx))
+        budgeted(cx, |cx| self.task.poll_finished(cx)).map(|()| self.task.take_outcome())
     }
 }
 

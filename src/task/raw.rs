@@ -36,7 +36,11 @@ pub(crate) trait Control: Send + Sync {
 
 /// What the one [`JoinHandle`](super::JoinHandle) can do.
 pub(crate) trait Join<T>: Control {
-    fn poll_join(&self, cx: &mut task::Context<'_>) -> Poll<Result<T, JoinError>>;
+    /// The latest waker is woken once, when the outcome is published.
+    fn poll_finished(&self, cx: &mut task::Context<'_>) -> Poll<()>;
+
+    /// Takes the outcome of a finished task. Panics the second time.
+    fn take_outcome(&self) -> Result<T, JoinError>;
 
     /// See [`Host::run_inline`](super::Host::run_inline).
     fn run_inline(&self) -> Option<Duration>;

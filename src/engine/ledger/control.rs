@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use crate::config::{Config, Growth, MAX_THREADS, State};
 
-/// How many workers are woken at once for a backlog. With one, a large pool ramps up a single
-/// wake-up at a time; with many, they only fight over the lock.
-const MAX_SEARCHERS: usize = 2;
+/// A backlog gets a searcher per task, up to this many. With few, a large pool ramps up slowly and
+/// runs CPU-bound tasks a quarter slower; with no limit, one step could owe thousands of wake-ups.
+const MAX_SEARCHERS: usize = 64;
 
 /// Methods that take `queued` want the length of the queue, claimed tasks included.
 #[derive(Debug)]
@@ -179,10 +179,6 @@ impl Control {
     /// Whether a sleeper should be woken (I4).
     pub(super) fn needs_searcher(&self, queued: usize) -> bool {
         self.searching < queued.min(MAX_SEARCHERS)
-    }
-
-    pub(super) fn searching(&self) -> usize {
-        self.searching
     }
 
     /// How long a worker may be idle, if there is a limit just now.

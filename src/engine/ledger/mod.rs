@@ -19,6 +19,7 @@ pub(crate) use control::Outsider;
 pub(super) use duties::{Bell, Duties, Duty};
 pub(super) use intake::Admission;
 pub(crate) use intake::{Entry, Reservation};
+pub(super) use queue::rank;
 pub(super) use staff::{Step, Was};
 
 use self::control::Control;

@@ -9,9 +9,16 @@ use crate::line::{Line, Ticket};
 use crate::task::{Header, TaskRef};
 
 /// Tasks start in ascending rank.
-pub(super) type Rank = (Reverse<i32>, Ticket);
+type Rank = (Reverse<i32>, Ticket);
 
 const FIRST: Rank = (Reverse(i32::MAX), Ticket(0));
+
+pub(crate) fn rank(order: Order, task: &Header) -> Rank {
+    match order {
+        Order::Fifo => (Reverse(0), task.ticket()),
+        Order::Priority => (Reverse(task.priority()), task.ticket()),
+    }
+}
 
 pub(super) struct TaskQueue {
     submitted: Lane,
@@ -45,10 +52,10 @@ impl TaskQueue {
         submitted + self.due.len()
     }
 
-    pub(super) fn rank(&self, task: &Header) -> Rank {
+    fn rank(&self, task: &Header) -> Rank {
         match self.submitted {
-            Lane::Fifo(_) => (Reverse(0), task.ticket()),
-            Lane::Ranked(_) => (Reverse(task.priority()), task.ticket()),
+            Lane::Fifo(_) => rank(Order::Fifo, task),
+            Lane::Ranked(_) => rank(Order::Priority, task),
         }
     }
 

@@ -16,7 +16,10 @@ pub(crate) enum Was {
     /// Its first task, if it was given one, is under this ticket.
     Starting(Option<Ticket>),
     Running,
-    Searching,
+    /// Only a worker that has given up goes to sleep.
+    Searching {
+        gave_up: bool,
+    },
     Asleep {
         bed: Ticket,
         idle_for: Duration,
@@ -27,10 +30,8 @@ pub(crate) enum Was {
 #[must_use]
 pub(crate) enum Step {
     Run(TaskRef),
-    /// Watch for a task for a moment, then look again. `rivals` are doing the same.
-    Search {
-        rivals: usize,
-    },
+    /// Watch for a task for a moment, then look again.
+    Search,
     Sleep {
         bed: Ticket,
         keep_alive: Option<Duration>,
@@ -54,7 +55,7 @@ impl Ledger {
                 self.control.start_search();
                 self.serve_waiters(duties);
             }
-            Was::Searching => {}
+            Was::Searching { .. } => {}
             Was::Starting(first) => match first.and_then(|ticket| self.handoffs.remove(ticket)) {
                 Some(task) => return Step::Run(task),
                 None => self.control.start_search(),
@@ -79,15 +80,13 @@ impl Ledger {
         } else if surplus || expired || self.is_drained() {
             self.control.leave();
             Step::Leave
-        } else if let Was::Running = was {
-            Step::Search {
-                rivals: self.control.searching() - 1,
-            }
-        } else {
+        } else if let Was::Searching { gave_up: true } = was {
             Step::Sleep {
                 bed: self.put_to_bed(bell()),
                 keep_alive: self.control.keep_alive(),
             }
+        } else {
+            Step::Search
         }
     }
 

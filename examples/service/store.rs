@@ -1,0 +1,79 @@
+//! The blocking work: SQLite and password hashing. Nothing here is async.
+
+use std::error::Error;
+use std::path::Path;
+
+use argon2::{Algorithm, Argon2, Params, Version};
+use coremax::CancelToken;
+use rusqlite::Connection;
+
+pub type BoxError = Box<dyn Error + Send + Sync>;
+
+/// Lighter than real passwords need, so that the demonstration is short.
+const HASH_KIB: u32 = 8 * 1024;
+const HASH_PASSES: u32 = 1;
+
+/// SQLite instructions between looks at the token: some tens of microseconds.
+const CHECK_EVERY: i32 = 1_000;
+
+/// Runs `query`, which SQLite interrupts once `token` is signalled.
+pub fn interruptibly<T>(
+    db: &mut Connection,
+    token: &CancelToken,
+    query: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
+) -> rusqlite::Result<T> {
+    // Not `on_cancel` with `sqlite3_interrupt`, which is lost if it comes between two statements.
+    let token = token.clone();
+    db.progress_handler(CHECK_EVERY, Some(move || token.is_cancelled()))?;
+    query(db)
+}
+
+pub fn create(path: &Path) -> rusqlite::Result<()> {
+    Connection::open(path)?.execute_batch(
+        "PRAGMA journal_mode = WAL;
+         CREATE TABLE users (name TEXT PRIMARY KEY, salt BLOB NOT NULL, hash BLOB NOT NULL);
+         CREATE TABLE sessions (user TEXT NOT NULL, expires INTEGER NOT NULL);",
+    )
+}
+
+pub struct Credentials {
+    salt: [u8; 16],
+    hash: [u8; 32],
+}
+
+pub fn hash_password(password: &[u8]) -> Result<Credentials, BoxError> {
+    let (mut salt, mut hash) = ([0; 16], [0; 32]);
+    getrandom::fill(&mut salt)?;
+    let params = Params::new(HASH_KIB, HASH_PASSES, 1, None)?;
+    let argon2 = Argon2::new(Algorithm::Argon2id, Version::V0x13, params);
+    argon2.hash_password_into(password, &salt, &mut hash)?;
+    Ok(Credentials { salt, hash })
+}
+
+/// Adds a user, with a session that lasts a second. False if the name is taken.
+pub fn add_user(db: &mut Connection, name: &str, login: &Credentials) -> rusqlite::Result<bool> {
+    let transaction = db.transaction()?;
+    let user = (name, login.salt, login.hash);
+    let added = transaction.execute("INSERT OR IGNORE INTO users VALUES (?1, ?2, ?3)", user)? == 1;
+    if added {
+        transaction.execute("INSERT INTO sessions VALUES (?1, unixepoch() + 1)", [name])?;
+    }
+    transaction.commit()?;
+    Ok(added)
+}
+
+pub fn has_user(db: &Connection, name: &str) -> rusqlite::Result<bool> {
+    db.prepare_cached("SELECT 1 FROM users WHERE name = ?1")?
+        .exists([name])
+}
+
+pub fn remove_expired_sessions(db: &mut Connection) -> rusqlite::Result<usize> {
+    db.execute("DELETE FROM sessions WHERE expires <= unixepoch()", [])
+}
+
+/// A query that takes as long as its caller likes.
+pub fn report(db: &Connection, rows: i64) -> rusqlite::Result<i64> {
+    let sql = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT ?1)
+               SELECT count(*) FROM n";
+    db.query_row(sql, [rows], |row| row.get(0))
+}

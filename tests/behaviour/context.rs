@@ -1,0 +1,176 @@
+//! What follows a task from its submitter: span, dispatcher, runtime and task-locals.
+
+use std::time::Duration;
+
+use coremax::{JoinErrorKind, Pool};
+use futures::executor::block_on;
+use tokio::runtime::{self, Handle};
+use tokio::time::Instant;
+use tracing::{Instrument, Span, info, info_span};
+
+use crate::support::{Gate, HOUR, Journal, Logs, OnDrop, SOON, bounded, finish, join, occupy};
+
+tokio::task_local! {
+    static REQUEST: u32;
+    static USER: &'static str;
+}
+
+#[test]
+fn p8_span_and_dispatcher_follow_their_task_and_no_other() {
+    let (pool, first, second) = (Pool::fixed(1), Logs::default(), Logs::default());
+    for (logs, id) in [(&first, 1), (&second, 2)] {
+        let _subscriber = logs.install();
+        let handle = info_span!("request", id).in_scope(|| pool.submit(|| info!("working")));
+        join(handle).unwrap();
+        assert!(join(pool.submit(|| Span::current().is_none())).unwrap());
+    }
+    join(pool.submit(|| info!("working unheard"))).unwrap();
+    for (logs, span) in [(first, "request{id=1}"), (second, "request{id=2}")] {
+        let lines = logs.lines_with("working");
+        assert!(lines.len() == 1 && lines[0].contains(span), "{lines:?}");
+    }
+}
+
+#[test]
+fn p8_a_lazy_future_takes_the_context_of_its_first_poll() {
+    let (pool, logs) = (Pool::fixed(1), Logs::default());
+    let _subscriber = logs.install();
+    let run = info_span!("made").in_scope(|| pool.run(|| info!("working")));
+    block_on(run.instrument(info_span!("polled"))).unwrap();
+    assert_eq!(logs.lines_with("polled: ").len(), 1);
+    assert_eq!(logs.lines_with("made"), [""; 0]);
+}
+
+#[test]
+fn p8_the_runtime_follows_its_task_and_no_other() {
+    let pool = Pool::fixed(1);
+    let workers = || {
+        Handle::try_current()
+            .ok()
+            .map(|runtime| runtime.metrics().num_workers())
+    };
+    for count in [1, 3] {
+        let runtime = runtime::Builder::new_multi_thread()
+            .worker_threads(count)
+            .build()
+            .unwrap();
+        assert_eq!(runtime.block_on(pool.run(workers)).unwrap(), Some(count));
+        assert_eq!(join(pool.submit(workers)).unwrap(), None);
+        let nested = || {
+            Handle::current()
+                .block_on(tokio::spawn(async { 7 }))
+                .unwrap()
+        };
+        assert_eq!(runtime.block_on(pool.run(nested)).unwrap(), 7);
+    }
+}
+
+#[test]
+fn p8_timeouts_need_no_runtime_and_no_time_driver() {
+    let timed = async || {
+        let pool = Pool::fixed(1);
+        let _gate = occupy(&pool, 1);
+        let error = pool.task(|| ()).timeout(SOON).run().await.unwrap_err();
+        assert_eq!(error.kind(), JoinErrorKind::TimedOut);
+        assert!(pool.invoke_all_timeout([|| ()], SOON).await[0].is_err());
+        assert!(!pool.shutdown_timeout(SOON).await.terminated);
+    };
+    block_on(timed());
+    runtime::Builder::new_current_thread()
+        .build()
+        .unwrap()
+        .block_on(timed());
+}
+
+#[test]
+fn p8_a_task_outlives_its_runtime() {
+    let pool = Pool::fixed(1);
+    let gate = occupy(&pool, 1);
+    let runtime = runtime::Builder::new_current_thread().build().unwrap();
+    let handle = (runtime.enter(), pool.submit(|| 1)).1;
+    drop((runtime, gate));
+    assert_eq!(join(handle).unwrap(), 1);
+}
+
+#[test]
+fn p8_captures_are_dropped_in_their_runtime_whoever_cancels() {
+    let (pool, journal) = (Pool::fixed(1), Journal::default());
+    let runtime = runtime::Builder::new_current_thread().build().unwrap();
+    let shared = journal.clone();
+    let capture = OnDrop::new(move || shared.push(Handle::try_current().is_ok()));
+    let handle = (runtime.enter(), pool.schedule(HOUR, capture.in_task())).1;
+    handle.cancel();
+    assert_eq!(journal.entries(), [true]);
+}
+
+#[tokio::test]
+async fn task_locals_are_propagated_when_they_are_set() {
+    let pool = Pool::builder()
+        .core_threads(1)
+        .propagate(&REQUEST)
+        .propagate(&USER);
+    let pool = pool.build().unwrap();
+    let read = || {
+        (
+            REQUEST.try_with(|id| *id).ok(),
+            USER.try_with(|user| *user).ok(),
+        )
+    };
+    let both = USER.scope("admin", REQUEST.scope(7, pool.run(read)));
+    assert_eq!(both.await.unwrap(), (Some(7), Some("admin")));
+    assert_eq!(
+        REQUEST.scope(8, pool.run(read)).await.unwrap(),
+        (Some(8), None)
+    );
+    assert_eq!(pool.run(read).await.unwrap(), (None, None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_clock_stands_still_until_the_task_is_done() {
+    let pool = Pool::builder().hold_paused_clock(true).build().unwrap();
+    let _far_off = pool.schedule(HOUR, || ());
+    let start = Instant::now();
+    for _ in 0..50 {
+        // The pause gives an idle runtime the chance to jump, which it must not take.
+        let work = pool.run(|| std::thread::sleep(Duration::from_micros(200)));
+        tokio::time::timeout(HOUR, work).await.unwrap().unwrap();
+    }
+    assert_eq!(start.elapsed(), Duration::ZERO);
+    tokio::time::sleep(HOUR).await;
+    assert!(start.elapsed() >= HOUR);
+}
+
+#[test]
+fn a_held_clock_does_not_delay_dropping_the_runtime() {
+    let (pool, gate) = (
+        Pool::builder().hold_paused_clock(true).build().unwrap(),
+        Gate::default(),
+    );
+    let mut builder = runtime::Builder::new_current_thread();
+    let runtime = builder.enable_time().start_paused(true).build().unwrap();
+    let handle = (runtime.enter(), pool.submit(gate.wait())).1;
+    gate.await_arrivals(1);
+    drop(runtime);
+    assert!(!handle.is_finished());
+}
+
+#[test]
+fn threads_refusals_and_states_are_logged() {
+    let logs = Logs::default();
+    let _subscriber = logs.install();
+    let pool = bounded(1, 0).name("db").build().unwrap();
+    let gate = occupy(&pool, 1);
+    pool.execute(|| ()).unwrap_err();
+    gate.open();
+    finish(&pool);
+    for event in [
+        "thread started",
+        "task refused",
+        "thread stopped",
+        "=Shutdown",
+        "=Terminated",
+    ] {
+        crate::support::until_eq(|| logs.lines_with(event).len(), 1);
+        assert!(logs.lines_with(event)[0].contains(r#"pool="db""#));
+    }
+}

@@ -1,0 +1,31 @@
+//! The public API, a module per behaviour. A name that starts `p1_` holds promise P1, and so on.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod backpressure;
+mod cancellation;
+mod config;
+mod context;
+#[cfg(feature = "rayon")]
+mod fork_join;
+mod handles;
+mod inline_join;
+mod invoke;
+mod limit_latch;
+mod metrics;
+mod panics;
+#[cfg(feature = "prometheus")]
+mod prometheus;
+mod rejection;
+mod scheduling;
+mod shutdown;
+mod spawn_failure;
+mod task_set;
+mod timeouts;
+#[cfg(feature = "tower")]
+mod tower;
+mod traces;
+mod types;
+mod worker_local;
+mod workers;

@@ -1,0 +1,106 @@
+//! The collector.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use coremax::Pool;
+use coremax::prometheus::PoolCollector;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::registry::Registry;
+
+use crate::support::{join, occupy, until};
+
+const AWKWARD_NAME: &str = "a \"quoted\"\nback\\slash} 1";
+
+fn named(name: &str) -> Pool {
+    Pool::builder().name(name).core_threads(1).build().unwrap()
+}
+
+fn scraper(pools: &[&Pool]) -> impl Fn() -> String + use<> {
+    let (collector, mut registry) = (PoolCollector::new(), Registry::default());
+    pools.iter().for_each(|pool| collector.add(pool).unwrap());
+    registry.register_collector(Box::new(collector));
+    move || {
+        let mut page = String::new();
+        encode(&mut page, &registry).unwrap();
+        page
+    }
+}
+
+#[test]
+fn pools_are_read_at_each_scrape_and_told_apart_by_label() {
+    let (db, awkward) = (named("db"), named(AWKWARD_NAME));
+    let scrape = scraper(&[&db, &awkward]);
+    assert!(scrape().contains("coremax_threads{pool=\"db\"} 0\n"));
+    join(db.submit(|| panic!("boom"))).unwrap_err();
+    let _gate = occupy(&awkward, 1);
+    let page = scrape();
+    for line in [
+        r#"coremax_threads{pool="db"} 1"#,
+        r#"coremax_tasks_failed_total{pool="db",kind="panicked"} 1"#,
+        r#"coremax_run_time_seconds_count{pool="db"} 1"#,
+        r#"coremax_active_threads{pool="a \"quoted\"\nback\\slash} 1"} 1"#,
+    ] {
+        assert!(
+            page.lines().any(|found| found == line),
+            "no {line} in\n{page}"
+        );
+    }
+}
+
+#[test]
+fn the_collector_does_not_keep_a_pool_alive() {
+    let pool = named("db");
+    let scrape = scraper(&[&pool]);
+    join(pool.submit(|| ())).unwrap();
+    drop(pool);
+    until(|| !scrape().contains("pool="));
+}
+
+#[test]
+fn a_name_can_be_reused_only_after_shutdown() {
+    let (collector, old, new) = (PoolCollector::new(), named("db"), named("db"));
+    collector.add(&old).unwrap();
+    assert!(
+        collector
+            .add(&new)
+            .unwrap_err()
+            .to_string()
+            .contains("Builder::name")
+    );
+    old.shutdown();
+    collector.add(&new).unwrap();
+}
+
+#[test]
+#[ignore = "needs Python's prometheus_client; .ci/run installs it"]
+fn the_reference_parser_reads_the_page() {
+    const SCRIPT: &str = "
+import sys
+from prometheus_client.openmetrics.parser import text_string_to_metric_families as parse
+for family in parse(sys.stdin.read()):
+    for sample in family.samples:
+        if sample.name == 'coremax_queue_wait_seconds_count':
+            print(sample.labels['pool'], int(sample.value), sep='=', end=';')
+";
+    let (db, awkward) = (named("db"), named(AWKWARD_NAME));
+    (0..3).for_each(|_| join(awkward.submit(|| ())).unwrap());
+    let mut python = Command::new("python3");
+    python
+        .args(["-c", SCRIPT])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    let mut python = python.spawn().unwrap();
+    python
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(scraper(&[&db, &awkward])().as_bytes())
+        .unwrap();
+    let output = python.wait_with_output().unwrap();
+    assert!(output.status.success());
+    assert_eq!(
+        String::from_utf8(output.stdout).unwrap(),
+        format!("db=0;{AWKWARD_NAME}=3;")
+    );
+}
