@@ -76,6 +76,11 @@ pub mod tower;
 #[cfg(feature = "rayon")]
 mod work_stealing;
 
+#[cfg(test)]
+extern crate self as coremax;
+#[cfg(test)]
+mod tests;
+
 pub use builder::Builder;
 pub use config::{Growth, MAX_THREADS, Order, Queue, RejectionPolicy, State};
 pub use error::{ConfigError, JoinError, JoinErrorKind, RejectReason, Rejected, TrySubmitError};

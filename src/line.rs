@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
-/// Holes that are not worth a sweep, so that a short line is not swept at every removal.
-const SPARE_HOLES: usize = 32;
+/// Holes that are not worth a sweep, so that a short line is not swept at every removal. The models
+/// allow none, to reach a sweep with few tasks.
+const SPARE_HOLES: usize = if cfg!(coremax_model) { 0 } else { 32 };
 
 /// Capacity that is never given back, so that everyday bursts do not reallocate.
 const RETAINED_CAPACITY: usize = 16 * 1024;

@@ -175,10 +175,8 @@ impl Engine {
         while let Some(duty) = duties.pop() {
             match duty {
                 Duty::Ring(Bell::Thread(worker)) => worker.unpark(),
-                Duty::Ring(Bell::Job) => {
-                    #[cfg(feature = "rayon")]
-                    self.start_job();
-                }
+                #[cfg(feature = "rayon")]
+                Duty::Ring(Bell::Job) => self.start_job(),
                 Duty::StartWorker(first) => {
                     if let Err(failure) = self.start_worker(first, duties) {
                         failure
@@ -240,5 +238,12 @@ impl Engine {
         self.clock.advance(by);
         self.transact(|ledger, duties| ledger.nudge_sleepers(duties));
         self.deadlines.timer.nudge();
+    }
+
+    /// Whether every worker is asleep and no scheduled task is due.
+    #[cfg(not(coremax_model))]
+    pub(crate) fn is_at_rest(&self) -> bool {
+        let ledger = self.ledger.lock();
+        ledger.is_at_rest(self.clock.now())
     }
 }

@@ -230,9 +230,13 @@ impl<T: Task> Raw for Cell<T> {
     fn abort(&self, cause: Cause) -> (CancelOutcome, Remains) {
         let mut slot = self.slot.lock();
         if !matches!(slot.stage, Stage::Unstarted(..) | Stage::Running(_)) {
+            // A value must not wait for a slow hook, but an earlier abort publishes for itself,
+            // once it has dropped the captures (P4).
+            let has_value = matches!(slot.stage, Stage::Ended(_));
             drop(slot);
-            // The handle must not be left waiting for a slow hook or destructor.
-            self.publish();
+            if has_value {
+                self.publish();
+            }
             return (CancelOutcome::AlreadyFinished, Remains::default());
         }
         self.count(&self.header.link.counters, Err(cause.kind()));

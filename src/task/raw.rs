@@ -62,7 +62,7 @@ pub(crate) trait Raw: Control + Signal {
     fn run(self: Arc<Self>, site: Option<&Site<'_>>) -> Option<Ran>;
 
     /// Settles the task with `cause`. No user code runs, except the waker of a task that is
-    /// running or already settled, whose outcome is published at once.
+    /// running or has returned, whose outcome is published at once.
     fn abort(&self, cause: Cause) -> (CancelOutcome, Remains);
 
     /// Runs the user code that `abort` left, then publishes.

@@ -114,8 +114,8 @@ impl Timer {
         let mut leave_at = Moment::ZERO;
         let mut requested = Moment::NEVER;
         loop {
-            let now = clock.now();
             let mut plan = self.plan.lock();
+            let now = clock.now();
             match plan.keeper {
                 Keeper::Dismissed => return,
                 Keeper::Starting => plan.keeper = Keeper::Present(parker.unparker()),

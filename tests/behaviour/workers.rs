@@ -73,12 +73,14 @@ fn p5_a_task_for_an_idle_worker_takes_no_slot() {
 
 #[test]
 fn p6_tasks_that_wait_for_each_other_all_start() {
-    let pool = Pool::fixed(8);
+    // More than the pool wakes at once, so the last depend on their predecessors (I4).
+    const TASKS: usize = 100;
+    let pool = Pool::fixed(TASKS);
     pool.prestart_all().unwrap();
-    for _ in 0..300 {
-        let everyone = Arc::new(Barrier::new(8));
+    for _ in 0..100 {
+        let everyone = Arc::new(Barrier::new(TASKS));
         let meet = move || everyone.wait().is_leader();
-        let handles: Vec<_> = (0..8).map(|_| pool.submit(meet.clone())).collect();
+        let handles: Vec<_> = (0..TASKS).map(|_| pool.submit(meet.clone())).collect();
         let leaders = handles.into_iter().map(|handle| join(handle).unwrap());
         assert_eq!(leaders.filter(|leads| *leads).count(), 1);
     }

@@ -7,7 +7,11 @@ use crate::config::{Config, Growth, MAX_THREADS, State};
 
 /// A backlog gets a searcher per task, up to this many. With few, a large pool ramps up slowly and
 /// runs CPU-bound tasks a quarter slower; with no limit, one step could owe thousands of wake-ups.
+#[cfg(not(coremax_model))]
 const MAX_SEARCHERS: usize = 64;
+/// The models reach the limit with the few threads that they can afford.
+#[cfg(coremax_model)]
+const MAX_SEARCHERS: usize = if cfg!(coremax_model = "loom") { 1 } else { 2 };
 
 /// Methods that take `queued` want the length of the queue, claimed tasks included.
 #[derive(Debug)]

@@ -15,6 +15,7 @@ use crate::task::TaskRef;
 pub(crate) enum Bell {
     Thread(Unparker),
     /// The worker has no thread of its own; it runs as a job on a work-stealing pool's threads.
+    #[cfg(feature = "rayon")]
     Job,
 }
 

@@ -131,6 +131,11 @@ impl Ledger {
         }
     }
 
+    #[cfg(all(test, not(coremax_model)))]
+    pub(super) fn is_at_rest(&self, now: Moment) -> bool {
+        self.sleepers.len() == self.control.threads() && now < self.next_due()
+    }
+
     /// Gives `task` the newest ticket.
     #[inline]
     fn stamp(&mut self, task: &TaskRef) -> Ticket {

@@ -91,6 +91,7 @@ impl Ledger {
     }
 
     /// A job has run its one task. It sleeps at once, and is called again if there is more.
+    #[cfg(feature = "rayon")]
     pub(crate) fn end_job(&mut self) {
         self.control.become_idle();
         self.control.start_search();

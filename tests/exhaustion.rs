@@ -1,0 +1,83 @@
+//! A process in which the operating system really refuses threads.
+
+#![cfg(target_os = "linux")]
+
+mod support;
+
+use std::process::Command;
+use std::{env, fs};
+
+use coremax::{Pool, Queue, RejectReason};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use support::{Counter, Gate, HOUR, finish, join};
+
+/// So large that the limit stops stacks long before it stops the heap.
+const STACK: u64 = 1 << 30;
+const CHILD: &str = "COREMAX_EXHAUSTION_CHILD";
+
+/// Leaves address space for `stacks` more worker stacks, or with `None` lifts the limit.
+fn leave_room_for(stacks: Option<u64>) {
+    let statm = fs::read_to_string("/proc/self/statm").unwrap();
+    let pages: u64 = statm.split(' ').next().unwrap().parse().unwrap();
+    let in_use = pages * rustix::param::page_size() as u64;
+    let maximum = getrlimit(Resource::As).maximum;
+    let current = stacks
+        .map(|stacks| in_use + stacks * STACK + STACK * 3 / 4)
+        .or(maximum);
+    setrlimit(Resource::As, Rlimit { current, maximum }).unwrap();
+}
+
+fn exhaust_and_recover() {
+    let builder = || {
+        Pool::builder()
+            .core_threads(8)
+            .stack_size(STACK as usize)
+            .keep_alive(HOUR)
+    };
+    let (direct, queued) = (builder().queue(Queue::Rendezvous), builder());
+    let (direct, queued) = (direct.build().unwrap(), queued.build().unwrap());
+    let (gate, runs) = (Gate::default(), Counter::default());
+
+    leave_room_for(Some(0));
+    assert_eq!(
+        queued.execute(|| ()).unwrap_err().reason(),
+        RejectReason::SpawnFailed
+    );
+
+    leave_room_for(Some(2));
+    direct.execute(gate.wait()).unwrap();
+    queued.execute(gate.wait()).unwrap();
+    assert_eq!(
+        direct.execute(|| ()).unwrap_err().reason(),
+        RejectReason::SpawnFailed
+    );
+    let served = Vec::from_iter((0..100).map(|_| queued.submit(runs.calls())));
+    gate.open();
+    served.into_iter().for_each(|handle| join(handle).unwrap());
+    let metrics = queued.metrics();
+    assert_eq!(
+        (runs.get(), metrics.threads(), metrics.spawn_failures()),
+        (100, 1, 101)
+    );
+
+    leave_room_for(None);
+    assert_eq!(direct.prestart_all().unwrap(), 7);
+    finish(&direct);
+    finish(&queued);
+}
+
+#[test]
+fn callers_are_refused_or_served_and_the_pool_recovers() {
+    if env::var_os(CHILD).is_some() {
+        return exhaust_and_recover();
+    }
+    let child = Command::new(env::current_exe().unwrap())
+        .env(CHILD, "1")
+        .output()
+        .unwrap();
+    let report = String::from_utf8_lossy(&child.stdout);
+    assert!(
+        child.status.success() && report.contains("1 passed"),
+        "{report}"
+    );
+}

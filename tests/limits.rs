@@ -1,0 +1,181 @@
+//! Limits on memory and threads. The counts are the whole process's, so the tests take turns.
+
+mod support;
+
+use std::alloc::System;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use coremax::{CancelOutcome, Order, Pool};
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+use support::{HOUR, SOON, finish, occupy, until, until_eq};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+const MEGABYTE: isize = 1_000_000;
+
+fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn held(region: &Region<'_, System>) -> isize {
+    let change = region.change();
+    change.bytes_allocated as isize - change.bytes_deallocated as isize
+}
+
+/// How many threads have a name that starts with `prefix`.
+#[cfg(target_os = "linux")]
+fn threads_named(prefix: &str) -> usize {
+    let threads = std::fs::read_dir("/proc/self/task").unwrap();
+    let names =
+        threads.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("comm")).ok());
+    names.filter(|name| name.starts_with(prefix)).count()
+}
+
+#[test]
+fn a_queued_task_is_one_small_allocation() {
+    const TASKS: usize = 100_000;
+    let (_turn, pool) = (take_turn(), Pool::fixed(1));
+    let (gate, mut handles) = (occupy(&pool, 1), Vec::with_capacity(TASKS));
+    let region = Region::new(ALLOCATOR);
+    handles.extend((0..TASKS).map(|n| pool.submit(move || n)));
+    assert_eq!(region.change().allocations / TASKS, 1);
+    assert!(
+        held(&region) <= 210 * TASKS as isize,
+        "{} bytes",
+        held(&region)
+    );
+    gate.open();
+    finish(&pool);
+}
+
+#[test]
+fn p4_cancelled_tasks_and_their_timeouts_hold_nothing() {
+    let _turn = take_turn();
+    for order in [Order::Fifo, Order::Priority] {
+        let pool = Pool::builder()
+            .core_threads(2)
+            .order(order)
+            .build()
+            .unwrap();
+        let (gate, region) = (occupy(&pool, 2), Region::new(ALLOCATOR));
+        let submit = || pool.task(|| ()).timeout(HOUR).submit();
+        // Each is cancelled between two that stay, which is the worst place for it.
+        let (_first, mut previous) = (pool.submit(|| ()), submit());
+        for _ in 0..300_000 {
+            std::mem::replace(&mut previous, submit()).cancel();
+            assert!(held(&region) < MEGABYTE);
+        }
+        gate.open();
+        finish(&pool);
+    }
+}
+
+#[test]
+fn p4_a_million_tasks_cancelled_in_random_order_give_their_memory_back() {
+    let (_turn, pool) = (take_turn(), Pool::fixed(1));
+    let (gate, region) = (occupy(&pool, 1), Region::new(ALLOCATOR));
+    let mut handles = Vec::from_iter((0..1_000_000).map(|_| pool.submit(|| ())));
+    fastrand::shuffle(&mut handles);
+    assert!(
+        handles
+            .into_iter()
+            .all(|handle| handle.cancel() == CancelOutcome::BeforeStart)
+    );
+    assert!(held(&region) < MEGABYTE, "{} bytes", held(&region));
+    gate.open();
+    finish(&pool);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_cancelled_timeout_leaves_no_timer_thread() {
+    let _turn = take_turn();
+    let pool = Pool::builder()
+        .name("far")
+        .core_threads(0)
+        .keep_alive(SOON)
+        .build()
+        .unwrap();
+    let handle = pool.task(|| ()).timeout(HOUR).schedule(HOUR);
+    until_eq(|| threads_named("far-timer"), 1);
+    handle.cancel();
+    until_eq(|| threads_named("far"), 0);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_idle_pool_with_a_far_timer_is_asleep() {
+    let _turn = take_turn();
+    let pool = Pool::builder()
+        .name("idle")
+        .core_threads(4)
+        .build()
+        .unwrap();
+    (0..1_000).for_each(|_| pool.submit(|| ()).blocking_join().unwrap());
+    pool.schedule(HOUR, || ());
+    let is_asleep = |stat: &String| stat.contains("(idle-") && stat.contains(") S ");
+    let asleep = || {
+        let threads = std::fs::read_dir("/proc/self/task").unwrap();
+        let stats =
+            threads.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("stat")).ok());
+        stats.filter(is_asleep).count()
+    };
+    until_eq(asleep, 5);
+    finish(&pool);
+}
+
+#[test]
+fn ten_thousand_pools_leak_no_thread_and_no_memory() {
+    let (_turn, region) = (take_turn(), Region::new(ALLOCATOR));
+    for n in 0..10_000 {
+        let pool = Pool::builder().name("brief").build().unwrap();
+        pool.task(|| ())
+            .timeout(HOUR)
+            .submit()
+            .blocking_join()
+            .unwrap();
+        if n % 10 == 0 {
+            pool.schedule_at_fixed_rate(HOUR, HOUR, |_| ()).start();
+        }
+    }
+    // Under three bytes a pool. The test harness allocates a little meanwhile.
+    until(|| held(&region) < 30_000);
+    #[cfg(target_os = "linux")]
+    until_eq(|| threads_named("brief"), 0);
+}
+
+#[test]
+fn a_cached_pool_holds_five_thousand_blocked_tasks_and_returns_to_no_threads() {
+    let (_turn, pool) = (take_turn(), Pool::cached());
+    let gate = occupy(&pool, 5_000);
+    assert_eq!(pool.metrics().threads(), 5_000);
+    gate.open();
+    pool.set_keep_alive(SOON);
+    until_eq(|| pool.metrics().threads(), 0);
+    #[cfg(target_os = "linux")]
+    until_eq(|| threads_named("coremax"), 0);
+    assert_eq!(finish(&pool).succeeded(), 5_000);
+}
+
+#[test]
+fn past_max_threads_the_refusal_is_immediate() {
+    use coremax::{MAX_THREADS, Queue, RejectReason, RejectionPolicy};
+    let _turn = take_turn();
+    let pool = Pool::builder()
+        .core_threads(0)
+        .max_threads(MAX_THREADS - 1)
+        .queue(Queue::Rendezvous);
+    let pool = pool.rejection(RejectionPolicy::NewThread).build().unwrap();
+    // Permits stand in for the workers, since not every machine can start that many.
+    let reserve = |_| futures::executor::block_on(pool.reserve()).unwrap();
+    let _permits = Vec::from_iter((1..MAX_THREADS).map(reserve));
+    let gate = occupy(&pool, 1);
+    assert_eq!(
+        pool.execute(|| ()).unwrap_err().reason(),
+        RejectReason::Full
+    );
+    gate.open();
+    finish(&pool);
+}
