@@ -142,7 +142,8 @@ fn timed_any_has_a_failure_for_each_task() {
 
 #[test]
 fn empty_batches_answer_at_once() {
-    let (pool, none) = (Pool::fixed(1), [|| Attempt::Ok(1); 0]);
+    let pool = Pool::fixed(1);
+    let none: [fn() -> Attempt; 0] = [];
     assert!(assert_ready!(task::spawn(pool.invoke_all(none)).poll()).is_empty());
     let error = assert_ready!(task::spawn(pool.invoke_any(none)).poll()).unwrap_err();
     assert_eq!(error.kind(), InvokeAnyErrorKind::Empty);

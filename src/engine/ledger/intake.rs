@@ -194,7 +194,8 @@ impl Ledger {
         if task.header().is_aborted() {
             return;
         }
-        if !self.control.is_running() && !(continues && self.outlives_shutdown(task.header())) {
+        let carries_on = continues && self.outlives_shutdown(task.header());
+        if !self.control.is_running() && !carries_on {
             return duties.push(match continues {
                 true => Duty::Fail(task, Cause::SHUTDOWN),
                 false => Duty::Refuse(task, self.refusal(RejectReason::Shutdown)),
