@@ -75,9 +75,8 @@ impl<T> Completions<T> {
     }
 
     /// Ends every task, newest first, so that freeing a worker does not start a doomed one.
-    /// True if any was unfinished.
-    pub(crate) fn end_all(&mut self, cause: &Cause) -> bool {
-        JoinHandle::end_all(self.handles.values().rev(), cause)
+    pub(crate) fn end_all(&mut self, cause: &Cause) {
+        JoinHandle::end_all(self.handles.values().rev(), cause);
     }
 }
 

@@ -34,7 +34,7 @@ impl Builder {
     ///
     /// All `max_threads` threads start now and stay until shutdown, and [`Pool::resize`] is refused.
     /// A task that waits in rayon may run another task first, which then sees any context that it
-    /// lacks itself.
+    /// lacks itself. If that task in turn waits for the first, neither can finish.
     ///
     /// # Errors
     ///

@@ -106,13 +106,17 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
         }
     }
 
-    /// Calls `f` with this thread's value. An error from `f` leaves the value in place.
+    /// Calls `f` with this thread's value. An error from `f` leaves the value in place. On a
+    /// thread that is exiting and has dropped its values, one is built for this call alone.
     ///
     /// # Panics
     ///
     /// If it is re-entered on the same thread, from `f` or from `init`.
     #[track_caller]
     pub fn with<R>(&self, f: impl FnOnce(&mut V) -> Result<R, E>) -> Result<R, E> {
+        if SLOTS.try_with(|_| ()).is_err() {
+            return f(&mut (self.init.0)()?);
+        }
         let (mut loan, value) = Loan::take(Arc::downgrade(&self.init) as Weak<dyn Any>);
         let mut value = match value {
             Some(value) => value,

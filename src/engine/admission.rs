@@ -8,7 +8,7 @@ use super::ledger::{Admission, Duties, Entry, Outsider, Reservation};
 use crate::clock::Moment;
 use crate::error::{Cause, Rejected};
 use crate::line::Ticket;
-use crate::task::TaskRef;
+use crate::task::{self, TaskRef};
 
 /// A task that was refused, and whose handle is still to be resolved.
 #[must_use]
@@ -18,12 +18,27 @@ pub(crate) struct Refusal {
 }
 
 impl Engine {
-    /// Starts a task's life: captures the caller's context, counts it and sets its deadline.
-    /// `due` is for a scheduled task.
+    /// The calling thread's context, for a task that is ready to run.
     #[inline]
-    pub(crate) fn launch(&self, task: TaskRef, due: Option<Moment>) -> Result<TaskRef, Refusal> {
-        let context = self.hooks.capture.current(due.is_none());
-        task.prime(context, due.unwrap_or_else(|| self.clock.now()));
+    pub(crate) fn capture(&self) -> task::Context {
+        self.hooks.capture.current(true)
+    }
+
+    /// Starts a task's life here and now.
+    #[inline]
+    pub(crate) fn launch(&self, task: TaskRef) -> Result<TaskRef, Refusal> {
+        self.launch_with(task, self.capture(), self.clock.now())
+    }
+
+    /// Gives a task its context, counts it, and sets its deadline.
+    #[inline]
+    pub(crate) fn launch_with(
+        &self,
+        task: TaskRef,
+        context: task::Context,
+        ready_at: Moment,
+    ) -> Result<TaskRef, Refusal> {
+        task.prime(context, ready_at);
         match task.header().expires_at() {
             Some(at) if at <= self.clock.now() => self.fail(&task, Cause::TIMED_OUT),
             Some(at) => {
@@ -63,10 +78,7 @@ impl Engine {
     /// Launches and admits a task. A refusal goes to its handle.
     #[inline]
     pub(crate) fn enter(&self, task: TaskRef, entry: Entry) {
-        if let Err(refusal) = self
-            .launch(task, None)
-            .and_then(|task| self.admit(task, entry))
-        {
+        if let Err(refusal) = self.launch(task).and_then(|task| self.admit(task, entry)) {
             self.refuse(refusal);
         }
     }
@@ -74,7 +86,7 @@ impl Engine {
     /// Launches a task that is due at `due`. `continues` is for the later runs of a periodic job.
     pub(crate) fn schedule(&self, task: TaskRef, now: Moment, due: Moment, continues: bool) {
         task.header().mark_scheduled();
-        match self.launch(task, Some(due)) {
+        match self.launch_with(task, self.hooks.capture.current(false), due) {
             Ok(task) => self.transact(|ledger, duties| ledger.delay(task, continues, now, duties)),
             Err(refusal) => self.refuse(refusal),
         }

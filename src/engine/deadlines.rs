@@ -8,11 +8,11 @@ use std::{fmt, iter, mem};
 
 use super::Engine;
 use super::admission::Refusal;
-use super::ledger::{Duties, Duty};
+use super::ledger::{Duties, Duty, Ledger};
 use crate::clock::Moment;
 use crate::error::{Cause, Rejected};
 use crate::sync::Mutex;
-use crate::task::{Header, Host, TaskRef};
+use crate::task::{Header, TaskRef};
 use crate::task_id::TaskId;
 use crate::threads::Threads;
 use crate::timer::{Chores, Staffing, Timer};
@@ -148,7 +148,8 @@ impl Engine {
     /// The timer thread's round. Destructors, callbacks and hooks go to the helpers as chores.
     fn fire(&self, now: Moment) -> Moment {
         let chores = &self.deadlines.chores;
-        let (expired, next_in_ledger) = self.transact(|ledger, duties| ledger.tick(now, duties));
+        let (expired, next_in_ledger) =
+            self.transact_on_timer(|ledger, duties| ledger.tick(now, duties));
         for (task, rejected) in expired {
             let engine = self.arc();
             chores.add(Box::new(move || engine.refuse(Refusal { task, rejected })));
@@ -168,13 +169,28 @@ impl Engine {
             .min(supervision.next_check)
     }
 
+    /// A step can start a worker, and a thread factory is user code.
+    fn transact_on_timer<R>(&self, step: impl FnOnce(&mut Ledger, &mut Duties) -> R) -> R {
+        let mut duties = Duties::default();
+        let result = self.decide(&mut duties, step);
+        if self.hooks.thread_factory.is_some() && duties.start_a_worker() {
+            let engine = self.arc();
+            self.deadlines
+                .chores
+                .add(Box::new(move || engine.discharge(&mut duties)));
+        } else {
+            self.discharge(&mut duties);
+        }
+        result
+    }
+
     fn ring(&self, alarm: Alarm) {
         match alarm {
             Alarm::Wake(waker) => unwind::wake(waker),
             Alarm::TimeOut(task) => {
                 let (_, remains) = task.abort(Cause::TIMED_OUT);
                 if !remains.is_empty() {
-                    self.withdraw(task.header());
+                    self.transact_on_timer(|ledger, duties| ledger.remove(task.header(), duties));
                     self.deadlines
                         .chores
                         .add(Box::new(move || task.bury(remains)));

@@ -4,9 +4,11 @@
 //! sleep ends it.
 
 use std::io;
+use std::sync::mpsc;
 
 use super::Engine;
 use super::ledger::{Bell, Step, Was};
+use super::spawn::dropped_unrun;
 use crate::threads::ThreadMain;
 
 pub(crate) trait JobRunner: Send + Sync {
@@ -22,8 +24,14 @@ impl Engine {
     pub(crate) fn start_job_thread(&self, main: ThreadMain) -> io::Result<()> {
         let (key, desk) = self.roster.add(self.next_thread_name());
         let name = desk.name.clone();
-        let body = move |engine: &Engine| engine.live(&desk.name, || engine.sit(key, &desk, main));
-        self.start_thread(name, body, |_, _| {})
+        let (begin, begun) = mpsc::channel();
+        let body = move |engine: &Engine| {
+            let _ = begin.send(());
+            engine.live_at(key, &desk, main);
+        };
+        self.start_thread(name, body, |_, _| {})?;
+        // Such a thread cannot be replaced later, so its loss must be known now.
+        begun.recv().map_err(|_| dropped_unrun())
     }
 
     pub(crate) fn run_on(&self, runner: Box<dyn JobRunner>) {

@@ -17,7 +17,7 @@ impl Engine {
     /// Launches and admits a task under the rejection policy. On `Err` its handle has resolved.
     #[inline]
     pub(crate) fn submit(&self, task: TaskRef) -> Result<(), Rejected> {
-        self.launch(task, None)
+        self.launch(task)
             .and_then(|task| self.admit(task, Entry::Refuse))
             .or_else(|refusal| self.apply_policy(refusal))
             .map_err(|refusal| {

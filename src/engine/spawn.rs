@@ -28,11 +28,7 @@ impl Engine {
     ) -> Result<(), SpawnFailure> {
         let (key, desk) = self.roster.add(self.next_thread_name());
         let name = desk.name.clone();
-        let body = move |engine: &Engine| {
-            engine.live(&desk.name, || {
-                engine.sit(key, &desk, || engine.work(&desk, first))
-            });
-        };
+        let body = move |engine: &Engine| engine.live_at(key, &desk, || engine.work(&desk, first));
         let undo = move |engine: &Engine, error, duties: &mut Duties| {
             engine.roster.remove(key);
             let error = engine.log_spawn_failure(error);
@@ -126,8 +122,14 @@ impl Engine {
                 body(&on_thread.engine);
             }
         });
-        // A factory that fails after its thread has begun has started that thread all the same.
-        result.or_else(|error| launch.take().map_or(Ok(()), |_| Err(error)))
+        match result {
+            // A factory that fails after its thread has begun has started that thread all the same.
+            Err(error) => launch.take().map_or(Ok(()), |_| Err(error)),
+            // Calling `lost` from here could recurse, once for each task that is waiting.
+            Ok(()) => Arc::into_inner(launch)
+                .and_then(|launch| launch.take())
+                .map_or(Ok(()), |_| Err(dropped_unrun())),
+        }
     }
 
     /// Starts a thread that runs no tasks, and so has no factory and no hooks.
@@ -158,6 +160,10 @@ impl Engine {
     }
 }
 
+pub(super) fn dropped_unrun() -> io::Error {
+    io::Error::other("the thread factory dropped the worker unrun")
+}
+
 /// Shared by a spawner and its thread. Whichever takes the plan is answerable for it.
 struct Launch<B, L: FnOnce(&Engine, io::Error)> {
     engine: Arc<Engine>,
@@ -173,10 +179,7 @@ impl<B, L: FnOnce(&Engine, io::Error)> Launch<B, L> {
 impl<B, L: FnOnce(&Engine, io::Error)> Drop for Launch<B, L> {
     fn drop(&mut self) {
         if let Some((_, lost)) = self.take() {
-            lost(
-                &self.engine,
-                io::Error::other("the thread factory dropped the worker unrun"),
-            );
+            lost(&self.engine, dropped_unrun());
         }
     }
 }

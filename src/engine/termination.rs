@@ -1,11 +1,11 @@
 //! Shutting down, and joining every thread.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use super::Engine;
 use super::hooks::call_all;
-use super::ledger::{Outsider, rank};
+use super::ledger::{Duties, Ledger, Outsider, rank};
 use crate::error::Cause;
 use crate::line::Ticket;
 use crate::sync::ThreadBuilder;
@@ -28,7 +28,9 @@ impl Engine {
 
     pub(crate) fn stop(&self) -> Stopped {
         let mut stopped = Stopped::default();
-        let Some((ready, delayed)) = self.transact(|ledger, duties| ledger.stop(duties)) else {
+        let mut duties = Duties::default();
+        let Some((ready, delayed)) = self.decide(&mut duties, Ledger::stop) else {
+            self.discharge(&mut duties);
             return stopped;
         };
         // A task that a worker has taken but not begun is handed back like any other.
@@ -41,16 +43,20 @@ impl Engine {
                 self.disarm(task.header());
                 stopped.unstarted.push(Unstarted::new(task));
             } else {
+                if let Some(job) = task.header().parent().and_then(Weak::upgrade) {
+                    job.doom(Cause::SHUTDOWN);
+                }
                 let (outcome, remains) = task.abort(Cause::SHUTDOWN);
                 stopped.interrupted += usize::from(outcome == CancelOutcome::WhileRunning);
                 aborted.push((task, remains));
             }
         }
-        // Callbacks come last, so that a slow one holds up no other task's signal.
+        // User code comes last, so that it holds up no task's signal.
         for (task, remains) in aborted {
             self.disarm(task.header());
             task.bury(remains);
         }
+        self.discharge(&mut duties);
         self.transact(|ledger, _| ledger.let_out(Outsider::Guest));
         stopped
     }

@@ -34,12 +34,14 @@ impl Engine {
         self.emit(|pool| tracing::debug!(pool, thread = name, "thread stopped"));
     }
 
-    /// Runs `body` with this thread known as the worker at `desk`, then takes the desk away.
-    pub(super) fn sit(&self, key: usize, desk: &Arc<Desk>, body: impl FnOnce()) {
+    /// [`live`](Self::live), as the worker at `desk`, which is taken away after `body`.
+    pub(super) fn live_at(&self, key: usize, desk: &Arc<Desk>, body: impl FnOnce()) {
         POST.with(|post| post.replace(Some((ptr::from_ref(self), Arc::clone(desk)))));
-        body();
-        POST.with(RefCell::take);
-        self.roster.remove(key);
+        self.live(&desk.name, || {
+            body();
+            POST.with(RefCell::take);
+            self.roster.remove(key);
+        });
     }
 
     pub(super) fn current_desk(&self) -> Option<Arc<Desk>> {

@@ -8,7 +8,7 @@ use pin_project_lite::pin_project;
 use super::error::{Failure, InvokeAnyError, InvokeAnyErrorKind};
 use super::feeder::Feeder;
 use crate::completions::Completions;
-use crate::error::Cause;
+use crate::error::{Cause, JoinErrorKind};
 use crate::pool::Pool;
 use crate::task::Task;
 
@@ -59,7 +59,6 @@ pin_project! {
     pub struct InvokeAny<V, E> {
         // Each with its place in the input.
         failures: Vec<(usize, Failure<E>)>,
-        timed_out: bool,
         submitted: Completions<Result<V, E>>,
         feeder: Feeder<Result<V, E>>,
     }
@@ -69,7 +68,6 @@ impl<V, E> InvokeAny<V, E> {
     fn new(feeder: Feeder<Result<V, E>>) -> Self {
         InvokeAny {
             failures: Vec::new(),
-            timed_out: false,
             submitted: Completions::new(),
             feeder,
         }
@@ -82,8 +80,8 @@ impl<V, E> Future for InvokeAny<V, E> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         if this.feeder.poll_timeout(cx).is_ready() {
-            let unfed = this.feeder.end_all(&Cause::TIMED_OUT);
-            *this.timed_out = this.submitted.end_all(&Cause::TIMED_OUT) || unfed;
+            this.feeder.end_all(&Cause::TIMED_OUT);
+            this.submitted.end_all(&Cause::TIMED_OUT);
         }
         loop {
             // Results come first, so that nothing is submitted after a success.
@@ -107,9 +105,10 @@ impl<V, E> Future for InvokeAny<V, E> {
             }
         }
 
+        let timed_out = |(_, failure): &(usize, Failure<E>)| matches!(failure, Failure::Join(error) if error.kind() == JoinErrorKind::TimedOut);
         let kind = match this.failures.len() {
             0 => InvokeAnyErrorKind::Empty,
-            _ if *this.timed_out => InvokeAnyErrorKind::TimedOut,
+            _ if this.failures.iter().any(timed_out) => InvokeAnyErrorKind::TimedOut,
             _ => InvokeAnyErrorKind::AllFailed,
         };
         this.failures.sort_unstable_by_key(|(index, _)| *index);

@@ -7,17 +7,21 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use crate::budget::budgeted;
+use crate::clock::Moment;
 use crate::engine::{Entry, Refusal, Sleep, Turn};
 use crate::error::{Cause, RejectReason};
 use crate::pool::Pool;
 use crate::submit::TaskBuilder;
-use crate::task::{JoinHandle, Task, TaskRef};
+use crate::task::{self, JoinHandle, Task, TaskRef};
 
 pub(super) struct Feeder<T> {
     /// The tasks that the pool has yet to take, in input order.
     unfed: VecDeque<(TaskRef, JoinHandle<T>)>,
     /// Set while the first of them is launched and waiting for room.
     turn: Option<Turn>,
+    /// When the first poll was, and its context. Kept while there are tasks to launch.
+    origin: Option<(Moment, task::Context)>,
+    /// Each task has this too, so that it holds between polls.
     timeout: Option<Duration>,
     sleep: Option<Sleep>,
     ended: bool,
@@ -32,11 +36,15 @@ impl<T> Feeder<T> {
         timeout: Option<Duration>,
     ) -> Self {
         let location = Location::caller();
-        let prepare = |task| TaskBuilder::new(pool, task, location).split();
+        let prepare = |task| {
+            let task = TaskBuilder::new(pool, task, location);
+            timeout.into_iter().fold(task, TaskBuilder::timeout).split()
+        };
         let unfed = tasks.into_iter().map(prepare).collect();
         Feeder {
             unfed,
             turn: None,
+            origin: None,
             timeout,
             sleep: None,
             ended: false,
@@ -79,6 +87,9 @@ impl<T> Feeder<T> {
         {
             self.pool.engine().refuse(refusal);
         }
+        if self.unfed.len() == 1 {
+            self.origin = None;
+        }
         Poll::Ready(self.unfed.pop_front().map(|(_, handle)| handle))
     }
 
@@ -86,12 +97,22 @@ impl<T> Feeder<T> {
         let engine = self.pool.engine();
         let (turn, task) = match &mut self.turn {
             Some(turn) => (turn, task),
-            None => match engine.admit(engine.launch(task, None)?, Entry::Refuse) {
-                Err(Refusal { task, rejected }) if rejected.reason() == RejectReason::Full => {
-                    (self.turn.insert(Turn::new(Arc::clone(engine))), task)
+            None => {
+                let (start, context) = self
+                    .origin
+                    .get_or_insert_with(|| (engine.clock.now(), engine.capture()));
+                let task = engine.launch_with(
+                    task,
+                    task::Context::or_empty(|| context.clone()),
+                    *start,
+                )?;
+                match engine.admit(task, Entry::Refuse) {
+                    Err(Refusal { task, rejected }) if rejected.reason() == RejectReason::Full => {
+                        (self.turn.insert(Turn::new(Arc::clone(engine))), task)
+                    }
+                    admitted => return Poll::Ready(admitted),
                 }
-                admitted => return Poll::Ready(admitted),
-            },
+            }
         };
         let granted = ready!(turn.poll(cx));
         self.turn = None;
@@ -101,10 +122,10 @@ impl<T> Feeder<T> {
         })
     }
 
-    /// Ends the tasks that the pool has yet to take. True if there were any.
-    pub(super) fn end_all(&mut self, cause: &Cause) -> bool {
-        (self.turn, self.ended) = (None, true);
-        JoinHandle::end_all(self.unfed.iter().map(|(_, handle)| handle), cause)
+    /// Ends the tasks that the pool has yet to take.
+    pub(super) fn end_all(&mut self, cause: &Cause) {
+        (self.turn, self.origin, self.ended) = (None, None, true);
+        JoinHandle::end_all(self.unfed.iter().map(|(_, handle)| handle), cause);
     }
 }
 

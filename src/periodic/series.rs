@@ -1,12 +1,13 @@
 //! The handle's side of a periodic job: one outcome for all of its runs.
 
 use std::mem;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use crate::error::{Cause, JoinError};
 use crate::sync::Mutex;
-use crate::task::{CancelOutcome, Control, Join, TaskRef};
+use crate::task::{CancelOutcome, Control, Join, Parent, TaskRef};
 use crate::task_id::TaskId;
 use crate::unwind::{self, Payload};
 
@@ -54,17 +55,32 @@ impl Series {
         live
     }
 
-    /// Notes that the current run has begun, and returns it unless the series is over.
+    /// Notes that the current run has begun, and returns it, unless the series is cancelled.
     pub(super) fn begin_run(&self) -> Option<TaskRef> {
         let mut state = self.state.lock();
+        let run = state.run.clone().filter(|_| state.cancelled.is_none())?;
         state.started = true;
-        state.run.clone()
+        Some(run)
     }
 
-    /// Why the current run was ended from outside.
-    pub(super) fn run_cause(&self) -> Option<Cause> {
-        let run = self.state.lock().run.clone();
-        run?.cause()
+    pub(super) fn current_run(&self) -> Option<TaskRef> {
+        self.state.lock().run.clone()
+    }
+
+    /// Cancels the series, and returns the run that must be aborted if this was the first to do so.
+    fn close(&self, cause: Cause) -> Option<TaskRef> {
+        let mut state = self.state.lock();
+        if state.finished || state.cancelled.is_some() {
+            return None;
+        }
+        state.cancelled = Some(cause.clone());
+        let run = state.run.clone()?;
+        drop(state);
+        // Before its token is signalled, and even if it never returns.
+        if run.header().has_started() {
+            self.finish(Verdict::Ended(cause));
+        }
+        Some(run)
     }
 
     /// Resolves the handle, unless that has happened. A cancellation that came first stands.
@@ -100,6 +116,12 @@ impl Drop for Series {
     }
 }
 
+impl Parent for Series {
+    fn doom(&self, cause: Cause) {
+        self.close(cause);
+    }
+}
+
 impl Control for Series {
     fn id(&self) -> TaskId {
         self.id
@@ -110,15 +132,10 @@ impl Control for Series {
     }
 
     fn cancel(&self, cause: Cause) -> CancelOutcome {
-        let mut state = self.state.lock();
-        let first = !state.finished && state.cancelled.is_none();
-        if first {
-            state.cancelled = Some(cause.clone());
-        }
-        let run = state.run.clone().filter(|_| first);
-        drop(state);
-
-        let outcome = match run.map(|run| run.cancel(cause.clone())) {
+        let outcome = match self
+            .close(cause.clone())
+            .map(|run| run.cancel(cause.clone()))
+        {
             None => CancelOutcome::AlreadyFinished,
             Some(CancelOutcome::BeforeStart) => CancelOutcome::BeforeStart,
             // A run that has timed out is settled, but it is still running.
@@ -146,7 +163,13 @@ impl Join<()> for Series {
     }
 
     fn run_inline(&self) -> Option<Duration> {
-        None
+        loop {
+            let run = self.current_run()?;
+            let wait = run.header().run_inline();
+            if Arc::ptr_eq(&run, &self.current_run()?) {
+                return wait;
+            }
+        }
     }
 
     fn detach(&self) {

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use super::rhythm::Rhythm;
@@ -13,7 +14,9 @@ use crate::clock::Moment;
 use crate::engine::Engine;
 use crate::error::{Cause, JoinErrorKind};
 use crate::pool::Pool;
-use crate::task::{CancelToken, Cell, Control, Header, JoinHandle, Link, Options, Task, TaskRef};
+use crate::task::{
+    CancelToken, Cell, Control, Header, Join, JoinHandle, Link, Options, Task, TaskRef,
+};
 use crate::unwind::{self, Payload};
 
 /// What a periodic job is given for each run.
@@ -76,7 +79,7 @@ struct Turn {
 }
 
 /// Resolves the series when it is dropped: with a run that is dropped unrun, or as the last run's
-/// output, which the worker drops once it has counted that run.
+/// output, once that is published.
 struct Ending {
     series: Arc<Series>,
     verdict: Option<Verdict>,
@@ -84,10 +87,21 @@ struct Ending {
 
 impl Drop for Ending {
     fn drop(&mut self) {
-        let unrun = || Verdict::Ended(self.series.run_cause().unwrap_or(Cause::SHUTDOWN));
+        let cause = || self.series.current_run()?.cause();
+        let unrun = || Verdict::Ended(cause().unwrap_or(Cause::SHUTDOWN));
         self.series
             .finish(self.verdict.take().unwrap_or_else(unrun));
     }
+}
+
+/// A run's waker, which owns its handle. So the output is dropped when the run is published, by
+/// which time its worker is free (P5).
+struct UntilPublished {
+    _handle: JoinHandle<Option<Ending>>,
+}
+
+impl Wake for UntilPublished {
+    fn wake(self: Arc<Self>) {}
 }
 
 impl Turn {
@@ -95,7 +109,7 @@ impl Turn {
         let (engine, series) = (Arc::clone(&self.engine), Arc::clone(&self.ending.series));
         let options = Options {
             name: self.plan.name.clone(),
-            periodic: true,
+            parent: Some(Arc::downgrade(&series) as _),
             ..Options::default()
         };
         let link = Arc::clone(&self.link);
@@ -106,7 +120,10 @@ impl Turn {
             Some(Box::new(options)),
         );
         let cell = Cell::new(header, self);
-        drop(JoinHandle::new(Arc::clone(&cell) as _));
+        let _handle = JoinHandle::new(Arc::clone(&cell) as _);
+        let waker = Waker::from(Arc::new(UntilPublished { _handle }));
+        let _ = cell.poll_finished(&mut Context::from_waker(&waker));
+        drop(waker);
         let run: TaskRef = cell;
         if series.advance_to(Arc::clone(&run)) {
             engine.schedule(run, engine.clock.now(), due, continues);
@@ -149,19 +166,8 @@ impl Task for Turn {
     type Output = Option<Ending>;
 
     fn run(mut self, token: &CancelToken) -> Option<Ending> {
-        let series = Arc::clone(&self.ending.series);
-        let run = series.begin_run()?;
-        // `shutdown_now` must resolve the series at once, even if the job never returns.
-        let stop_watch = token.on_cancel(move || {
-            if let Some(cause) = series.run_cause()
-                && cause.kind() == JoinErrorKind::Shutdown
-            {
-                series.finish(Verdict::Ended(cause));
-            }
-        });
+        let run = self.ending.series.begin_run()?;
         let (result, stopped) = self.call(&run, token);
-        drop(stop_watch);
-
         if let Err(payload) = result {
             run.header().log_panic(&payload, "a periodic job panicked");
             run.cancel(Cause::Plain(JoinErrorKind::Panicked));

@@ -93,7 +93,7 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
     pub fn try_submit(self) -> Result<JoinHandle<T::Output>, TrySubmitError<T>> {
         let engine = self.pool.engine();
         let cell = self.allocate();
-        let launched = engine.launch(Arc::clone(&cell) as TaskRef, None);
+        let launched = engine.launch(Arc::clone(&cell) as TaskRef);
         if let Err(refusal) = launched.and_then(|task| engine.admit(task, Entry::Refuse)) {
             engine.report(&refusal);
             engine.disarm(refusal.task.header());

@@ -101,7 +101,7 @@ impl Permit {
     ) -> JoinHandle<T::Output> {
         let (task, handle) = TaskBuilder::new(&self.pool, task, location).split();
         let engine = self.pool.engine();
-        let admitted = engine.launch(task, None).and_then(|task| {
+        let admitted = engine.launch(task).and_then(|task| {
             self.used = true;
             engine.admit(task, Entry::Permit)
         });

@@ -258,7 +258,10 @@ impl<T: Task> Raw for Cell<T> {
                     },
                 )
             }
-            Stage::Running(callbacks) => {
+            Stage::Running(mut callbacks) => {
+                callbacks
+                    .extract_if(.., |callback| callback.only_wakes)
+                    .for_each(Callback::call);
                 self.publish();
                 (
                     CancelOutcome::WhileRunning,
@@ -364,10 +367,7 @@ impl<T: Task> Join<T::Output> for Cell<T> {
     }
 
     fn run_inline(&self) -> Option<Duration> {
-        if self.header.has_started() || self.header.is_aborted() {
-            return None;
-        }
-        self.header.link.host.run_inline(&self.header)
+        self.header.run_inline()
     }
 
     fn detach(&self) {

@@ -1,12 +1,20 @@
 //! Keeps tokio's paused clock from jumping ahead while a task is outstanding.
 
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
+
 use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::sync::oneshot;
+use tokio::sync::watch;
+
+/// How long a job keeps its thread before it queues a successor. Otherwise enough holds would take
+/// all of tokio's blocking threads from the very tasks that they are waiting for.
+const RELAY: Duration = Duration::from_millis(20);
 
 /// tokio has no switch for this, but it does not auto-advance while a `spawn_blocking` job is
-/// outstanding. The job ends when this is dropped.
+/// outstanding. The job ends when the last clone of this is dropped.
+#[derive(Clone)]
 pub(super) struct ClockHold {
-    _release: oneshot::Sender<()>,
+    _release: watch::Receiver<()>,
 }
 
 impl ClockHold {
@@ -15,14 +23,20 @@ impl ClockHold {
         if runtime.runtime_flavor() != RuntimeFlavor::CurrentThread {
             return None;
         }
-        let (release, released) = oneshot::channel();
-        let (end_job, job_ended) = oneshot::channel::<()>();
-        runtime.spawn_blocking(move || job_ended.blocking_recv());
+        let (holders, release) = watch::channel(());
+        let (end_job, job_ended) = mpsc::channel();
+        runtime.spawn_blocking(move || stand_by(job_ended));
         // An async task owns the job's end, so dropping the runtime does not wait for the pool.
         runtime.spawn(async move {
-            let _ = released.await;
+            holders.closed().await;
             drop(end_job);
         });
         Some(ClockHold { _release: release })
+    }
+}
+
+fn stand_by(ended: Receiver<()>) {
+    if ended.recv_timeout(RELAY) == Err(RecvTimeoutError::Timeout) {
+        tokio::task::spawn_blocking(move || stand_by(ended));
     }
 }

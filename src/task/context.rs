@@ -11,53 +11,90 @@ use crate::unwind;
 /// What a pool captures beyond the runtime, the dispatcher and the span.
 #[derive(Default)]
 pub(crate) struct Capture {
-    locals: Vec<Box<dyn Fn() -> Option<Local> + Send + Sync>>,
+    keys: Vec<Box<dyn Key>>,
     pub(crate) hold_paused_clock: bool,
 }
 
-/// A task-local value, as a function that runs its argument with that value in scope.
-type Local = Box<dyn FnOnce(&mut dyn FnMut()) + Send>;
+/// A task-local, whatever its type.
+trait Key: Send + Sync {
+    fn read(&self) -> Option<Box<dyn Local>>;
+}
+
+/// A task-local and a value for it.
+trait Local: Send {
+    fn scope(self: Box<Self>, body: &mut dyn FnMut());
+
+    fn duplicate(&self) -> Box<dyn Local>;
+}
+
+impl<V: Clone + Send + 'static> Key for &'static LocalKey<V> {
+    fn read(&self) -> Option<Box<dyn Local>> {
+        Some(Box::new((*self, self.try_with(V::clone).ok()?)))
+    }
+}
+
+impl<V: Clone + Send + 'static> Local for (&'static LocalKey<V>, V) {
+    fn scope(self: Box<Self>, body: &mut dyn FnMut()) {
+        self.0.sync_scope(self.1, body);
+    }
+
+    fn duplicate(&self) -> Box<dyn Local> {
+        Box::new(self.clone())
+    }
+}
+
+impl Clone for Box<dyn Local> {
+    fn clone(&self) -> Self {
+        self.duplicate()
+    }
+}
 
 impl Capture {
     pub(crate) fn add_local<V: Clone + Send + 'static>(&mut self, key: &'static LocalKey<V>) {
-        self.locals.push(Box::new(move || {
-            let value = key.try_with(V::clone).ok()?;
-            Some(Box::new(move |inner| key.sync_scope(value, inner)))
-        }));
+        self.keys.push(Box::new(key));
     }
 
     /// The calling thread's context. A task that is not yet `due` holds no clock.
     #[inline]
     pub(crate) fn current(&self, due: bool) -> Context {
-        let runtime = Handle::try_current().ok();
-        let hold = self.hold_paused_clock && due;
-        let extras = (hold || !self.locals.is_empty()).then(|| {
-            Box::new(Extras {
-                locals: self.locals.iter().filter_map(|read| read()).collect(),
-                hold: runtime.as_ref().filter(|_| hold).and_then(ClockHold::new),
-            })
-        });
-        Context {
-            runtime,
-            trace: Trace::current(),
-            extras,
-        }
+        Context::or_empty(|| {
+            let runtime = Handle::try_current().ok();
+            let hold = self.hold_paused_clock && due;
+            let extras = (hold || !self.keys.is_empty()).then(|| {
+                Box::new(Extras {
+                    locals: self.keys.iter().filter_map(|key| key.read()).collect(),
+                    hold: runtime.as_ref().filter(|_| hold).and_then(ClockHold::new),
+                })
+            });
+            Context {
+                runtime,
+                trace: Trace::current(),
+                extras,
+            }
+        })
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Context {
     runtime: Option<Handle>,
     trace: Option<Trace>,
     extras: Option<Box<Extras>>,
 }
 
+#[derive(Clone)]
 struct Extras {
-    locals: Vec<Local>,
+    locals: Vec<Box<dyn Local>>,
     hold: Option<ClockHold>,
 }
 
 impl Context {
+    /// Making a context runs user code. If that panics, the task goes without (P3).
+    #[inline]
+    pub(crate) fn or_empty(make: impl FnOnce() -> Context) -> Context {
+        unwind::contain("a subscriber or task-local", make).unwrap_or_default()
+    }
+
     #[inline]
     pub(super) fn take_hold(&mut self) -> Option<ClockHold> {
         self.extras.as_mut()?.hold.take()
@@ -84,7 +121,13 @@ impl Context {
                 trace,
                 extras,
             } = self;
-            let _runtime = runtime.as_ref().map(Handle::enter);
+            // A thread-local's destructor can cancel a task after tokio's own have gone.
+            let too_late =
+                || Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed());
+            let _runtime = runtime
+                .as_ref()
+                .filter(|_| !(nested && too_late()))
+                .map(Handle::enter);
             let _dispatcher = match &trace {
                 Some(trace) => Some(dispatcher::set_default(&trace.dispatch)),
                 None if nested || !has_subscriber() => None,
@@ -96,9 +139,9 @@ impl Context {
     }
 }
 
-fn with_locals(mut locals: Vec<Local>, body: &mut dyn FnMut()) {
+fn with_locals(mut locals: Vec<Box<dyn Local>>, body: &mut dyn FnMut()) {
     match locals.pop() {
-        Some(scope) => scope(&mut || with_locals(std::mem::take(&mut locals), body)),
+        Some(local) => local.scope(&mut || with_locals(std::mem::take(&mut locals), body)),
         None => body(),
     }
 }
@@ -134,6 +177,15 @@ impl Trace {
         let span = self.span.as_ref()?;
         self.dispatch.enter(span);
         Some(Entered(&self.dispatch, span))
+    }
+}
+
+impl Clone for Trace {
+    fn clone(&self) -> Trace {
+        Trace {
+            span: self.span.as_ref().map(|id| self.dispatch.clone_span(id)),
+            dispatch: self.dispatch.clone(),
+        }
     }
 }
 

@@ -92,16 +92,12 @@ impl<T> JoinHandle<T> {
         self.task.take_outcome()
     }
 
-    /// Ends each of the tasks with `cause`. True if any was unfinished.
-    pub(crate) fn end_all<'a>(handles: impl Iterator<Item = &'a Self>, cause: &Cause) -> bool
+    /// Ends each of the tasks with `cause`.
+    pub(crate) fn end_all<'a>(handles: impl Iterator<Item = &'a Self>, cause: &Cause)
     where
         T: 'a,
     {
-        let outcomes = handles.map(|handle| handle.task.cancel(cause.clone()));
-        outcomes
-            .filter(|outcome| *outcome != CancelOutcome::AlreadyFinished)
-            .count()
-            > 0
+        handles.for_each(|handle| _ = handle.task.cancel(cause.clone()));
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 use std::panic::Location;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use crate::clock::Moment;
+use crate::error::Cause;
 use crate::line::Ticket;
 use crate::metrics::{Counters, TaskInfo};
 use crate::sync::AtomicU8;
@@ -26,6 +27,12 @@ pub(crate) trait Host: Send + Sync {
     fn run_inline(&self, task: &Header) -> Option<Duration>;
 }
 
+/// The periodic job that a task is one run of.
+pub(crate) trait Parent: Send + Sync {
+    /// Fixes the job's outcome, so that no further run begins. The caller must abort the run.
+    fn doom(&self, cause: Cause);
+}
+
 /// A task's way to its pool. A pool has several, so that submitters on different threads share
 /// neither a reference count nor a counter.
 #[repr(align(128))]
@@ -41,7 +48,7 @@ pub(crate) struct Options {
     pub(crate) priority: i32,
     pub(crate) timeout: Option<Duration>,
     pub(crate) deadline: Option<Moment>,
-    pub(crate) periodic: bool,
+    pub(crate) parent: Option<Weak<dyn Parent>>,
 }
 
 /// A fact about a task. Once true it stays true.
@@ -138,10 +145,12 @@ impl Header {
         self.options.as_ref().map_or(0, |options| options.priority)
     }
 
+    pub(crate) fn parent(&self) -> Option<&Weak<dyn Parent>> {
+        self.options.as_ref()?.parent.as_ref()
+    }
+
     pub(crate) fn is_periodic(&self) -> bool {
-        self.options
-            .as_ref()
-            .is_some_and(|options| options.periodic)
+        self.parent().is_some()
     }
 
     /// The task's place in whichever part of the pool holds it. Used under the pool's lock.
@@ -180,6 +189,14 @@ impl Header {
             .chain(options.deadline)
             .min()
             .filter(|at| *at != Moment::NEVER)
+    }
+
+    /// See [`Host::run_inline`].
+    pub(crate) fn run_inline(&self) -> Option<Duration> {
+        if self.has_started() || self.is_aborted() {
+            return None;
+        }
+        self.link.host.run_inline(self)
     }
 
     /// Describes a task that has started.

@@ -11,9 +11,9 @@ mod unstarted;
 mod work;
 
 pub(crate) use cell::Cell;
-pub(crate) use context::{Capture, has_subscriber};
+pub(crate) use context::{Capture, Context, has_subscriber};
 pub use handle::{CancelHandle, CancelOnDrop, JoinHandle};
-pub(crate) use header::{Header, Host, Link, Options};
+pub(crate) use header::{Header, Host, Link, Options, Parent};
 pub use raw::CancelOutcome;
 pub(crate) use raw::{Control, Join, Ran, Site, TaskHook, TaskRef};
 pub use token::{CancelToken, Cancelled, OnCancel};

@@ -50,7 +50,7 @@ impl CancelToken {
         let (clock, parker) = (Clock::real(), Parker::new());
         let until = clock.now().plus(d);
         let unparker = parker.unparker();
-        let _wake = self.on_cancel(move || unparker.unpark());
+        let _wake = self.register(Box::new(move || unparker.unpark()), true);
         loop {
             self.check()?;
             let now = clock.now();
@@ -84,9 +84,13 @@ impl CancelToken {
     /// # }
     /// ```
     pub fn on_cancel(&self, f: impl FnOnce() + Send + 'static) -> OnCancel {
-        let progress = Mutex::new(Progress::Waiting(Box::new(f)));
+        self.register(Box::new(f), false)
+    }
+
+    fn register(&self, f: Box<dyn FnOnce() + Send>, only_wakes: bool) -> OnCancel {
         let callback = Arc::new(Callback {
-            progress,
+            only_wakes,
+            progress: Mutex::new(Progress::Waiting(f)),
             done: Condvar::new(),
         });
         if !self.task.add_callback(&callback) {
@@ -128,6 +132,8 @@ impl From<Cancelled> for std::io::Error {
 }
 
 pub(crate) struct Callback {
+    /// It is no user code, so it is called with the signal and waits behind no other.
+    pub(super) only_wakes: bool,
     progress: Mutex<Progress>,
     done: Condvar,
 }

@@ -220,3 +220,19 @@ fn p7_the_newest_sleeper_takes_the_trickle_so_the_rest_expire_on_time() {
     pass(&pool, 1);
     until_eq(|| pool.metrics().threads(), 1);
 }
+
+#[test]
+fn a_stuck_thread_factory_delays_no_timer() {
+    let factory = Gate::default();
+    let stuck = factory.wait();
+    let pool =
+        manual(Pool::builder().thread_factory(move |thread, main| (stuck(), thread.spawn(main)).1));
+    let due = pool.task(|| ()).timeout(secs(1)).schedule(secs(1));
+    pool.engine().advance(secs(1));
+    factory.await_arrivals(1);
+    until(|| {
+        pool.engine().advance(secs(1));
+        due.is_finished()
+    });
+    assert_eq!(error_now(due).kind(), JoinErrorKind::TimedOut);
+}

@@ -1,5 +1,6 @@
 //! What follows a task from its submitter: span, dispatcher, runtime and task-locals.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use coremax::{JoinErrorKind, Pool};
@@ -173,4 +174,68 @@ fn threads_refusals_and_states_are_logged() {
         crate::support::until_eq(|| logs.lines_with(event).len(), 1);
         assert!(logs.lines_with(event)[0].contains(r#"pool="db""#));
     }
+}
+
+#[test]
+fn held_clocks_leave_tokios_blocking_threads_usable() {
+    let mut builder = runtime::Builder::new_current_thread();
+    let runtime = builder
+        .max_blocking_threads(1)
+        .start_paused(true)
+        .build()
+        .unwrap();
+    let pool = Pool::builder().hold_paused_clock(true).build().unwrap();
+    let nested = || block_on(tokio::task::spawn_blocking(|| 1)).unwrap();
+    let handles = (runtime.enter(), [nested; 4].map(|task| pool.submit(task))).1;
+    assert_eq!(
+        runtime
+            .block_on(futures::future::try_join_all(handles))
+            .unwrap(),
+        [1; 4]
+    );
+}
+
+#[test]
+fn p8_a_whole_batch_has_the_context_of_its_first_poll() {
+    let pool = bounded(1, 0).propagate(&REQUEST).build().unwrap();
+    let gate = occupy(&pool, 1);
+    let mut all = tokio_test::task::spawn(pool.invoke_all([|| REQUEST.get(); 3]));
+    assert!(REQUEST.sync_scope(7, || all.poll()).is_pending());
+    gate.open();
+    assert_eq!(Vec::from_iter(block_on(all).into_iter().flatten()), [7; 3]);
+}
+
+#[test]
+fn p3_a_task_local_that_panics_when_cloned_strands_nothing() {
+    struct Touchy;
+
+    impl Clone for Touchy {
+        fn clone(&self) -> Touchy {
+            panic!("clone")
+        }
+    }
+
+    tokio::task_local!(static TOUCHY: Touchy);
+    let pool = Pool::builder().propagate(&TOUCHY).build().unwrap();
+    let job = pool.schedule_at_fixed_rate(SOON, SOON, |tick| tick.stop());
+    assert!(join(TOUCHY.sync_scope(Touchy, || job.start())).is_ok());
+}
+
+#[test]
+fn a_thread_local_destructor_can_cancel_a_task() {
+    thread_local!(static GUARD: Cell<Option<OnDrop>> = const { Cell::new(None) });
+    let (pool, logs) = (Pool::fixed(1), Logs::default());
+    let runtime = runtime::Builder::new_current_thread().build().unwrap();
+    let dispatch = logs.dispatch();
+    let thread = std::thread::spawn(move || {
+        // Destructors run newest first, so this one outlasts tokio's but not tracing's.
+        drop(tracing::dispatcher::set_default(&dispatch));
+        GUARD.set(None);
+        let handle = (runtime.enter(), pool.schedule(HOUR, || ())).1;
+        let cancel =
+            move || tracing::dispatcher::with_default(&dispatch, || drop((handle.cancel(), pool)));
+        GUARD.set(Some(OnDrop::new(cancel)));
+    });
+    thread.join().unwrap();
+    assert_eq!(logs.lines_with("ERROR"), [""; 0]);
 }

@@ -115,4 +115,6 @@ fn threads_that_cannot_start_are_a_config_error() {
         .build_work_stealing()
         .unwrap_err();
     assert!(error.to_string().contains("no threads today"), "{error}");
+    let forgetful = Pool::builder().thread_factory(|thread, main| thread.spawn(|| drop(main)));
+    assert!(forgetful.build_work_stealing().is_err());
 }

@@ -67,3 +67,31 @@ fn a_task_of_another_pool_is_not_run_inline() {
     let parent = pool.submit(move || other.submit(thread_name).blocking_join());
     assert_eq!(join(parent).unwrap().unwrap(), "other-1");
 }
+
+#[test]
+fn every_run_of_a_joined_series_happens_inline() {
+    let (pool, runs) = (Pool::single(), crate::support::Counter::default());
+    let (inner, shared) = (pool.clone(), runs.clone());
+    let job = move |tick: &coremax::Tick| {
+        if shared.add() == 3 {
+            tick.stop();
+        }
+    };
+    let parent = move || {
+        inner
+            .schedule_at_fixed_rate(SOON, SOON, job)
+            .start()
+            .blocking_join()
+    };
+    join(pool.submit(parent)).unwrap().unwrap();
+    assert_eq!(runs.get(), 3);
+}
+
+#[test]
+fn a_start_hook_can_join() {
+    static POOL: std::sync::OnceLock<Pool> = std::sync::OnceLock::new();
+    let warm_up = || POOL.get().unwrap().submit(|| ()).blocking_join().unwrap();
+    let pool = POOL.get_or_init(|| bounded(1, 1).on_thread_start(warm_up).build().unwrap());
+    join(pool.submit(|| ())).unwrap();
+    assert_eq!(finish(pool).succeeded(), 2);
+}

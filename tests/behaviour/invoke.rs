@@ -162,3 +162,16 @@ fn p1_shutdown_ends_a_batch_that_is_waiting_for_room() {
         .map(|result| result.unwrap_err().kind());
     assert_eq!(Vec::from_iter(kinds), [JoinErrorKind::Shutdown; 3]);
 }
+
+#[test]
+fn the_time_limit_holds_between_polls() {
+    let pool = Pool::fixed(1);
+    let _gate = occupy(&pool, 1);
+    let mut any = task::spawn(pool.invoke_any_timeout([|| Attempt::Ok(1)], 100 * SOON));
+    assert_pending!(any.poll());
+    until_eq(|| pool.metrics().failed(JoinErrorKind::TimedOut), 1);
+    assert_eq!(
+        block_on(any).unwrap_err().kind(),
+        InvokeAnyErrorKind::TimedOut
+    );
+}

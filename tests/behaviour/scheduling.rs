@@ -169,3 +169,57 @@ fn cancel_and_shutdown_now_resolve_a_series_in_mid_run() {
         assert_eq!(signalled.entries(), [true]);
     }
 }
+
+#[test]
+fn shutdown_now_resolves_a_series_whose_stuck_run_has_timed_out() {
+    let (pool, gate) = (Pool::fixed(1), Gate::default());
+    let wait = gate.wait();
+    let job = pool.schedule_at_fixed_rate(Duration::ZERO, HOUR, move |_| wait());
+    let job = job.timeout(SOON).start();
+    until_eq(
+        || (gate.arrived(), pool.metrics().running_cancelled()),
+        (1, 1),
+    );
+    pool.shutdown_now();
+    assert_eq!(error_now(job).kind(), JoinErrorKind::Shutdown);
+}
+
+#[test]
+fn a_series_has_its_reason_before_its_token_is_signalled() {
+    for kind in [JoinErrorKind::Cancelled, JoinErrorKind::Shutdown] {
+        let (pool, callback, runs) = (Pool::fixed(1), Gate::default(), Counter::default());
+        let (stuck, count) = (callback.wait(), runs.calls());
+        let job = pool.schedule_at_fixed_rate(Duration::ZERO, HOUR, move |tick| {
+            let _guard = tick.token().on_cancel(stuck.clone());
+            count();
+            let _ = tick.token().sleep(HOUR);
+            tick.stop();
+            count();
+        });
+        let job = job.start();
+        until_eq(|| runs.get(), 1);
+        let cancel = job.cancel_handle();
+        std::thread::spawn(move || match kind {
+            JoinErrorKind::Cancelled => _ = cancel.cancel(),
+            _ => _ = pool.shutdown_now(),
+        });
+        // The sleep ends although the callback before it does not.
+        until_eq(|| runs.get(), 2);
+        assert_eq!(error_now(job).kind(), kind);
+    }
+}
+
+#[test]
+fn p5_a_series_that_stops_resolves_only_once_its_worker_is_free() {
+    let hook = Gate::default();
+    let wait = hook.wait();
+    let pool = bounded(1, 0).after_task(move |_| wait()).build().unwrap();
+    let job = pool
+        .schedule_at_fixed_rate(SOON, HOUR, |tick| tick.stop())
+        .start();
+    hook.await_arrivals(1);
+    assert!(!job.is_finished());
+    hook.open();
+    job.blocking_join().unwrap();
+    assert!(pool.try_submit(|| ()).is_ok());
+}

@@ -1,6 +1,7 @@
 //! Threads that do not start.
 
 use std::error::Error;
+use std::time::Duration;
 use std::{io, thread};
 
 use coremax::{Builder, JoinHandle, Pool, RejectReason, RejectionPolicy};
@@ -105,4 +106,31 @@ fn a_stack_that_the_system_cannot_give_is_a_refusal() {
     let pool = Pool::builder().stack_size(usize::MAX / 4).build().unwrap();
     assert_eq!(reason(pool.submit(|| ())), RejectReason::SpawnFailed);
     finish(&pool);
+}
+
+#[test]
+fn a_permit_is_honoured_although_its_thread_fails() {
+    let (pool, outage) = with_outage(bounded(2, 1));
+    let gate = occupy(&pool, 1);
+    let permit = futures::executor::block_on(pool.reserve()).unwrap();
+    outage.set(true);
+    let handles = [pool.submit(|| ()), permit.submit(|| ())];
+    gate.open();
+    assert_eq!(handles.map(|handle| join(handle).is_ok()), [true; 2]);
+}
+
+#[test]
+fn a_long_run_of_failures_does_not_overflow_the_stack() {
+    let gate = Gate::default();
+    let wait = gate.wait();
+    let pool = bounded(1, 0).rejection(RejectionPolicy::Wait(Duration::MAX));
+    let pool = pool.thread_factory(move |thread, _main| (wait(), thread.spawn(|| ())).1);
+    let pool = pool.build().unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| pool.submit(|| ()));
+        gate.await_arrivals(1);
+        (0..3_000).for_each(|_| pool.execute(|| ()).unwrap());
+        gate.open();
+    });
+    assert_eq!(finish(&pool).spawn_failures(), 3_001);
 }

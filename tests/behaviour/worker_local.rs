@@ -59,3 +59,18 @@ fn re_entering_a_local_panics() {
     let local = WorkerLocal::new(|| Ok::<_, ()>(1));
     let _ = local.with(|_| local.with(|_| Ok(())));
 }
+
+#[test]
+fn p3_a_value_can_use_another_local_in_its_destructor() {
+    let (pool, journal) = (Pool::fixed(1), Journal::default());
+    let (other, shared) = (WorkerLocal::new(|| Ok::<_, ()>(7)), journal.clone());
+    let local = WorkerLocal::new(move || {
+        let (other, shared) = (other.clone(), shared.clone());
+        Ok::<_, ()>(OnDrop::new(move || shared.push(other.with(|n| Ok(*n)))))
+    });
+    join(pool.submit(move || local.with(|_| Ok(()))))
+        .unwrap()
+        .unwrap();
+    finish(&pool);
+    assert_eq!(journal.entries(), [Ok(7)]);
+}

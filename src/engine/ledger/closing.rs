@@ -39,7 +39,7 @@ impl Ledger {
         if !self.close(State::Stop, duties) {
             return None;
         }
-        let mut ready: Vec<TaskRef> = self.handoffs.drain().collect();
+        let mut ready: Vec<TaskRef> = self.handoffs.drain().map(|handoff| handoff.task).collect();
         ready.iter().for_each(|_| self.control.become_idle());
         ready.extend(self.queue.drain());
         Some((ready, mem::take(&mut self.delayed).into_values().collect()))

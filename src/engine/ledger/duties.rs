@@ -48,6 +48,13 @@ impl Duties {
         self.first.is_none() && self.rest.is_empty()
     }
 
+    pub(crate) fn start_a_worker(&self) -> bool {
+        self.first
+            .iter()
+            .chain(&self.rest)
+            .any(|duty| matches!(duty, Duty::StartWorker(_)))
+    }
+
     pub(crate) fn push(&mut self, duty: Duty) {
         if self.is_empty() {
             self.first = Some(duty);

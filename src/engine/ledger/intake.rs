@@ -4,10 +4,10 @@ use std::iter;
 use std::mem;
 use std::task::Waker;
 
-use super::Ledger;
 use super::control::{Outsider, Placement};
 use super::duties::{Duties, Duty};
 use super::waiters::Waiter;
+use super::{Handoff, Ledger};
 use crate::clock::Moment;
 use crate::error::{Cause, RejectReason, Rejected};
 use crate::line::Ticket;
@@ -61,7 +61,7 @@ impl Ledger {
         // While anyone waits there is no room (I6), so newcomers cannot overtake.
         if entry == Entry::Permit || self.control.has_room(self.queue.len()) {
             return self
-                .place(task, duties)
+                .place(task, entry == Entry::Permit, duties)
                 .map_or(Admission::Done, Admission::StartWorker);
         }
         self.admit_when_full(task, entry, duties)
@@ -95,7 +95,7 @@ impl Ledger {
 
     /// Stores an accepted task. Returns its ticket if a worker must be started for it.
     #[inline]
-    fn place(&mut self, task: TaskRef, duties: &mut Duties) -> Option<Ticket> {
+    fn place(&mut self, task: TaskRef, promised: bool, duties: &mut Duties) -> Option<Ticket> {
         let ticket = self.stamp(&task);
         match self.control.place(self.queue.len()) {
             Placement::Queue => {
@@ -103,7 +103,7 @@ impl Ledger {
                 None
             }
             Placement::NewWorker => {
-                self.handoffs.push(ticket, task);
+                self.handoffs.push(ticket, Handoff { task, promised });
                 self.hire(duties);
                 Some(ticket)
             }
@@ -112,7 +112,8 @@ impl Ledger {
 
     /// Places a task whose submitter is not there to start a worker for it.
     fn place_unattended(&mut self, task: TaskRef, duties: &mut Duties) {
-        if let Some(ticket) = self.place(task, duties) {
+        let promised = task.header().is_scheduled();
+        if let Some(ticket) = self.place(task, promised, duties) {
             duties.push(Duty::StartWorker(Some(ticket)));
         }
     }

@@ -42,13 +42,19 @@ pub(super) struct Ledger {
     sleepers: Line<Bell>,
     waiters: Waiters,
     /// The first tasks of workers whose threads are starting.
-    handoffs: Line<TaskRef>,
+    handoffs: Line<Handoff>,
     delayed: BTreeMap<(Moment, Ticket), TaskRef>,
     /// Futures that wait for termination.
     watchers: Line<Waker>,
     name: Arc<str>,
     config: Config,
     spawn_failures: u64,
+}
+
+struct Handoff {
+    task: TaskRef,
+    /// If the thread does not start, the task is queued even past the bound (I5).
+    promised: bool,
 }
 
 impl Ledger {
@@ -87,7 +93,7 @@ impl Ledger {
             }
             return Some(task);
         }
-        if let Some(task) = self.handoffs.remove(ticket) {
+        if let Some(Handoff { task, .. }) = self.handoffs.remove(ticket) {
             self.control.become_idle();
             return Some(task);
         }

@@ -4,8 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Ledger;
 use super::duties::{Bell, Duties, Duty};
+use super::{Handoff, Ledger};
 use crate::error::{RejectReason, Rejected};
 use crate::line::Ticket;
 use crate::task::TaskRef;
@@ -57,7 +57,7 @@ impl Ledger {
             }
             Was::Searching { .. } => {}
             Was::Starting(first) => match first.and_then(|ticket| self.handoffs.remove(ticket)) {
-                Some(task) => return Step::Run(task),
+                Some(Handoff { task, .. }) => return Step::Run(task),
                 None => self.control.start_search(),
             },
             // A sleeper that was called is out of the line, and already counts as searching.
@@ -177,8 +177,8 @@ impl Ledger {
         error: &Arc<io::Error>,
         duties: &mut Duties,
     ) -> Option<(TaskRef, Rejected)> {
-        let task = first.and_then(|ticket| self.handoffs.remove(ticket));
-        if task.is_some() {
+        let handoff = first.and_then(|ticket| self.handoffs.remove(ticket));
+        if handoff.is_some() {
             self.control.become_idle();
         }
         self.control.unhire();
@@ -188,10 +188,10 @@ impl Ledger {
             self.queue
                 .drain()
                 .for_each(|task| duties.push(Duty::Refuse(task, rejected.clone())));
-            return Some((task?, rejected));
+            return Some((handoff?.task, rejected));
         }
-        let task = task?;
-        if self.control.vacancies(self.queue.len()) == 0 && !task.header().is_scheduled() {
+        let Handoff { task, promised } = handoff?;
+        if self.control.vacancies(self.queue.len()) == 0 && !promised {
             return Some((task, rejected));
         }
         self.stamp(&task);
