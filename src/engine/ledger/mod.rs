@@ -34,10 +34,13 @@ use crate::task::{Header, TaskRef};
 
 /// An accepted task that no worker has taken is in exactly one of `queue`, `handoffs`, `waiters`
 /// and `delayed`, under the ticket in its header (I2).
+///
+/// The fields keep their order, so that all that a busy pool writes shares the lock's cache line.
+#[repr(C)]
 pub(super) struct Ledger {
-    control: Control,
     tickets: Ticket,
     queue: TaskQueue,
+    control: Control,
     /// The newest is woken first, so that the oldest reach their keep-alive (P7).
     sleepers: Line<Bell>,
     waiters: Waiters,

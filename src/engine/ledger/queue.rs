@@ -20,6 +20,7 @@ pub(crate) fn rank(order: Order, task: &Header) -> Rank {
     }
 }
 
+#[repr(C)]
 pub(super) struct TaskQueue {
     submitted: Lane,
     /// Scheduled tasks that came due. They are kept apart because they are never evicted.

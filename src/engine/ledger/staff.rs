@@ -51,6 +51,13 @@ impl Ledger {
         let mut expired = false;
         match was {
             Was::Running => {
+                // The same as below, without writing counts that would end up unchanged.
+                if self.waiters.is_empty()
+                    && self.control.excess() == 0
+                    && let Some(task) = self.queue.pop()
+                {
+                    return Step::Run(task);
+                }
                 self.control.become_idle();
                 self.control.start_search();
                 self.serve_waiters(duties);
