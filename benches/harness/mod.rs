@@ -170,7 +170,7 @@ fn measure(index: usize, row: &Row, samples: usize) -> Vec<Line> {
             Summary {
                 contender: contender.name,
                 median,
-                spread: (high - low) / 2.0 / median,
+                spread: (high - low) / 2.0 / median.max(f64::MIN_POSITIVE),
             }
         };
         Line {

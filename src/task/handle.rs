@@ -88,7 +88,9 @@ impl<T> JoinHandle<T> {
     /// ```
     #[doc(alias = "get")]
     pub fn blocking_join(self) -> Result<T, JoinError> {
-        sync::block_on(|cx| self.task.poll_finished(cx), || self.task.run_inline());
+        if !self.is_finished() {
+            sync::block_on(|cx| self.task.poll_finished(cx), || self.task.run_inline());
+        }
         self.task.take_outcome()
     }
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::executor::block_on;
 use tokio::time::MissedTickBehavior;
+use tokio_test::{assert_pending, task};
 
 use super::support::{
     Counter, Gate, HOUR, Journal, error_now, finish, join, occupy, until, until_eq,
@@ -235,4 +237,23 @@ fn a_stuck_thread_factory_delays_no_timer() {
         due.is_finished()
     });
     assert_eq!(error_now(due).kind(), JoinErrorKind::TimedOut);
+}
+
+#[test]
+fn a_timed_batch_keeps_finished_neighbours_and_cancels_the_slow_one_even_between_polls() {
+    let pool = with_threads(3);
+    let tasks = [secs(0), HOUR, secs(0)].map(|delay| cancellable(move |token| token.sleep(delay)));
+    let mut all = task::spawn(pool.invoke_all_timeout(tasks, secs(1)));
+    assert_pending!(all.poll());
+    until_eq(|| pool.metrics().succeeded(), 2);
+    pool.engine().advance(secs(1));
+    until(|| all.is_woken() && pool.metrics().failed(JoinErrorKind::TimedOut) == 1);
+    let kinds = block_on(all)
+        .into_iter()
+        .map(|result| result.err().map(|error| error.kind()));
+    assert_eq!(
+        Vec::from_iter(kinds),
+        [None, Some(JoinErrorKind::TimedOut), None]
+    );
+    finish(&pool);
 }

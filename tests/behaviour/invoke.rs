@@ -8,7 +8,7 @@ use coremax::{
 use futures::executor::block_on;
 use tokio_test::{assert_pending, assert_ready, task};
 
-use crate::support::{Counter, HOUR, SOON, bounded, finish, occupy, until, until_eq};
+use crate::support::{Counter, HOUR, SOON, bounded, finish, occupy, until};
 
 type Attempt = Result<u32, &'static str>;
 
@@ -59,25 +59,6 @@ fn dropping_a_batch_cancels_it_and_frees_its_captures() {
     );
     gate.open();
     assert_eq!(finish(&pool).completed(), 1);
-}
-
-#[test]
-fn timed_all_keeps_finished_neighbours_and_cancels_the_slow_one() {
-    let pool = Pool::fixed(3);
-    let task = |delay| cancellable(move |token: &CancelToken| token.sleep(delay));
-    let tasks = [Duration::ZERO, HOUR, Duration::ZERO].map(task);
-    let mut all = task::spawn(pool.invoke_all_timeout(tasks, 200 * SOON));
-    assert_pending!(all.poll());
-    // The limit acts at a poll, so none happens before the neighbours are done.
-    until_eq(|| pool.metrics().succeeded(), 2);
-    let kinds = block_on(all)
-        .into_iter()
-        .map(|result| result.err().map(|error| error.kind()));
-    assert_eq!(
-        Vec::from_iter(kinds),
-        [None, Some(JoinErrorKind::TimedOut), None]
-    );
-    finish(&pool);
 }
 
 #[test]
@@ -161,17 +142,4 @@ fn p1_shutdown_ends_a_batch_that_is_waiting_for_room() {
         .into_iter()
         .map(|result| result.unwrap_err().kind());
     assert_eq!(Vec::from_iter(kinds), [JoinErrorKind::Shutdown; 3]);
-}
-
-#[test]
-fn the_time_limit_holds_between_polls() {
-    let pool = Pool::fixed(1);
-    let _gate = occupy(&pool, 1);
-    let mut any = task::spawn(pool.invoke_any_timeout([|| Attempt::Ok(1)], 100 * SOON));
-    assert_pending!(any.poll());
-    until_eq(|| pool.metrics().failed(JoinErrorKind::TimedOut), 1);
-    assert_eq!(
-        block_on(any).unwrap_err().kind(),
-        InvokeAnyErrorKind::TimedOut
-    );
 }
