@@ -13,16 +13,29 @@ use coremax::{CancelToken, Pool, cancellable};
 use futures::{Stream, StreamExt, stream};
 use indicatif::ProgressBar;
 use sha2::{Digest, Sha256};
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 /// Enough to keep the workers busy behind one large file.
 const IN_FLIGHT: usize = 64;
 const CHUNK: usize = 64 * 1024;
 
+fn in_path(path: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{path:?}: {error}"))
+}
+
 /// The files in name order. Pipes and devices are left out, since reading one may never end.
 fn files(root: &Path) -> impl Iterator<Item = io::Result<PathBuf>> + Send + use<> {
     let entries = WalkDir::new(root).sort_by_file_name().into_iter();
-    let paths = entries.map(|entry| Ok(entry?.into_path()));
+    let explain = |error: walkdir::Error| {
+        let path = error.path().map(Path::to_owned).unwrap_or_default();
+        in_path(
+            &path,
+            error
+                .into_io_error()
+                .unwrap_or_else(|| io::Error::other("a loop")),
+        )
+    };
+    let paths = entries.map(move |entry| entry.map(DirEntry::into_path).map_err(explain));
     paths.filter(|path| {
         path.as_ref()
             .map_or(true, |path: &PathBuf| path.is_file() || !path.exists())
@@ -60,8 +73,7 @@ fn hash(path: &Path, token: &CancelToken) -> io::Result<String> {
 /// A line of output. One whose name needed escapes starts with a backslash.
 fn line(path: io::Result<PathBuf>, token: &CancelToken) -> io::Result<Vec<u8>> {
     let path = path?;
-    let in_path = |error: io::Error| io::Error::new(error.kind(), format!("{path:?}: {error}"));
-    let digest = hash(&path, token).map_err(in_path)?;
+    let digest = hash(&path, token).map_err(|error| in_path(&path, error))?;
     let name = path.as_os_str().as_encoded_bytes();
     let escape = |byte: &u8| match byte {
         b'\\' | b'\n' | b'\r' => byte.escape_ascii().collect(),
