@@ -106,6 +106,7 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../docs/cancellation.md")]
     mod cancellation {}
+    #[cfg(feature = "rayon")]
     #[doc = include_str!("../docs/fork-join.md")]
     mod fork_join {}
     #[doc = include_str!("../docs/from-spawn-blocking.md")]
@@ -120,6 +121,7 @@ mod manual {
     mod sizing {}
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}
+    #[cfg(feature = "tower")]
     #[doc = include_str!("../docs/tower-and-streams.md")]
     mod tower_and_streams {}
 }

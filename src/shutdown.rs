@@ -36,6 +36,9 @@ impl Pool {
     ///
     /// The running tasks' handles report `Shutdown` at once. The unstarted count as `Shutdown` even
     /// if they are run later. Periodic jobs end and are not handed back.
+    ///
+    /// Run or drop what is handed back before you wait for termination: a running task may be
+    /// waiting for one of those.
     #[doc(alias = "shutdownNow")]
     pub fn shutdown_now(&self) -> Vec<Unstarted> {
         self.engine().stop().unstarted

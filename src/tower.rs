@@ -24,6 +24,10 @@ pub type BoxError = Box<dyn Error + Send + Sync>;
 /// Dropping the response future cancels the task, so `Timeout` drops a call that has not started.
 /// A clone starts with no permit.
 ///
+/// Once `poll_ready` has been called, even if it was pending, the service gets room in its turn and
+/// holds it until it is called or dropped. Under `LoadShed`, use a clone for each request, as axum
+/// does.
+///
 /// ```
 /// use coremax::{Pool, Queue, tower::BlockingService};
 /// use tower::{ServiceBuilder, ServiceExt};

@@ -1,5 +1,6 @@
 //! Pools whose tasks run inside rayon, for fork/join.
 
+use std::error::Error;
 use std::sync::{PoisonError, RwLock};
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
@@ -46,13 +47,23 @@ impl Builder {
             .fix_size(max)
             .core_threads(core.max(max))
             .build_engine()?;
+        let refused =
+            |error: &dyn Error| Problem::ThreadsRefused(error.to_string()).in_pool(&engine.name);
+        let mut starting = Vec::new();
         let threads = ThreadPoolBuilder::new()
             .num_threads(max)
-            .spawn_handler(|thread| engine.start_job_thread(Box::new(|| thread.run())))
+            .spawn_handler(|thread| {
+                starting.push(engine.start_job_thread(Box::new(|| thread.run()))?);
+                Ok(())
+            })
             // Without a handler, a panic in `rayon::spawn` aborts the process.
             .panic_handler(|payload| unwind::report("a job spawned on rayon", payload))
             .build()
-            .map_err(|error| Problem::ThreadsRefused(error.to_string()).in_pool(&engine.name))?;
+            .map_err(|error| refused(&error))?;
+        starting
+            .into_iter()
+            .try_for_each(|begun| begun())
+            .map_err(|error| refused(&error))?;
         engine.run_on(Box::new(Rayon(RwLock::new(Some(threads)))));
         Ok(Pool::new(engine))
     }

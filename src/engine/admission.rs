@@ -18,10 +18,10 @@ pub(crate) struct Refusal {
 }
 
 impl Engine {
-    /// The calling thread's context, for a task that is ready to run.
+    /// The calling thread's context.
     #[inline]
     pub(crate) fn capture(&self) -> task::Context {
-        self.hooks.capture.current(true)
+        self.hooks.capture.current()
     }
 
     /// Starts a task's life here and now.
@@ -35,9 +35,12 @@ impl Engine {
     pub(crate) fn launch_with(
         &self,
         task: TaskRef,
-        context: task::Context,
+        mut context: task::Context,
         ready_at: Moment,
     ) -> Result<TaskRef, Refusal> {
+        if self.hooks.capture.hold_paused_clock && !task.header().is_scheduled() {
+            context.hold_clock();
+        }
         task.prime(context, ready_at);
         match task.header().expires_at() {
             Some(at) if at <= self.clock.now() => self.fail(&task, Cause::TIMED_OUT),
@@ -84,9 +87,16 @@ impl Engine {
     }
 
     /// Launches a task that is due at `due`. `continues` is for the later runs of a periodic job.
-    pub(crate) fn schedule(&self, task: TaskRef, now: Moment, due: Moment, continues: bool) {
+    pub(crate) fn schedule(
+        &self,
+        task: TaskRef,
+        context: task::Context,
+        now: Moment,
+        due: Moment,
+        continues: bool,
+    ) {
         task.header().mark_scheduled();
-        match self.launch_with(task, self.hooks.capture.current(false), due) {
+        match self.launch_with(task, context, due) {
             Ok(task) => self.transact(|ledger, duties| ledger.delay(task, continues, now, duties)),
             Err(refusal) => self.refuse(refusal),
         }

@@ -20,8 +20,12 @@ pub(crate) trait JobRunner: Send + Sync {
 }
 
 impl Engine {
-    /// Starts a thread with the pool's name, factory, hooks and desk, which runs `main`.
-    pub(crate) fn start_job_thread(&self, main: ThreadMain) -> io::Result<()> {
+    /// Starts a thread with the pool's name, factory, hooks and desk, which runs `main`. Returns a
+    /// function that waits until it has begun, since one that is lost cannot be replaced later.
+    pub(crate) fn start_job_thread(
+        &self,
+        main: ThreadMain,
+    ) -> io::Result<impl FnOnce() -> io::Result<()> + use<>> {
         let (key, desk) = self.roster.add(self.next_thread_name());
         let name = desk.name.clone();
         let (begin, begun) = mpsc::channel();
@@ -30,8 +34,7 @@ impl Engine {
             engine.live_at(key, &desk, main);
         };
         self.start_thread(name, body, |_, _| {})?;
-        // Such a thread cannot be replaced later, so its loss must be known now.
-        begun.recv().map_err(|_| dropped_unrun())
+        Ok(move || begun.recv().map_err(|_| dropped_unrun()))
     }
 
     pub(crate) fn run_on(&self, runner: Box<dyn JobRunner>) {

@@ -226,6 +226,10 @@ impl Host for Engine {
         }
     }
 
+    fn is_on_worker(&self) -> bool {
+        self.current_desk().is_some()
+    }
+
     fn run_inline(&self, task: &Header) -> Option<Duration> {
         self.help_with(task)
     }

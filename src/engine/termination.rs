@@ -52,11 +52,11 @@ impl Engine {
             }
         }
         // User code comes last, so that it holds up no task's signal.
+        self.discharge(&mut duties);
         for (task, remains) in aborted {
             self.disarm(task.header());
             task.bury(remains);
         }
-        self.discharge(&mut duties);
         self.transact(|ledger, _| ledger.let_out(Outsider::Guest));
         stopped
     }

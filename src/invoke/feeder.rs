@@ -19,7 +19,7 @@ pub(super) struct Feeder<T> {
     unfed: VecDeque<(TaskRef, JoinHandle<T>)>,
     /// Set while the first of them is launched and waiting for room.
     turn: Option<Turn>,
-    /// When the first poll was, and its context. Kept while there are tasks to launch.
+    /// When the first poll was, and its context.
     origin: Option<(Moment, task::Context)>,
     /// Each task has this too, so that it holds between polls.
     timeout: Option<Duration>,
@@ -56,10 +56,14 @@ impl<T> Feeder<T> {
         self.unfed.len()
     }
 
-    /// Ready once, when the time is up. The first call starts the clock.
+    /// Ready once, when the time is up. The first call starts the clock and takes the context.
     pub(super) fn poll_timeout(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if let Some(timeout) = self.timeout.take() {
-            self.sleep = Some(Sleep::new(Arc::clone(self.pool.engine()), timeout));
+        if self.origin.is_none() {
+            let engine = self.pool.engine();
+            self.sleep = self
+                .timeout
+                .map(|timeout| Sleep::new(Arc::clone(engine), timeout));
+            self.origin = Some((engine.clock.now(), engine.capture()));
         }
         let Some(sleep) = &mut self.sleep else {
             return Poll::Pending;
@@ -87,9 +91,6 @@ impl<T> Feeder<T> {
         {
             self.pool.engine().refuse(refusal);
         }
-        if self.unfed.len() == 1 {
-            self.origin = None;
-        }
         Poll::Ready(self.unfed.pop_front().map(|(_, handle)| handle))
     }
 
@@ -98,14 +99,8 @@ impl<T> Feeder<T> {
         let (turn, task) = match &mut self.turn {
             Some(turn) => (turn, task),
             None => {
-                let (start, context) = self
-                    .origin
-                    .get_or_insert_with(|| (engine.clock.now(), engine.capture()));
-                let task = engine.launch_with(
-                    task,
-                    task::Context::or_empty(|| context.clone()),
-                    *start,
-                )?;
+                let (start, context) = self.origin.as_ref().expect("`poll_timeout` comes first");
+                let task = engine.launch_with(task, context.duplicate(), *start)?;
                 match engine.admit(task, Entry::Refuse) {
                     Err(Refusal { task, rejected }) if rejected.reason() == RejectReason::Full => {
                         (self.turn.insert(Turn::new(Arc::clone(engine))), task)
@@ -124,7 +119,7 @@ impl<T> Feeder<T> {
 
     /// Ends the tasks that the pool has yet to take.
     pub(super) fn end_all(&mut self, cause: &Cause) {
-        (self.turn, self.origin, self.ended) = (None, None, true);
+        (self.turn, self.ended) = (None, true);
         JoinHandle::end_all(self.unfed.iter().map(|(_, handle)| handle), cause);
     }
 }

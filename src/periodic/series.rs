@@ -11,6 +11,9 @@ use crate::task::{CancelOutcome, Control, Join, Parent, TaskRef};
 use crate::task_id::TaskId;
 use crate::unwind::{self, Payload};
 
+/// How often a worker that has joined a series looks for its next run, while another has this one.
+const LOOK_AGAIN: Duration = Duration::from_millis(10);
+
 pub(super) enum Verdict {
     Stopped,
     Panicked(Payload),
@@ -27,11 +30,18 @@ struct State {
     /// The run that is scheduled, queued or running; `None` before the first and after the end.
     run: Option<TaskRef>,
     started: bool,
-    /// Why the series was cancelled. No run is scheduled once this is set.
-    cancelled: Option<Cause>,
+    /// The first reason to end. No run begins once this is set.
+    verdict: Option<Verdict>,
+    /// The verdict has become the outcome.
     finished: bool,
     outcome: Option<Result<(), JoinError>>,
     waker: Option<Waker>,
+}
+
+impl State {
+    fn is_live(&self) -> bool {
+        self.verdict.is_none() && !self.finished
+    }
 }
 
 impl Series {
@@ -42,10 +52,10 @@ impl Series {
         }
     }
 
-    /// Makes `run` the current one. False if the series has been cancelled.
+    /// Makes `run` the current one. False if the series is over.
     pub(super) fn advance_to(&self, run: TaskRef) -> bool {
         let mut state = self.state.lock();
-        let live = state.cancelled.is_none();
+        let live = state.is_live();
         let _previous = if live {
             state.run.replace(run)
         } else {
@@ -55,10 +65,10 @@ impl Series {
         live
     }
 
-    /// Notes that the current run has begun, and returns it, unless the series is cancelled.
+    /// Notes that the current run has begun, and returns it, unless the series is over.
     pub(super) fn begin_run(&self) -> Option<TaskRef> {
         let mut state = self.state.lock();
-        let run = state.run.clone().filter(|_| state.cancelled.is_none())?;
+        let run = state.run.clone().filter(|_| state.is_live())?;
         state.started = true;
         Some(run)
     }
@@ -67,44 +77,45 @@ impl Series {
         self.state.lock().run.clone()
     }
 
-    /// Cancels the series, and returns the run that must be aborted if this was the first to do so.
-    fn close(&self, cause: Cause) -> Option<TaskRef> {
+    /// Ends the series unless it is over. If this did, returns the run that was the current one.
+    pub(super) fn decide(&self, verdict: Verdict) -> Option<TaskRef> {
         let mut state = self.state.lock();
-        if state.finished || state.cancelled.is_some() {
+        if !state.is_live() {
+            drop(state);
+            unwind::dispose(verdict);
             return None;
         }
-        state.cancelled = Some(cause.clone());
-        let run = state.run.clone()?;
-        drop(state);
-        // Before its token is signalled, and even if it never returns.
-        if run.header().has_started() {
-            self.finish(Verdict::Ended(cause));
-        }
-        Some(run)
+        state.verdict = Some(verdict);
+        state.run.clone()
     }
 
-    /// Resolves the handle, unless that has happened. A cancellation that came first stands.
-    pub(super) fn finish(&self, verdict: Verdict) {
+    /// Resolves the handle with the verdict, unless that has happened.
+    pub(super) fn finish(&self) {
         let mut state = self.state.lock();
-        let (verdict, overruled) = match state.cancelled.clone() {
-            Some(cause) => (Verdict::Ended(cause), Some(verdict)),
-            None => (verdict, None),
+        let Some(verdict) = state.verdict.take() else {
+            return;
         };
-        let outcome = match verdict {
+        state.finished = true;
+        state.outcome = Some(match verdict {
             Verdict::Stopped => Ok(()),
             Verdict::Panicked(payload) => Err(JoinError::panicked(self.id, payload)),
             Verdict::Ended(cause) => Err(JoinError::ended(self.id, state.started, cause)),
-        };
-        let unused = match mem::replace(&mut state.finished, true) {
-            true => Some(outcome),
-            false => state.outcome.replace(outcome),
-        };
-        let (run, waker) = (state.run.take(), state.waker.take());
+        });
+        let (_run, waker) = (state.run.take(), state.waker.take());
         drop(state);
-        unwind::dispose((unused, overruled, run));
         if let Some(waker) = waker {
             unwind::wake(waker);
         }
+    }
+
+    /// Ends the series from outside. If this did, returns the run that must be aborted.
+    fn interrupt(&self, cause: Cause) -> Option<TaskRef> {
+        let run = self.decide(Verdict::Ended(cause))?;
+        // Before its token is signalled, and even if it never returns.
+        if run.header().has_started() {
+            self.finish();
+        }
+        Some(run)
     }
 }
 
@@ -118,7 +129,7 @@ impl Drop for Series {
 
 impl Parent for Series {
     fn doom(&self, cause: Cause) {
-        self.close(cause);
+        self.interrupt(cause);
     }
 }
 
@@ -132,16 +143,13 @@ impl Control for Series {
     }
 
     fn cancel(&self, cause: Cause) -> CancelOutcome {
-        let outcome = match self
-            .close(cause.clone())
-            .map(|run| run.cancel(cause.clone()))
-        {
+        let outcome = match self.interrupt(cause.clone()).map(|run| run.cancel(cause)) {
             None => CancelOutcome::AlreadyFinished,
             Some(CancelOutcome::BeforeStart) => CancelOutcome::BeforeStart,
             // A run that has timed out is settled, but it is still running.
             Some(_) => CancelOutcome::WhileRunning,
         };
-        self.finish(Verdict::Ended(cause));
+        self.finish();
         outcome
     }
 }
@@ -167,7 +175,8 @@ impl Join<()> for Series {
             let run = self.current_run()?;
             let wait = run.header().run_inline();
             if Arc::ptr_eq(&run, &self.current_run()?) {
-                return wait;
+                let on_worker = run.header().link.host.is_on_worker();
+                return wait.or(on_worker.then_some(LOOK_AGAIN));
             }
         }
     }

@@ -1,5 +1,5 @@
 //! One run of a periodic job. Each is an ordinary scheduled task that owns the job and, when the
-//! job has returned, passes it on to the next. So runs cannot overlap, and the context follows.
+//! job has returned, passes it on to the next. So runs cannot overlap.
 
 use std::borrow::Cow;
 use std::panic::Location;
@@ -15,7 +15,7 @@ use crate::engine::Engine;
 use crate::error::{Cause, JoinErrorKind};
 use crate::pool::Pool;
 use crate::task::{
-    CancelToken, Cell, Control, Header, Join, JoinHandle, Link, Options, Task, TaskRef,
+    self, CancelToken, Cell, Control, Header, Join, JoinHandle, Link, Options, Task, TaskRef,
 };
 use crate::unwind::{self, Payload};
 
@@ -54,15 +54,13 @@ pub(super) fn start(pool: &Pool, initial: Duration, plan: Plan, job: Job) -> Joi
     let series = Arc::new(Series::new());
     let (engine, link) = (Arc::clone(pool.engine()), pool.link());
     let due = engine.clock.now().plus(initial);
-    let ending = Ending {
-        series: Arc::clone(&series),
-        verdict: None,
-    };
+    let (context, ending) = (engine.capture(), Ending(Arc::clone(&series)));
     Turn {
         job,
         plan,
         engine,
         link,
+        context,
         ending,
     }
     .schedule(due, false);
@@ -74,23 +72,22 @@ struct Turn {
     plan: Plan,
     engine: Arc<Engine>,
     link: Arc<Link>,
+    /// The starter's. A run's own would include whatever the hooks have entered.
+    context: task::Context,
     /// Last, so that the job's captures are gone before the handle resolves (P4).
     ending: Ending,
 }
 
 /// Resolves the series when it is dropped: with a run that is dropped unrun, or as the last run's
 /// output, once that is published.
-struct Ending {
-    series: Arc<Series>,
-    verdict: Option<Verdict>,
-}
+struct Ending(Arc<Series>);
 
 impl Drop for Ending {
     fn drop(&mut self) {
-        let cause = || self.series.current_run()?.cause();
-        let unrun = || Verdict::Ended(cause().unwrap_or(Cause::SHUTDOWN));
-        self.series
-            .finish(self.verdict.take().unwrap_or_else(unrun));
+        let cause = self.0.current_run().and_then(|run| run.cause());
+        self.0
+            .decide(Verdict::Ended(cause.unwrap_or(Cause::SHUTDOWN)));
+        self.0.finish();
     }
 }
 
@@ -106,13 +103,13 @@ impl Wake for UntilPublished {
 
 impl Turn {
     fn schedule(self, due: Moment, continues: bool) {
-        let (engine, series) = (Arc::clone(&self.engine), Arc::clone(&self.ending.series));
+        let (engine, series) = (Arc::clone(&self.engine), Arc::clone(&self.ending.0));
         let options = Options {
             name: self.plan.name.clone(),
             parent: Some(Arc::downgrade(&series) as _),
             ..Options::default()
         };
-        let link = Arc::clone(&self.link);
+        let (link, context) = (Arc::clone(&self.link), self.context.duplicate());
         let header = Header::new(
             series.id(),
             self.plan.location,
@@ -126,7 +123,7 @@ impl Turn {
         drop(waker);
         let run: TaskRef = cell;
         if series.advance_to(Arc::clone(&run)) {
-            engine.schedule(run, engine.clock.now(), due, continues);
+            engine.schedule(run, context, engine.clock.now(), due, continues);
         } else {
             run.cancel(Cause::CANCELLED);
         }
@@ -154,10 +151,14 @@ impl Turn {
 
     fn end(self, verdict: Verdict) -> Option<Ending> {
         let Turn {
-            job, mut ending, ..
+            job,
+            context,
+            ending,
+            ..
         } = self;
-        ending.verdict = Some(verdict);
         unwind::dispose(job);
+        unwind::dispose(context);
+        ending.0.decide(verdict);
         Some(ending)
     }
 }
@@ -166,7 +167,7 @@ impl Task for Turn {
     type Output = Option<Ending>;
 
     fn run(mut self, token: &CancelToken) -> Option<Ending> {
-        let run = self.ending.series.begin_run()?;
+        let run = self.ending.0.begin_run()?;
         let (result, stopped) = self.call(&run, token);
         if let Err(payload) = result {
             run.header().log_panic(&payload, "a periodic job panicked");

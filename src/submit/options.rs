@@ -123,7 +123,7 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
         let engine = self.pool.engine();
         let (task, handle) = self.split();
         let now = engine.clock.now();
-        engine.schedule(task, now, now.plus(delay), false);
+        engine.schedule(task, engine.capture(), now, now.plus(delay), false);
         handle
     }
 

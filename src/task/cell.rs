@@ -279,8 +279,7 @@ impl<T: Task> Raw for Cell<T> {
         remains.callbacks.into_iter().for_each(Callback::call);
         if let Some((captures, mut context)) = remains.captures {
             let _hold = context.take_hold();
-            // Destructors may need the runtime, and this can be any thread.
-            context.run(true, || unwind::dispose(captures));
+            context.dispose(captures);
             self.publish();
         }
     }

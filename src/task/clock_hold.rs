@@ -4,17 +4,16 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::sync::watch;
+use tokio::sync::oneshot;
 
 /// How long a job keeps its thread before it queues a successor. Otherwise enough holds would take
 /// all of tokio's blocking threads from the very tasks that they are waiting for.
 const RELAY: Duration = Duration::from_millis(20);
 
 /// tokio has no switch for this, but it does not auto-advance while a `spawn_blocking` job is
-/// outstanding. The job ends when the last clone of this is dropped.
-#[derive(Clone)]
+/// outstanding. The job ends when this is dropped.
 pub(super) struct ClockHold {
-    _release: watch::Receiver<()>,
+    _release: oneshot::Sender<()>,
 }
 
 impl ClockHold {
@@ -23,12 +22,12 @@ impl ClockHold {
         if runtime.runtime_flavor() != RuntimeFlavor::CurrentThread {
             return None;
         }
-        let (holders, release) = watch::channel(());
+        let (release, released) = oneshot::channel();
         let (end_job, job_ended) = mpsc::channel();
         runtime.spawn_blocking(move || stand_by(job_ended));
         // An async task owns the job's end, so dropping the runtime does not wait for the pool.
         runtime.spawn(async move {
-            holders.closed().await;
+            let _ = released.await;
             drop(end_job);
         });
         Some(ClockHold { _release: release })

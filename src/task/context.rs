@@ -43,56 +43,75 @@ impl<V: Clone + Send + 'static> Local for (&'static LocalKey<V>, V) {
     }
 }
 
-impl Clone for Box<dyn Local> {
-    fn clone(&self) -> Self {
-        self.duplicate()
-    }
-}
-
 impl Capture {
     pub(crate) fn add_local<V: Clone + Send + 'static>(&mut self, key: &'static LocalKey<V>) {
         self.keys.push(Box::new(key));
     }
 
-    /// The calling thread's context. A task that is not yet `due` holds no clock.
+    /// The calling thread's context.
     #[inline]
-    pub(crate) fn current(&self, due: bool) -> Context {
-        Context::or_empty(|| {
-            let runtime = Handle::try_current().ok();
-            let hold = self.hold_paused_clock && due;
-            let extras = (hold || !self.keys.is_empty()).then(|| {
-                Box::new(Extras {
-                    locals: self.keys.iter().filter_map(|key| key.read()).collect(),
-                    hold: runtime.as_ref().filter(|_| hold).and_then(ClockHold::new),
-                })
-            });
-            Context {
-                runtime,
-                trace: Trace::current(),
-                extras,
-            }
+    pub(crate) fn current(&self) -> Context {
+        Context::or_empty(|| Context {
+            runtime: Handle::try_current().ok(),
+            trace: Trace::current(),
+            extras: (!self.keys.is_empty())
+                .then(|| Extras::of(self.keys.iter().filter_map(|key| key.read()))),
         })
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Context {
     runtime: Option<Handle>,
     trace: Option<Trace>,
     extras: Option<Box<Extras>>,
 }
 
-#[derive(Clone)]
+#[derive(Default)]
 struct Extras {
     locals: Vec<Box<dyn Local>>,
     hold: Option<ClockHold>,
 }
 
+impl Extras {
+    fn of(locals: impl Iterator<Item = Box<dyn Local>>) -> Box<Extras> {
+        Box::new(Extras {
+            locals: locals.collect(),
+            hold: None,
+        })
+    }
+}
+
 impl Context {
     /// Making a context runs user code. If that panics, the task goes without (P3).
     #[inline]
-    pub(crate) fn or_empty(make: impl FnOnce() -> Context) -> Context {
+    fn or_empty(make: impl FnOnce() -> Context) -> Context {
         unwind::contain("a subscriber or task-local", make).unwrap_or_default()
+    }
+
+    /// A copy for another task. It holds no clock.
+    pub(crate) fn duplicate(&self) -> Context {
+        let locals =
+            |extras: &Extras| Extras::of(extras.locals.iter().map(|local| local.duplicate()));
+        Context::or_empty(|| Context {
+            runtime: self.runtime.clone(),
+            trace: self.trace.clone(),
+            extras: self.extras.as_deref().map(locals),
+        })
+    }
+
+    /// Holds the runtime's paused clock until the task is done.
+    pub(crate) fn hold_clock(&mut self) {
+        if let Some(runtime) = &self.runtime {
+            self.extras.get_or_insert_default().hold = ClockHold::new(runtime);
+        }
+    }
+
+    /// Drops a task's captures on any thread, in the runtime that their destructors may need.
+    pub(super) fn dispose<T>(mut self, captures: T) {
+        // The caller may be inside `LocalKey::with`, where entering a scope panics.
+        unwind::dispose(self.extras.take());
+        self.run(true, || unwind::dispose(captures));
     }
 
     #[inline]

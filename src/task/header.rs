@@ -22,6 +22,8 @@ pub(crate) trait Host: Send + Sync {
     /// Frees the slot and the timer of a task that has been aborted.
     fn withdraw(&self, task: &Header);
 
+    fn is_on_worker(&self) -> bool;
+
     /// On one of the pool's workers, runs `task` here if it is waiting for a worker. If it is not
     /// yet due, says when to ask again.
     fn run_inline(&self, task: &Header) -> Option<Duration>;

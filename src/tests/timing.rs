@@ -257,3 +257,26 @@ fn a_timed_batch_keeps_finished_neighbours_and_cancels_the_slow_one_even_between
     );
     finish(&pool);
 }
+
+#[test]
+fn a_series_that_outlives_shutdown_keeps_its_workers() {
+    let pool = manual(
+        Pool::builder()
+            .core_threads(2)
+            .run_periodic_after_shutdown(true),
+    );
+    pool.prestart_all().unwrap();
+    let names = Journal::default();
+    let shared = names.clone();
+    let job = pool
+        .schedule_at_fixed_rate(secs(1), secs(1), move |_| {
+            shared.push(super::support::thread_name())
+        })
+        .start();
+    pool.shutdown();
+    pass(&pool, 6);
+    job.cancel();
+    finish(&pool);
+    let original = |name: &&String| ["coremax-1", "coremax-2"].contains(&name.as_str());
+    assert_eq!(names.entries().iter().filter(original).count(), 6);
+}

@@ -239,3 +239,44 @@ fn a_thread_local_destructor_can_cancel_a_task() {
     thread.join().unwrap();
     assert_eq!(logs.lines_with("ERROR"), [""; 0]);
 }
+
+#[test]
+fn p8_every_run_of_a_series_has_its_starters_span() {
+    thread_local!(static ENTERED: Cell<Option<tracing::span::EnteredSpan>> = const { Cell::new(None) });
+    let (logs, runs) = (Logs::default(), crate::support::Counter::default());
+    let _subscriber = logs.install();
+    let pool = Pool::builder().before_task(|_| ENTERED.set(Some(info_span!("hook").entered())));
+    let pool = pool.after_task(|_| ENTERED.set(None)).build().unwrap();
+    let job = pool.schedule_at_fixed_rate(SOON, SOON, move |tick| {
+        info!("working");
+        if runs.add() == 3 {
+            tick.stop();
+        }
+    });
+    join(info_span!("starter").in_scope(|| job.start())).unwrap();
+    assert_eq!(logs.lines_with(" starter:hook: ").len(), 3);
+}
+
+#[test]
+fn a_task_can_be_refused_while_its_task_local_is_borrowed() {
+    let logs = Logs::default();
+    let _subscriber = logs.install();
+    let pool = Pool::builder().propagate(&REQUEST).build().unwrap();
+    pool.shutdown();
+    assert!(
+        REQUEST
+            .sync_scope(7, || REQUEST.with(|_| pool.execute(|| ())))
+            .is_err()
+    );
+    assert_eq!(logs.lines_with("ERROR"), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_with_nothing_outstanding_does_not_hold_the_clock() {
+    let pool = Pool::builder().hold_paused_clock(true).build().unwrap();
+    // More than one poll's budget, so some are still to be submitted.
+    let mut all = pool.invoke_all([|| (); 200]);
+    assert!(futures::poll!(&mut all).is_pending());
+    tokio::time::sleep(HOUR).await;
+    assert_eq!(all.await.len(), 200);
+}

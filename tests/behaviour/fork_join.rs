@@ -118,3 +118,18 @@ fn threads_that_cannot_start_are_a_config_error() {
     let forgetful = Pool::builder().thread_factory(|thread, main| thread.spawn(|| drop(main)));
     assert!(forgetful.build_work_stealing().is_err());
 }
+
+#[test]
+fn a_factorys_threads_may_wait_for_each_other() {
+    let everyone = std::sync::Arc::new(Barrier::new(2));
+    let pool = Pool::builder()
+        .max_threads(2)
+        .thread_factory(move |thread, main| {
+            let everyone = everyone.clone();
+            thread.spawn(move || (everyone.wait(), main()).1)
+        });
+    assert_eq!(
+        join(pool.build_work_stealing().unwrap().submit(|| 1)).unwrap(),
+        1
+    );
+}

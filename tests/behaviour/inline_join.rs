@@ -2,7 +2,7 @@
 
 use coremax::{Pool, RejectionPolicy};
 
-use crate::support::{Journal, SOON, bounded, finish, join, thread_name};
+use crate::support::{Counter, Gate, Journal, SOON, bounded, finish, join, thread_name, until};
 
 fn fib(pool: &Pool, n: u64) -> u64 {
     if n < 2 {
@@ -70,7 +70,7 @@ fn a_task_of_another_pool_is_not_run_inline() {
 
 #[test]
 fn every_run_of_a_joined_series_happens_inline() {
-    let (pool, runs) = (Pool::single(), crate::support::Counter::default());
+    let (pool, runs) = (Pool::single(), Counter::default());
     let (inner, shared) = (pool.clone(), runs.clone());
     let job = move |tick: &coremax::Tick| {
         if shared.add() == 3 {
@@ -94,4 +94,21 @@ fn a_start_hook_can_join() {
     let pool = POOL.get_or_init(|| bounded(1, 1).on_thread_start(warm_up).build().unwrap());
     join(pool.submit(|| ())).unwrap();
     assert_eq!(finish(pool).succeeded(), 2);
+}
+
+#[test]
+fn a_joiner_takes_over_a_series_whose_worker_leaves() {
+    let (pool, gate, runs) = (Pool::fixed(2), Gate::default(), Counter::default());
+    let wait = gate.wait();
+    let job = pool.schedule_at_fixed_rate(SOON, SOON, move |tick| match runs.add() {
+        1 => wait(),
+        _ => tick.stop(),
+    });
+    let job = job.start();
+    gate.await_arrivals(1);
+    let parent = pool.submit(move || job.blocking_join());
+    until(|| pool.metrics().active() == 2);
+    pool.resize(1, 1).unwrap();
+    gate.open();
+    join(parent).unwrap().unwrap();
 }

@@ -223,3 +223,16 @@ fn p5_a_series_that_stops_resolves_only_once_its_worker_is_free() {
     job.blocking_join().unwrap();
     assert!(pool.try_submit(|| ()).is_ok());
 }
+
+#[test]
+fn a_series_that_has_stopped_is_not_overruled() {
+    let hook = Gate::default();
+    let wait = hook.wait();
+    let pool = Pool::builder().after_task(move |_| wait()).build().unwrap();
+    let job = pool
+        .schedule_at_fixed_rate(SOON, HOUR, |tick| tick.stop())
+        .start();
+    hook.await_arrivals(1);
+    assert_eq!(job.cancel(), CancelOutcome::AlreadyFinished);
+    assert!(join(job).is_ok());
+}

@@ -72,7 +72,17 @@ impl Ledger {
     /// Closed, with nothing left for a worker to take.
     #[inline]
     pub(super) fn is_drained(&self) -> bool {
-        !self.control.is_running() && !self.has_queued_task() && self.delayed.is_empty()
+        !self.control.is_running()
+            && !self.has_queued_task()
+            && self.delayed.is_empty()
+            && !self.may_get_another_run()
+    }
+
+    /// Whether a busy worker could be running a periodic job that goes on.
+    fn may_get_another_run(&self) -> bool {
+        self.config.periodic_after_shutdown
+            && self.control.state() == State::Shutdown
+            && self.control.has_busy_worker()
     }
 
     /// Sends the sleepers home, and hands termination to whoever is last out (I9).

@@ -185,6 +185,10 @@ impl Control {
         self.searching < queued.min(MAX_SEARCHERS)
     }
 
+    pub(super) fn has_busy_worker(&self) -> bool {
+        self.idle < self.threads
+    }
+
     /// How long a worker may be idle, if there is a limit just now.
     pub(super) fn keep_alive(&self) -> Option<Duration> {
         (self.core_timeout || self.threads > self.core).then_some(self.keep_alive)
