@@ -227,8 +227,8 @@ fn encode_histogram(mut encoder: MetricEncoder, histogram: &Histogram) -> fmt::R
             bound.as_nanos().is_power_of_two() && BOUNDS_NANOS.contains(&bound.as_nanos())
         })
         .map(|(bound, count)| (bound.as_secs_f64(), count))
-        // The encoder writes `f64::MAX` as `+Inf`, and does the accumulating itself.
-        .chain([(f64::MAX, histogram.count())]);
+        .chain([(f64::INFINITY, histogram.count())]);
+    // The encoder does the accumulating itself.
     let mut below = 0;
     let buckets: Vec<(f64, u64)> = exported
         .map(|(bound, count)| (bound, count - std::mem::replace(&mut below, count)))

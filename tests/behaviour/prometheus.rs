@@ -38,6 +38,7 @@ fn pools_are_read_at_each_scrape_and_told_apart_by_label() {
     for line in [
         r#"coremax_threads{pool="db"} 1"#,
         r#"coremax_tasks_failed_total{pool="db",kind="panicked"} 1"#,
+        r#"coremax_run_time_seconds_bucket{le="+Inf",pool="db"} 1"#,
         r#"coremax_run_time_seconds_count{pool="db"} 1"#,
         r#"coremax_active_threads{pool="a \"quoted\"\nback\\slash} 1"} 1"#,
     ] {
