@@ -9,6 +9,12 @@ use std::time::Duration;
 /// A thread takes four memory mappings, and Linux gives a process 65,530 by default.
 pub const MAX_THREADS: usize = 10_000;
 
+/// As in the JDK's cached pool and in Tomcat.
+const DEFAULT_KEEP_ALIVE: Duration = Duration::from_secs(60);
+
+/// More than any service has open requests, yet a bound on the memory that a flood can hold.
+const DEFAULT_MAX_WAITERS: usize = 1 << 20;
+
 /// Cached, because the operating system's answer involves reading files.
 pub(crate) static CPUS: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
@@ -98,19 +104,40 @@ pub enum RejectionPolicy {
     Wait(Duration),
 }
 
-/// A pool's settings, with every default filled in.
+/// The settings that decide between a thread, the queue and a refusal. A pool's only copy is in its
+/// scheduler, so that a change takes effect in one step.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Config {
+pub(crate) struct Limits {
     pub(crate) core: usize,
     pub(crate) max: usize,
-    pub(crate) resizable: bool,
     pub(crate) keep_alive: Duration,
     pub(crate) core_timeout: bool,
     pub(crate) queue: Queue,
-    pub(crate) order: Order,
     pub(crate) growth: Growth,
     pub(crate) max_waiters: usize,
-    pub(crate) stack_size: Option<usize>,
+}
+
+impl Default for Limits {
+    fn default() -> Limits {
+        Limits {
+            core: 1,
+            max: 1,
+            keep_alive: DEFAULT_KEEP_ALIVE,
+            core_timeout: false,
+            queue: Queue::Unbounded,
+            growth: Growth::QueueFirst,
+            max_waiters: DEFAULT_MAX_WAITERS,
+        }
+    }
+}
+
+/// The settings that never change.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Config {
+    pub(crate) fixed_size: bool,
+    /// Whether threads must park at once instead of polling for a moment first.
+    pub(crate) no_spin: bool,
+
     pub(crate) report_interval: Option<Duration>,
     pub(crate) delayed_after_shutdown: bool,
     pub(crate) periodic_after_shutdown: bool,

@@ -42,62 +42,55 @@
 
 // Each group uses only the groups above it.
 
-mod budget;
-mod clock;
 mod config;
+mod util;
+
 mod error;
-mod line;
-mod sync;
-mod task_id;
-mod unwind;
-
-mod limit_latch;
 mod metrics;
+
+mod local;
 mod task;
-mod threads;
-mod timer;
-mod worker_local;
 
-mod engine;
+mod scheduler;
 
-mod builder;
+mod executor;
+
 mod pool;
-mod shutdown;
-mod submit;
 
-mod completions;
-mod invoke;
+mod batch;
+mod limit_latch;
 mod periodic;
-#[cfg(feature = "prometheus")]
-pub mod prometheus;
-mod task_set;
-#[cfg(feature = "tower")]
-pub mod tower;
-#[cfg(feature = "rayon")]
-mod work_stealing;
+
+mod integrations;
 
 #[cfg(test)]
 extern crate self as coremax;
 #[cfg(test)]
 mod tests;
 
-pub use builder::Builder;
+pub use batch::{Failure, InvokeAll, InvokeAny, InvokeAnyError, InvokeAnyErrorKind, TaskSet};
 pub use config::{Growth, MAX_THREADS, Order, Queue, RejectionPolicy, State};
 pub use error::{ConfigError, JoinError, JoinErrorKind, RejectReason, Rejected, TrySubmitError};
-pub use invoke::{Failure, InvokeAll, InvokeAny, InvokeAnyError, InvokeAnyErrorKind};
 pub use limit_latch::{LatchPermit, LimitLatch};
 pub use metrics::{Histogram, Metrics, TaskInfo, WorkerInfo};
 pub use periodic::{Periodic, Tick};
-pub use pool::Pool;
-pub use shutdown::{ShutdownReport, ShutdownTimeout, Termination, TerminationTimeout};
-pub use submit::{Permit, Reserve, Run, TaskBuilder};
+
+pub use pool::{
+    Builder, Permit, Pool, Reserve, Run, ShutdownReport, ShutdownTimeout, TaskBuilder, Termination,
+    TerminationTimeout,
+};
+
 pub use task::{
     CancelHandle, CancelOnDrop, CancelOutcome, CancelToken, Cancellable, Cancelled, JoinHandle,
     OnCancel, Task, Unstarted, cancellable,
 };
-pub use task_id::TaskId;
-pub use task_set::TaskSet;
-pub use worker_local::WorkerLocal;
+pub use util::TaskId;
+
+#[cfg(feature = "prometheus")]
+pub use integrations::prometheus;
+#[cfg(feature = "tower")]
+pub use integrations::tower;
+pub use local::WorkerLocal;
 
 /// Compiles and runs the snippets in the manual.
 #[cfg(doctest)]

@@ -5,10 +5,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::{fmt, mem};
 
-use crate::budget::budgeted;
-use crate::line::{Line, Ticket};
-use crate::sync::Mutex;
-use crate::unwind;
+use crate::util::sync::Mutex;
+use crate::util::{Seq, WaitList, budgeted, unwind};
 
 /// Tomcat's connection limit: take a permit before `accept`, and keep it with the connection.
 ///
@@ -26,19 +24,18 @@ use crate::unwind;
 /// ```
 #[derive(Clone)]
 pub struct LimitLatch {
-    shares: Arc<Mutex<Shares>>,
+    state: Arc<Mutex<LatchState>>,
 }
 
 #[derive(Default)]
-struct Shares {
+struct LatchState {
     limit: usize,
     in_use: usize,
     /// Empty whenever `in_use < limit`, so a newcomer cannot overtake.
-    waiters: Line<Waker>,
-    tickets: Ticket,
+    waiters: WaitList<Waker>,
 }
 
-impl Shares {
+impl LatchState {
     fn take(&mut self) -> bool {
         let free = self.in_use < self.limit;
         self.in_use += usize::from(free);
@@ -50,9 +47,9 @@ impl LimitLatch {
     /// A latch that lets `limit` permits be out at once. With 0, everyone waits.
     pub fn new(limit: usize) -> Self {
         LimitLatch {
-            shares: Arc::new(Mutex::new(Shares {
+            state: Arc::new(Mutex::new(LatchState {
                 limit,
-                ..Shares::default()
+                ..LatchState::default()
             })),
         }
     }
@@ -63,9 +60,9 @@ impl LimitLatch {
     ///
     /// Dropping the future loses only its place in the line. A permit that it was given passes on.
     pub async fn acquire(&self) -> LatchPermit {
-        let mut place = Place {
+        let mut place = LatchWaiter {
             latch: self,
-            ticket: None,
+            seq: None,
         };
         poll_fn(|cx| budgeted(cx, |cx| place.poll(cx))).await;
         LatchPermit {
@@ -75,7 +72,7 @@ impl LimitLatch {
 
     /// A permit, if one is free.
     pub fn try_acquire(&self) -> Option<LatchPermit> {
-        let taken = self.shares.lock().take();
+        let taken = self.state.lock().take();
         taken.then(|| LatchPermit {
             latch: self.clone(),
         })
@@ -83,68 +80,67 @@ impl LimitLatch {
 
     /// Changes the limit. Permits that are out stay valid.
     pub fn set_limit(&self, limit: usize) {
-        self.update(|shares| shares.limit = limit);
+        self.update(|state| state.limit = limit);
     }
 
     /// The limit.
     pub fn limit(&self) -> usize {
-        self.shares.lock().limit
+        self.state.lock().limit
     }
 
     /// How many permits are out. After the limit is lowered, this can be above it.
     pub fn in_use(&self) -> usize {
-        self.shares.lock().in_use
+        self.state.lock().in_use
     }
 
     /// Makes a change, then gives out the permits that it has freed.
-    fn update<R>(&self, change: impl FnOnce(&mut Shares) -> R) -> R {
-        let mut shares = self.shares.lock();
-        let result = change(&mut shares);
+    fn update<R>(&self, change: impl FnOnce(&mut LatchState) -> R) -> R {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
         let mut served = Vec::new();
-        while !shares.waiters.is_empty() && shares.take() {
-            served.extend(shares.waiters.pop_oldest());
+        while !state.waiters.is_empty() && state.take() {
+            served.extend(state.waiters.pop_oldest());
         }
-        drop(shares);
-        served.into_iter().for_each(unwind::wake);
+        drop(state);
+        served.into_iter().map(Some).for_each(unwind::wake);
         result
     }
 }
 
-/// A waiter. If its ticket is no longer in the line, it has been given a permit.
-struct Place<'a> {
+/// A caller of `acquire`. If it has waited and is no longer in the list, it has a permit.
+struct LatchWaiter<'a> {
     latch: &'a LimitLatch,
-    ticket: Option<Ticket>,
+    seq: Option<Seq>,
 }
 
-impl Place<'_> {
+impl LatchWaiter<'_> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let mut waker = cx.waker().clone();
-        let mut shares = self.latch.shares.lock();
-        match self.ticket {
-            Some(ticket) => {
-                if let Some(stored) = shares.waiters.get_mut(ticket) {
+        let mut state = self.latch.state.lock();
+        match self.seq {
+            Some(seq) => {
+                if let Some(stored) = state.waiters.get_mut(seq) {
                     mem::swap(stored, &mut waker);
                     return Poll::Pending;
                 }
             }
-            None if shares.take() => {}
+            None if state.take() => {}
             None => {
-                let ticket = *self.ticket.insert(shares.tickets.issue());
-                shares.waiters.push(ticket, waker);
+                self.seq = Some(state.waiters.push(waker));
                 return Poll::Pending;
             }
         }
-        self.ticket = None;
+        self.seq = None;
         Poll::Ready(())
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for LatchWaiter<'_> {
     fn drop(&mut self) {
-        let Some(ticket) = self.ticket else { return };
-        self.latch.update(|shares| {
-            let waker = shares.waiters.remove(ticket);
-            shares.in_use -= usize::from(waker.is_none());
+        let Some(seq) = self.seq else { return };
+        self.latch.update(|state| {
+            let waker = state.waiters.remove(seq);
+            state.in_use -= usize::from(waker.is_none());
             waker
         });
     }
@@ -168,6 +164,6 @@ pub struct LatchPermit {
 
 impl Drop for LatchPermit {
     fn drop(&mut self) {
-        self.latch.update(|shares| shares.in_use -= 1);
+        self.latch.update(|state| state.in_use -= 1);
     }
 }

@@ -1,17 +1,17 @@
 use std::error::Error;
 use std::fmt;
 
-use crate::config::{Config, Growth, MAX_THREADS, Queue};
+use crate::config::{Growth, Limits, MAX_THREADS, Queue};
 
 /// A setting that cannot work. The message names the cause and the cure.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConfigError {
     pool: String,
-    problem: Problem,
+    kind: ConfigErrorKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Problem {
+pub(crate) enum ConfigErrorKind {
     NulInName,
     NoThreads,
     TooManyThreads(usize),
@@ -31,26 +31,27 @@ pub(crate) enum Problem {
     DuplicateName,
 }
 
-impl Problem {
+impl ConfigErrorKind {
     pub(crate) fn in_pool(self, pool: &str) -> ConfigError {
         ConfigError {
             pool: pool.to_owned(),
-            problem: self,
+            kind: self,
         }
     }
 }
 
 /// The rules that building and resizing share.
-pub(crate) fn check_sizes(config: &Config, core: usize, max: usize) -> Result<(), Problem> {
-    let never_grows = config.queue == Queue::Unbounded && config.growth == Growth::QueueFirst;
+pub(crate) fn check_limits(limits: &Limits) -> Result<(), ConfigErrorKind> {
+    let Limits { core, max, .. } = *limits;
+    let never_grows = limits.queue == Queue::Unbounded && limits.growth == Growth::QueueFirst;
     if max == 0 {
-        Err(Problem::NoThreads)
+        Err(ConfigErrorKind::NoThreads)
     } else if core.max(max) > MAX_THREADS {
-        Err(Problem::TooManyThreads(core.max(max)))
+        Err(ConfigErrorKind::TooManyThreads(core.max(max)))
     } else if core > max {
-        Err(Problem::CoreAboveMax { core, max })
+        Err(ConfigErrorKind::CoreAboveMax { core, max })
     } else if never_grows && max > core.max(1) {
-        Err(Problem::UnreachableMax { core, max })
+        Err(ConfigErrorKind::UnreachableMax { core, max })
     } else {
         Ok(())
     }
@@ -59,45 +60,45 @@ pub(crate) fn check_sizes(config: &Config, core: usize, max: usize) -> Result<()
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "pool {:?}: ", self.pool)?;
-        match &self.problem {
-            Problem::NulInName => {
+        match &self.kind {
+            ConfigErrorKind::NulInName => {
                 f.write_str("the name has a NUL byte, which thread names cannot hold; remove it")
             }
-            Problem::NoThreads => {
+            ConfigErrorKind::NoThreads => {
                 f.write_str("max_threads is 0, so no task could run; set it to at least 1")
             }
-            Problem::TooManyThreads(threads) => write!(
+            ConfigErrorKind::TooManyThreads(threads) => write!(
                 f,
                 "{threads} threads is more than MAX_THREADS; \
                  set core_threads and max_threads to at most {MAX_THREADS}"
             ),
-            Problem::CoreAboveMax { core, max } => write!(
+            ConfigErrorKind::CoreAboveMax { core, max } => write!(
                 f,
                 "core_threads ({core}) is above max_threads ({max}); \
                  lower core_threads or raise max_threads"
             ),
-            Problem::UnreachableMax { core, max } => write!(
+            ConfigErrorKind::UnreachableMax { core, max } => write!(
                 f,
                 "max_threads ({max}) can never be reached from core_threads ({core}), because \
                  Growth::QueueFirst adds threads only when the queue is full and the queue is \
                  unbounded; use Queue::Bounded or Growth::ThreadsFirst, or make the sizes equal"
             ),
-            Problem::NothingToDiscard => f.write_str(
+            ConfigErrorKind::NothingToDiscard => f.write_str(
                 "DiscardOldest evicts a queued task, but a rendezvous queue holds none; \
                  use Queue::Bounded(1) or more, or RejectionPolicy::Discard",
             ),
-            Problem::FixedSize => f.write_str(
+            ConfigErrorKind::FixedSize => f.write_str(
                 "single-thread and work-stealing pools cannot be resized; \
                  use Pool::fixed or Builder::build for a pool that can",
             ),
             #[cfg(feature = "rayon")]
-            Problem::ThreadsRefused(error) => write!(
+            ConfigErrorKind::ThreadsRefused(error) => write!(
                 f,
                 "the work-stealing threads could not start ({error}); \
                  lower max_threads or stack_size, or raise the process's limits"
             ),
             #[cfg(feature = "prometheus")]
-            Problem::DuplicateName => f.write_str(
+            ConfigErrorKind::DuplicateName => f.write_str(
                 "the collector already has a pool of this name; \
                  give each pool its own with Builder::name",
             ),

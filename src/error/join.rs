@@ -4,8 +4,7 @@ use std::sync::{Mutex, PoisonError};
 use std::{fmt, io};
 
 use super::rejected::{RejectReason, Rejected};
-use crate::task_id::TaskId;
-use crate::unwind::{self, Payload};
+use crate::util::{PanicPayload, TaskId, unwind};
 
 /// Why a task gave no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,33 +36,33 @@ impl JoinErrorKind {
     ];
 }
 
-/// What ended a task from outside.
+/// Why a task was ended before it could return.
 #[derive(Clone, Debug)]
-pub(crate) enum Cause {
+pub(crate) enum AbortReason {
     Plain(JoinErrorKind),
-    Refused(Box<Rejected>),
+    Rejected(Box<Rejected>),
 }
 
-impl Cause {
-    pub(crate) const CANCELLED: Cause = Cause::Plain(JoinErrorKind::Cancelled);
-    pub(crate) const TIMED_OUT: Cause = Cause::Plain(JoinErrorKind::TimedOut);
-    pub(crate) const DISCARDED: Cause = Cause::Plain(JoinErrorKind::Discarded);
-    pub(crate) const SHUTDOWN: Cause = Cause::Plain(JoinErrorKind::Shutdown);
+impl AbortReason {
+    pub(crate) const CANCELLED: AbortReason = AbortReason::Plain(JoinErrorKind::Cancelled);
+    pub(crate) const TIMED_OUT: AbortReason = AbortReason::Plain(JoinErrorKind::TimedOut);
+    pub(crate) const DISCARDED: AbortReason = AbortReason::Plain(JoinErrorKind::Discarded);
+    pub(crate) const SHUTDOWN: AbortReason = AbortReason::Plain(JoinErrorKind::Shutdown);
 
     pub(crate) fn kind(&self) -> JoinErrorKind {
         match self {
-            Cause::Plain(kind) => *kind,
-            Cause::Refused(refusal) if refusal.reason == RejectReason::Shutdown => {
+            AbortReason::Plain(kind) => *kind,
+            AbortReason::Rejected(refusal) if refusal.reason == RejectReason::Shutdown => {
                 JoinErrorKind::Shutdown
             }
-            Cause::Refused(_) => JoinErrorKind::Rejected,
+            AbortReason::Rejected(_) => JoinErrorKind::Rejected,
         }
     }
 }
 
-impl From<Rejected> for Cause {
-    fn from(rejected: Rejected) -> Cause {
-        Cause::Refused(Box::new(rejected))
+impl From<Rejected> for AbortReason {
+    fn from(rejected: Rejected) -> AbortReason {
+        AbortReason::Rejected(Box::new(rejected))
     }
 }
 
@@ -75,21 +74,21 @@ pub struct JoinError {
 }
 
 enum Detail {
-    Ended(Cause),
+    Aborted(AbortReason),
     /// The mutex makes the error `Sync`.
-    Panicked(Box<Mutex<Payload>>),
+    Panicked(Box<Mutex<PanicPayload>>),
 }
 
 impl JoinError {
-    pub(crate) fn ended(id: TaskId, started: bool, cause: Cause) -> JoinError {
+    pub(crate) fn aborted(id: TaskId, started: bool, reason: AbortReason) -> JoinError {
         JoinError {
             id,
             started,
-            detail: Detail::Ended(cause),
+            detail: Detail::Aborted(reason),
         }
     }
 
-    pub(crate) fn panicked(id: TaskId, payload: Payload) -> JoinError {
+    pub(crate) fn panicked(id: TaskId, payload: PanicPayload) -> JoinError {
         JoinError {
             id,
             started: true,
@@ -105,7 +104,7 @@ impl JoinError {
     /// What happened to the task.
     pub fn kind(&self) -> JoinErrorKind {
         match &self.detail {
-            Detail::Ended(cause) => cause.kind(),
+            Detail::Aborted(reason) => reason.kind(),
             Detail::Panicked(_) => JoinErrorKind::Panicked,
         }
     }
@@ -118,7 +117,7 @@ impl JoinError {
     /// The refusal, if the pool refused the task.
     pub fn rejected(&self) -> Option<&Rejected> {
         match &self.detail {
-            Detail::Ended(Cause::Refused(rejected)) => Some(rejected),
+            Detail::Aborted(AbortReason::Rejected(rejected)) => Some(rejected),
             _ => None,
         }
     }
@@ -150,7 +149,7 @@ impl JoinError {
             Detail::Panicked(payload) => {
                 Ok(payload.into_inner().unwrap_or_else(PoisonError::into_inner))
             }
-            Detail::Ended(_) => Err(self),
+            Detail::Aborted(_) => Err(self),
         }
     }
 

@@ -14,7 +14,7 @@ pub enum RejectReason {
     SpawnFailed,
 }
 
-/// A refusal, with the pool's figures at the moment of the decision.
+/// A refusal, with the pool's counts at the moment of the decision.
 #[derive(Clone, Debug)]
 #[doc(alias = "RejectedExecutionException")]
 pub struct Rejected {

@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::time::Duration;
 
 use crate::error::JoinErrorKind;
-use crate::task_id::TaskId;
+use crate::util::TaskId;
 
 /// A task that has started, as seen by a hook or in a [`WorkerInfo`].
 #[derive(Clone, Debug)]

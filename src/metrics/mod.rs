@@ -1,4 +1,4 @@
-//! A pool's figures: kept per thread, and summed when someone asks.
+//! A pool's metrics. They are kept per thread, and summed when someone asks.
 
 mod counters;
 mod histogram;
@@ -26,7 +26,7 @@ pub struct Metrics {
     pub(crate) workers: Vec<WorkerInfo>,
 }
 
-/// The figures that are read in one step, under the pool's lock.
+/// The metrics that are read in one step, under the pool's lock.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Gauges {
     pub(crate) core_threads: usize,

@@ -1,8 +1,8 @@
 //! Jobs that run again and again.
 
-mod rhythm;
-mod series;
-mod turn;
+mod job;
+mod run;
+mod schedule;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use tokio::time::MissedTickBehavior;
 
-pub use self::turn::Tick;
+pub use self::run::Tick;
 
-use self::rhythm::Rhythm;
-use self::turn::Plan;
+use self::run::PeriodicOptions;
+use self::schedule::Schedule;
 use crate::pool::Pool;
 use crate::task::JoinHandle;
 
@@ -49,7 +49,7 @@ impl Pool {
         Periodic::new(
             self,
             initial,
-            Rhythm::Rate(period, MissedTickBehavior::Burst),
+            Schedule::Rate(period, MissedTickBehavior::Burst),
             job,
         )
     }
@@ -64,7 +64,7 @@ impl Pool {
         delay: Duration,
         job: F,
     ) -> Periodic<'_, F> {
-        Periodic::new(self, initial, Rhythm::Delay(delay), job)
+        Periodic::new(self, initial, Schedule::Delay(delay), job)
     }
 }
 
@@ -73,45 +73,45 @@ impl Pool {
 pub struct Periodic<'a, F> {
     pool: &'a Pool,
     initial: Duration,
-    plan: Plan,
+    options: PeriodicOptions,
     job: F,
 }
 
 impl<'a, F: FnMut(&Tick) + Send + 'static> Periodic<'a, F> {
     #[track_caller]
-    fn new(pool: &'a Pool, initial: Duration, rhythm: Rhythm, job: F) -> Self {
+    fn new(pool: &'a Pool, initial: Duration, schedule: Schedule, job: F) -> Self {
         let location = Location::caller();
-        let plan = Plan {
-            rhythm,
+        let options = PeriodicOptions {
+            schedule,
             location,
             name: None,
             timeout: None,
-            survives_panic: false,
+            continue_after_panic: false,
         };
         Periodic {
             pool,
             initial,
-            plan,
+            options,
             job,
         }
     }
 
     /// A name for hooks, metrics and logs.
     pub fn name(mut self, name: impl Into<Cow<'static, str>>) -> Self {
-        self.plan.name = Some(name.into());
+        self.options.name = Some(name.into());
         self
     }
 
     /// Signals each run's token this long after that run's start. The series goes on.
     pub fn timeout(mut self, d: Duration) -> Self {
-        self.plan.timeout = Some(d);
+        self.options.timeout = Some(d);
         self
     }
 
     /// When a fixed rate's next run is due after one that started late. Default `Burst`, as in the
     /// JDK and tokio. A fixed delay ignores it.
     pub fn missed_ticks(mut self, behavior: MissedTickBehavior) -> Self {
-        if let Rhythm::Rate(_, missed) = &mut self.plan.rhythm {
+        if let Schedule::Rate(_, missed) = &mut self.options.schedule {
             *missed = behavior;
         }
         self
@@ -120,7 +120,7 @@ impl<'a, F: FnMut(&Tick) + Send + 'static> Periodic<'a, F> {
     /// By default a panic ends the series and resolves the handle. Either way it is logged and
     /// counted.
     pub fn continue_after_panic(mut self, yes: bool) -> Self {
-        self.plan.survives_panic = yes;
+        self.options.continue_after_panic = yes;
         self
     }
 
@@ -133,10 +133,10 @@ impl<'a, F: FnMut(&Tick) + Send + 'static> Periodic<'a, F> {
     #[track_caller]
     pub fn start(self) -> JoinHandle<()> {
         assert!(
-            !self.plan.rhythm.interval().is_zero(),
+            !self.options.schedule.interval().is_zero(),
             "a periodic job with a period or delay of zero would never rest; give it a longer one"
         );
-        turn::start(self.pool, self.initial, self.plan, Box::new(self.job))
+        run::start(self.pool, self.initial, self.options, Box::new(self.job))
     }
 }
 
@@ -144,7 +144,7 @@ impl<F> fmt::Debug for Periodic<'_, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Periodic")
             .field("initial", &self.initial)
-            .field("plan", &self.plan)
+            .field("options", &self.options)
             .finish_non_exhaustive()
     }
 }

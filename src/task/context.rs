@@ -5,55 +5,55 @@ use tokio::task::LocalKey;
 use tracing::subscriber::NoSubscriber;
 use tracing::{Dispatch, dispatcher, span};
 
-use super::clock_hold::ClockHold;
-use crate::unwind;
+use super::paused_clock::PausedClockGuard;
+use crate::util::unwind;
 
 /// What a pool captures beyond the runtime, the dispatcher and the span.
 #[derive(Default)]
-pub(crate) struct Capture {
-    keys: Vec<Box<dyn Key>>,
+pub(crate) struct ContextConfig {
+    keys: Vec<Box<dyn AnyLocalKey>>,
     pub(crate) hold_paused_clock: bool,
 }
 
 /// A task-local, whatever its type.
-trait Key: Send + Sync {
-    fn read(&self) -> Option<Box<dyn Local>>;
+trait AnyLocalKey: Send + Sync {
+    fn read(&self) -> Option<Box<dyn LocalValue>>;
 }
 
 /// A task-local and a value for it.
-trait Local: Send {
+trait LocalValue: Send {
     fn scope(self: Box<Self>, body: &mut dyn FnMut());
 
-    fn duplicate(&self) -> Box<dyn Local>;
+    fn duplicate(&self) -> Box<dyn LocalValue>;
 }
 
-impl<V: Clone + Send + 'static> Key for &'static LocalKey<V> {
-    fn read(&self) -> Option<Box<dyn Local>> {
+impl<V: Clone + Send + 'static> AnyLocalKey for &'static LocalKey<V> {
+    fn read(&self) -> Option<Box<dyn LocalValue>> {
         Some(Box::new((*self, self.try_with(V::clone).ok()?)))
     }
 }
 
-impl<V: Clone + Send + 'static> Local for (&'static LocalKey<V>, V) {
+impl<V: Clone + Send + 'static> LocalValue for (&'static LocalKey<V>, V) {
     fn scope(self: Box<Self>, body: &mut dyn FnMut()) {
         self.0.sync_scope(self.1, body);
     }
 
-    fn duplicate(&self) -> Box<dyn Local> {
+    fn duplicate(&self) -> Box<dyn LocalValue> {
         Box::new(self.clone())
     }
 }
 
-impl Capture {
+impl ContextConfig {
     pub(crate) fn add_local<V: Clone + Send + 'static>(&mut self, key: &'static LocalKey<V>) {
         self.keys.push(Box::new(key));
     }
 
     /// The calling thread's context.
     #[inline]
-    pub(crate) fn current(&self) -> Context {
-        Context::or_empty(|| Context {
+    pub(crate) fn capture(&self) -> TaskContext {
+        TaskContext::or_empty(|| TaskContext {
             runtime: Handle::try_current().ok(),
-            trace: Trace::current(),
+            trace: TraceContext::current(),
             extras: (!self.keys.is_empty())
                 .then(|| Extras::of(self.keys.iter().filter_map(|key| key.read()))),
         })
@@ -61,39 +61,39 @@ impl Capture {
 }
 
 #[derive(Default)]
-pub(crate) struct Context {
+pub(crate) struct TaskContext {
     runtime: Option<Handle>,
-    trace: Option<Trace>,
+    trace: Option<TraceContext>,
     extras: Option<Box<Extras>>,
 }
 
 #[derive(Default)]
 struct Extras {
-    locals: Vec<Box<dyn Local>>,
-    hold: Option<ClockHold>,
+    locals: Vec<Box<dyn LocalValue>>,
+    paused_clock: Option<PausedClockGuard>,
 }
 
 impl Extras {
-    fn of(locals: impl Iterator<Item = Box<dyn Local>>) -> Box<Extras> {
+    fn of(locals: impl Iterator<Item = Box<dyn LocalValue>>) -> Box<Extras> {
         Box::new(Extras {
             locals: locals.collect(),
-            hold: None,
+            paused_clock: None,
         })
     }
 }
 
-impl Context {
-    /// Making a context runs user code. If that panics, the task goes without (P3).
+impl TaskContext {
+    /// Making a context runs user code. If that panics, the task runs with no context (P3).
     #[inline]
-    fn or_empty(make: impl FnOnce() -> Context) -> Context {
+    fn or_empty(make: impl FnOnce() -> TaskContext) -> TaskContext {
         unwind::contain("a subscriber or task-local", make).unwrap_or_default()
     }
 
     /// A copy for another task. It holds no clock.
-    pub(crate) fn duplicate(&self) -> Context {
+    pub(crate) fn duplicate(&self) -> TaskContext {
         let locals =
             |extras: &Extras| Extras::of(extras.locals.iter().map(|local| local.duplicate()));
-        Context::or_empty(|| Context {
+        TaskContext::or_empty(|| TaskContext {
             runtime: self.runtime.clone(),
             trace: self.trace.clone(),
             extras: self.extras.as_deref().map(locals),
@@ -101,9 +101,9 @@ impl Context {
     }
 
     /// Holds the runtime's paused clock until the task is done.
-    pub(crate) fn hold_clock(&mut self) {
+    pub(crate) fn hold_paused_clock(&mut self) {
         if let Some(runtime) = &self.runtime {
-            self.extras.get_or_insert_default().hold = ClockHold::new(runtime);
+            self.extras.get_or_insert_default().paused_clock = PausedClockGuard::new(runtime);
         }
     }
 
@@ -115,8 +115,8 @@ impl Context {
     }
 
     #[inline]
-    pub(super) fn take_hold(&mut self) -> Option<ClockHold> {
-        self.extras.as_mut()?.hold.take()
+    pub(super) fn take_paused_clock(&mut self) -> Option<PausedClockGuard> {
+        self.extras.as_mut()?.paused_clock.take()
     }
 
     /// Calls `body`, which must not panic, in this context. If entering fails, it is called anyway.
@@ -135,7 +135,7 @@ impl Context {
 
     fn enter(self, nested: bool, body: &mut dyn FnMut()) {
         unwind::contain("a subscriber or task-local", || {
-            let Context {
+            let TaskContext {
                 runtime,
                 trace,
                 extras,
@@ -152,13 +152,13 @@ impl Context {
                 None if nested || !has_subscriber() => None,
                 None => Some(dispatcher::set_default(&Dispatch::none())),
             };
-            let _span = trace.as_ref().and_then(Trace::enter);
+            let _span = trace.as_ref().and_then(TraceContext::enter);
             with_locals(extras.map_or_else(Vec::new, |extras| extras.locals), body);
         });
     }
 }
 
-fn with_locals(mut locals: Vec<Box<dyn Local>>, body: &mut dyn FnMut()) {
+fn with_locals(mut locals: Vec<Box<dyn LocalValue>>, body: &mut dyn FnMut()) {
     match locals.pop() {
         Some(local) => local.scope(&mut || with_locals(std::mem::take(&mut locals), body)),
         None => body(),
@@ -171,18 +171,18 @@ pub(crate) fn has_subscriber() -> bool {
 }
 
 /// A dispatcher and its current span, in half the space of a `Dispatch` beside a `Span`.
-struct Trace {
+struct TraceContext {
     dispatch: Dispatch,
     span: Option<span::Id>,
 }
 
-struct Entered<'a>(&'a Dispatch, &'a span::Id);
+struct SpanGuard<'a>(&'a Dispatch, &'a span::Id);
 
-impl Trace {
+impl TraceContext {
     #[inline]
-    fn current() -> Option<Trace> {
+    fn current() -> Option<TraceContext> {
         has_subscriber().then(|| {
-            dispatcher::get_default(|dispatch| Trace {
+            dispatcher::get_default(|dispatch| TraceContext {
                 span: dispatch
                     .current_span()
                     .id()
@@ -192,29 +192,29 @@ impl Trace {
         })
     }
 
-    fn enter(&self) -> Option<Entered<'_>> {
+    fn enter(&self) -> Option<SpanGuard<'_>> {
         let span = self.span.as_ref()?;
         self.dispatch.enter(span);
-        Some(Entered(&self.dispatch, span))
+        Some(SpanGuard(&self.dispatch, span))
     }
 }
 
-impl Clone for Trace {
-    fn clone(&self) -> Trace {
-        Trace {
+impl Clone for TraceContext {
+    fn clone(&self) -> TraceContext {
+        TraceContext {
             span: self.span.as_ref().map(|id| self.dispatch.clone_span(id)),
             dispatch: self.dispatch.clone(),
         }
     }
 }
 
-impl Drop for Entered<'_> {
+impl Drop for SpanGuard<'_> {
     fn drop(&mut self) {
         unwind::contain("a subscriber", || self.0.exit(self.1));
     }
 }
 
-impl Drop for Trace {
+impl Drop for TraceContext {
     fn drop(&mut self) {
         if let Some(span) = self.span.take() {
             // A registry closes the span's parents through the thread's default dispatcher.

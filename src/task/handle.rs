@@ -5,11 +5,11 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::raw::{CancelOutcome, Control, Join};
-use crate::budget::budgeted;
-use crate::error::{Cause, JoinError};
-use crate::sync;
-use crate::task_id::TaskId;
+use super::join::{Cancel, Joinable};
+use super::raw::CancelOutcome;
+use crate::error::{AbortReason, JoinError};
+use crate::util::sync;
+use crate::util::{TaskId, budgeted};
 
 /// A future of a task's value, or of the reason that there is none. It always resolves.
 ///
@@ -24,11 +24,11 @@ use crate::task_id::TaskId;
 ///
 /// If it is polled again after it has resolved.
 pub struct JoinHandle<T> {
-    pub(crate) task: Arc<dyn Join<T>>,
+    pub(crate) task: Arc<dyn Joinable<T>>,
 }
 
 impl<T> JoinHandle<T> {
-    pub(crate) fn new(task: Arc<dyn Join<T>>) -> Self {
+    pub(crate) fn new(task: Arc<dyn Joinable<T>>) -> Self {
         JoinHandle { task }
     }
 
@@ -51,7 +51,7 @@ impl<T> JoinHandle<T> {
     /// ```
     #[doc(alias = "abort")]
     pub fn cancel(&self) -> CancelOutcome {
-        self.task.cancel(Cause::CANCELLED)
+        self.cancel_with(&AbortReason::CANCELLED)
     }
 
     /// Turns this into a future that cancels the task when it is dropped.
@@ -64,7 +64,7 @@ impl<T> JoinHandle<T> {
     #[doc(alias = "abort_handle")]
     pub fn cancel_handle(&self) -> CancelHandle {
         CancelHandle {
-            task: Arc::clone(&self.task) as Arc<dyn Control>,
+            task: Arc::clone(&self.task) as Arc<dyn Cancel>,
         }
     }
 
@@ -94,12 +94,12 @@ impl<T> JoinHandle<T> {
         self.task.take_outcome()
     }
 
-    /// Ends each of the tasks with `cause`.
-    pub(crate) fn end_all<'a>(handles: impl Iterator<Item = &'a Self>, cause: &Cause)
-    where
-        T: 'a,
-    {
-        handles.for_each(|handle| _ = handle.task.cancel(cause.clone()));
+    /// Ends the task with `reason`, unless it has finished.
+    pub(crate) fn cancel_with(&self, reason: &AbortReason) -> CancelOutcome {
+        if self.is_finished() {
+            return CancelOutcome::AlreadyFinished;
+        }
+        Arc::clone(&self.task).cancel(reason.clone())
     }
 }
 
@@ -155,7 +155,7 @@ impl<T> fmt::Debug for CancelOnDrop<T> {
 #[derive(Clone)]
 #[doc(alias = "AbortHandle")]
 pub struct CancelHandle {
-    task: Arc<dyn Control>,
+    task: Arc<dyn Cancel>,
 }
 
 impl CancelHandle {
@@ -167,7 +167,7 @@ impl CancelHandle {
     /// See [`JoinHandle::cancel`].
     #[doc(alias = "abort")]
     pub fn cancel(&self) -> CancelOutcome {
-        self.task.cancel(Cause::CANCELLED)
+        Arc::clone(&self.task).cancel(AbortReason::CANCELLED)
     }
 
     /// See [`JoinHandle::is_finished`].

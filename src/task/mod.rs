@@ -1,21 +1,26 @@
-//! One task's life, from its closure to its handle. It knows its pool only as a [`Host`].
+//! One task's life, from its closure to its handle. It knows its pool only as a [`TaskHost`].
 
 mod cell;
-mod clock_hold;
 mod context;
 mod handle;
 mod header;
+mod join;
+mod options;
+mod paused_clock;
 mod raw;
+mod state;
 mod token;
 mod unstarted;
 mod work;
 
-pub(crate) use cell::Cell;
-pub(crate) use context::{Capture, Context, has_subscriber};
+pub(crate) use cell::TaskCell;
+pub(crate) use context::{ContextConfig, TaskContext, has_subscriber};
 pub use handle::{CancelHandle, CancelOnDrop, JoinHandle};
-pub(crate) use header::{Header, Host, Link, Options, Parent};
+pub(crate) use header::{Header, OnShutdown, PoolShard, TaskHost};
+pub(crate) use join::{Cancel, JoinState, Joinable};
+pub(crate) use options::{AbortListener, TaskOptions};
 pub use raw::CancelOutcome;
-pub(crate) use raw::{Control, Join, Ran, Site, TaskHook, TaskRef};
+pub(crate) use raw::{Cleanup, FinishedTask, RunEnv, TaskHook, TaskRef};
 pub use token::{CancelToken, Cancelled, OnCancel};
 pub use unstarted::Unstarted;
 pub use work::{Cancellable, Task, cancellable};

@@ -1,16 +1,19 @@
-//! The type-erased faces of a task.
+//! A task as its pool sees it, without its type.
 
+use std::any::Any;
+use std::mem;
 use std::sync::Arc;
-use std::task::{self, Poll};
-use std::time::Duration;
+use std::task::Waker;
 
-use super::clock_hold::ClockHold;
-use super::context::Context;
-use super::token::{Callback, Signal};
-use crate::clock::{Clock, Moment};
-use crate::error::{Cause, JoinError};
+use super::context::TaskContext;
+use super::header::Header;
+use super::join::Cancel;
+use super::paused_clock::PausedClockGuard;
+use super::state::Callbacks;
+use super::token::{CancelCallback, CancelToken};
+use crate::error::AbortReason;
 use crate::metrics::{Counters, TaskInfo};
-use crate::task_id::TaskId;
+use crate::util::{Clock, Timestamp, unwind};
 
 /// What a call of `cancel` found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,65 +27,45 @@ pub enum CancelOutcome {
     AlreadyFinished,
 }
 
-/// What any handle can do.
-pub(crate) trait Control: Send + Sync {
-    fn id(&self) -> TaskId;
+pub(crate) type TaskRef = Arc<dyn RawTask>;
 
-    fn is_finished(&self) -> bool;
+/// A task's outcome is first *set*, by `run` or `abort`, and later *published* to its handle.
+/// Between the two, the pool frees the task's worker or queue slot.
+pub(crate) trait RawTask: Cancel {
+    fn header(&self) -> &Header;
 
-    /// Ends the task with `cause`, and does everything that follows from that.
-    fn cancel(&self, cause: Cause) -> CancelOutcome;
-}
+    /// Gives the task its submitter's context, and counts it as submitted.
+    fn prepare(&self, context: TaskContext, ready_at: Timestamp);
 
-/// What the one [`JoinHandle`](super::JoinHandle) can do.
-pub(crate) trait Join<T>: Control {
-    /// The latest waker is woken once, when the outcome is published.
-    fn poll_finished(&self, cx: &mut task::Context<'_>) -> Poll<()>;
+    /// Runs the task and sets its outcome, unless it was aborted. A task that `shutdown_now` has
+    /// returned runs only with no `env`.
+    fn run(&self, token: &CancelToken, env: Option<&RunEnv<'_>>) -> Option<RunRecord>;
 
-    /// Takes the outcome of a finished task. Panics the second time.
-    fn take_outcome(&self) -> Result<T, JoinError>;
+    /// Sets the outcome to `reason`, unless there is one. It calls no user code except the waker
+    /// of a task that has started, whose outcome is published at once.
+    fn abort(self: Arc<Self>, reason: AbortReason) -> Cleanup;
 
-    /// See [`Host::run_inline`](super::Host::run_inline).
-    fn run_inline(&self) -> Option<Duration>;
+    /// Shows the outcome to the handle, and returns the waker that must be told.
+    #[must_use]
+    fn publish(&self) -> Option<Waker>;
 
-    /// The handle is gone, so whatever it would have received is dropped.
-    fn detach(&self);
-}
+    /// Sets an unstarted task aside for an [`Unstarted`](super::Unstarted), and counts its outcome.
+    fn mark_returned(&self) -> bool;
 
-pub(crate) type TaskRef = Arc<dyn Raw>;
+    fn abort_reason(&self) -> Option<AbortReason>;
 
-/// What the engine can do. A task's outcome is first *settled*, by `run` or `abort`, whichever is
-/// first, and later *published*; the engine puts its books in order between the two.
-pub(crate) trait Raw: Control + Signal {
-    /// Counts the task as submitted and gives it the submitter's context.
-    fn prime(&self, context: Context, ready_at: Moment);
+    /// Keeps `callback` for an abort. Returns false if the task has been aborted already.
+    fn add_callback(&self, callback: &Arc<CancelCallback>) -> bool;
 
-    /// Runs the task unless it is settled or handed back, and settles it. With no `site`, this is
-    /// the run of a task that was handed back.
-    fn run(self: Arc<Self>, site: Option<&Site<'_>>) -> Option<Ran>;
-
-    /// Settles the task with `cause`. No user code runs, except the waker of a task that is
-    /// running or has returned, whose outcome is published at once.
-    fn abort(&self, cause: Cause) -> (CancelOutcome, Remains);
-
-    /// Runs the user code that `abort` left, then publishes.
-    fn bury(&self, remains: Remains);
-
-    fn publish(&self);
-
-    /// Reserves an unstarted task for an [`Unstarted`](super::Unstarted), and counts it.
-    fn hand_back(&self) -> bool;
-
-    /// Why the task was aborted, if it was.
-    fn cause(&self) -> Option<Cause>;
+    fn remove_callback(&self, callback: &Arc<CancelCallback>);
 }
 
 pub(crate) type TaskHook = Box<dyn Fn(&TaskInfo) + Send + Sync>;
 
-/// Where a task is being run.
-pub(crate) struct Site<'a> {
+/// What a task needs from the thread that runs it.
+pub(crate) struct RunEnv<'a> {
     pub(crate) clock: &'a Clock,
-    pub(crate) now: Moment,
+    pub(crate) now: Timestamp,
     pub(crate) counters: &'a Counters,
     pub(crate) before: &'a [TaskHook],
     pub(crate) after: &'a [TaskHook],
@@ -90,24 +73,70 @@ pub(crate) struct Site<'a> {
     pub(crate) nested: bool,
 }
 
-/// The record of a run. Keep it until the task is published.
-pub(crate) struct Ran {
+/// How long a task waited and ran. It also holds a paused clock until the task is published.
+pub(crate) struct RunRecord {
     pub(crate) queue_wait_nanos: u64,
     pub(crate) run_nanos: u64,
-    pub(crate) ended_at: Moment,
-    pub(super) _hold: Option<ClockHold>,
+    pub(crate) ended_at: Timestamp,
+    pub(super) _paused_clock: Option<PausedClockGuard>,
 }
 
-/// The user code that an abort has set free.
-#[derive(Default)]
-#[must_use = "pass it to `bury`, or the handle may never resolve"]
-pub(crate) struct Remains {
-    pub(super) captures: Option<(Box<dyn Send>, Context)>,
-    pub(super) callbacks: Vec<Arc<Callback>>,
+/// A task whose turn to run is over, and whose outcome is still to be published.
+#[must_use]
+pub(crate) struct FinishedTask {
+    pub(crate) task: TaskRef,
+    /// `None` if it was aborted before it could start.
+    pub(crate) record: Option<RunRecord>,
 }
 
-impl Remains {
+impl FinishedTask {
+    /// See [`RawTask::run`].
+    #[inline]
+    pub(crate) fn run(task: TaskRef, env: Option<&RunEnv<'_>>) -> FinishedTask {
+        let token = CancelToken { task };
+        let record = token.task.run(&token, env);
+        let CancelToken { task } = token;
+        FinishedTask { task, record }
+    }
+
+    /// A task that did not start is published by whoever aborted it (I1).
+    #[inline]
+    pub(crate) fn publish(&self) {
+        unwind::wake(self.record.as_ref().and_then(|_| self.task.publish()));
+    }
+}
+
+/// The user code that an abort leaves to be run. Dropping this calls a running task's `on_cancel`
+/// callbacks, or drops an unstarted task's captures and then publishes its outcome (P4).
+#[must_use = "it runs user code when it is dropped"]
+pub(crate) struct Cleanup {
+    pub(crate) task: TaskRef,
+    pub(crate) outcome: CancelOutcome,
+    pub(super) captures: Option<(Box<dyn Any + Send>, TaskContext)>,
+    pub(super) callbacks: Callbacks,
+}
+
+impl Cleanup {
     pub(crate) fn is_empty(&self) -> bool {
         self.captures.is_none() && self.callbacks.is_empty()
+    }
+
+    /// The closure of a task that had not started, in place of dropping it.
+    pub(crate) fn into_task<T: 'static>(mut self) -> Option<T> {
+        let (task, _) = self.captures.take()?;
+        Some(*task.downcast().ok()?)
+    }
+}
+
+impl Drop for Cleanup {
+    fn drop(&mut self) {
+        mem::take(&mut self.callbacks)
+            .into_iter()
+            .for_each(CancelCallback::call);
+        if let Some((captures, mut context)) = self.captures.take() {
+            let _paused_clock = context.take_paused_clock();
+            context.dispose(captures);
+            unwind::wake(self.task.publish());
+        }
     }
 }

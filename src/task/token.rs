@@ -5,20 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, mem};
 
-use super::header::Header;
-use crate::clock::Clock;
-use crate::sync::{self, Condvar, Mutex, Parker, thread};
-use crate::unwind;
-
-/// What a token can do with its task.
-pub(crate) trait Signal: Send + Sync {
-    fn header(&self) -> &Header;
-
-    /// Keeps `callback` for an abort. False if that has already happened.
-    fn add_callback(&self, callback: &Arc<Callback>) -> bool;
-
-    fn remove_callback(&self, callback: &Arc<Callback>);
-}
+use super::raw::TaskRef;
+use crate::util::sync::{self, Condvar, Mutex, Parker, thread};
+use crate::util::{Clock, unwind};
 
 /// Tells a running task that it was cancelled, timed out or stopped by `shutdown_now`.
 ///
@@ -27,7 +16,7 @@ pub(crate) trait Signal: Send + Sync {
 #[derive(Clone)]
 #[doc(alias = "interrupt")]
 pub struct CancelToken {
-    pub(super) task: Arc<dyn Signal>,
+    pub(crate) task: TaskRef,
 }
 
 impl CancelToken {
@@ -47,7 +36,7 @@ impl CancelToken {
 
     /// Blocks this thread for `d`, or until the token is signalled.
     pub fn sleep(&self, d: Duration) -> Result<(), Cancelled> {
-        let (clock, parker) = (Clock::real(), Parker::new());
+        let (clock, parker) = (Clock::default(), Parker::new());
         let until = clock.now().plus(d);
         let unparker = parker.unparker();
         let _wake = self.register(Box::new(move || unparker.unpark()), true);
@@ -88,9 +77,9 @@ impl CancelToken {
     }
 
     fn register(&self, f: Box<dyn FnOnce() + Send>, only_wakes: bool) -> OnCancel {
-        let callback = Arc::new(Callback {
+        let callback = Arc::new(CancelCallback {
             only_wakes,
-            progress: Mutex::new(Progress::Waiting(f)),
+            state: Mutex::new(CallbackState::Waiting(f)),
             done: Condvar::new(),
         });
         if !self.task.add_callback(&callback) {
@@ -131,27 +120,27 @@ impl From<Cancelled> for std::io::Error {
     }
 }
 
-pub(crate) struct Callback {
-    /// It is no user code, so it is called with the signal and waits behind no other.
+pub(crate) struct CancelCallback {
+    /// It only wakes `sleep`, so it is called at once instead of behind the user's callbacks.
     pub(super) only_wakes: bool,
-    progress: Mutex<Progress>,
+    state: Mutex<CallbackState>,
     done: Condvar,
 }
 
-enum Progress {
+enum CallbackState {
     Waiting(Box<dyn FnOnce() + Send>),
     RunningOn(thread::ThreadId),
-    Over,
+    Done,
 }
 
-impl Callback {
+impl CancelCallback {
     pub(super) fn call(self: Arc<Self>) {
-        let running = Progress::RunningOn(thread::current().id());
-        let previous = mem::replace(&mut *self.progress.lock(), running);
-        if let Progress::Waiting(f) = previous {
+        let running = CallbackState::RunningOn(thread::current().id());
+        let previous = mem::replace(&mut *self.state.lock(), running);
+        if let CallbackState::Waiting(f) = previous {
             unwind::contain("an on_cancel callback", f);
         }
-        *self.progress.lock() = Progress::Over;
+        *self.state.lock() = CallbackState::Done;
         self.done.notify_all();
     }
 }
@@ -159,20 +148,20 @@ impl Callback {
 /// Keeps a [`CancelToken::on_cancel`] callback registered.
 #[must_use = "dropping the guard removes the callback"]
 pub struct OnCancel {
-    task: Arc<dyn Signal>,
-    callback: Arc<Callback>,
+    task: TaskRef,
+    callback: Arc<CancelCallback>,
 }
 
 impl Drop for OnCancel {
     fn drop(&mut self) {
         self.task.remove_callback(&self.callback);
-        let mut progress = self.callback.progress.lock();
+        let mut state = self.callback.state.lock();
         // A callback that drops its own guard must not wait for itself.
-        while matches!(*progress, Progress::RunningOn(id) if id != thread::current().id()) {
-            progress = sync::wait(&self.callback.done, progress);
+        while matches!(*state, CallbackState::RunningOn(id) if id != thread::current().id()) {
+            state = sync::wait(&self.callback.done, state);
         }
-        let unused = mem::replace(&mut *progress, Progress::Over);
-        drop(progress);
+        let unused = mem::replace(&mut *state, CallbackState::Done);
+        drop(state);
         drop(unused);
     }
 }

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::raw::TaskRef;
-use crate::error::Cause;
-use crate::task_id::TaskId;
+use super::raw::{FinishedTask, TaskRef};
+use crate::error::AbortReason;
+use crate::util::TaskId;
 
 /// A task that never started, from [`Pool::shutdown_now`](crate::Pool::shutdown_now).
 ///
@@ -15,7 +15,7 @@ pub struct Unstarted {
 }
 
 impl Unstarted {
-    /// `task` must have been reserved with `hand_back`.
+    /// `task` must have been set aside with `mark_returned`.
     pub(crate) fn new(task: TaskRef) -> Unstarted {
         Unstarted { task }
     }
@@ -28,16 +28,13 @@ impl Unstarted {
     /// Runs the task on this thread, unless it has been cancelled since. Its handle gets the value
     /// or the panic. The pool's hooks and the task's timeout no longer apply.
     pub fn run(self) {
-        if let Some(_ran) = Arc::clone(&self.task).run(None) {
-            self.task.publish();
-        }
+        FinishedTask::run(Arc::clone(&self.task), None).publish();
     }
 }
 
 impl Drop for Unstarted {
     fn drop(&mut self) {
-        let (_, remains) = self.task.abort(Cause::SHUTDOWN);
-        self.task.bury(remains);
+        Arc::clone(&self.task).cancel(AbortReason::SHUTDOWN);
     }
 }
 

@@ -1,4 +1,4 @@
-//! The real engine under loom and shuttle. A lost wake-up shows as a deadlock.
+//! The real pool under loom and shuttle. A lost wake-up shows as a deadlock.
 //!
 //! loom tries every schedule with up to [`PREEMPTIONS`] preemptions, but has five threads at most.
 //! shuttle samples schedules of any size, so it also runs each model against a racing resize.
@@ -10,8 +10,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use crate::sync::{self, Condvar, Mutex, thread};
-use crate::{Builder, CancelOutcome, JoinErrorKind, JoinHandle, Pool, Queue, RejectReason};
+use super::OneAtATime;
+use crate::util::sync::{self, Condvar, Mutex, thread};
+use crate::{
+    Builder, CancelOutcome, JoinErrorKind, JoinHandle, Pool, Queue, RejectReason, RejectionPolicy,
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 #[cfg(coremax_model = "loom")]
@@ -19,11 +22,12 @@ const PREEMPTIONS: usize = 3;
 #[cfg(coremax_model = "shuttle")]
 const SCHEDULES: usize = 5_000;
 
-/// Runs `model` on a fresh pool in each schedule, then shuts down and checks the books.
+/// Runs `model` on a fresh pool in each schedule, then shuts down and checks the counts.
 fn check(builder: fn() -> Builder, model: fn(&Pool)) {
     let run = move |resize: bool| {
         let pool = builder().manual_clock().build().unwrap();
-        let (core, max) = (pool.engine().config.core, pool.engine().config.max);
+        let sizes = pool.metrics();
+        let (core, max) = (sizes.core_threads(), sizes.max_threads());
         let resizer = resize.then(|| {
             race(&pool, move |pool| {
                 pool.resize(0, 1).unwrap();
@@ -140,8 +144,22 @@ fn i10_submit_against_retirement() {
         || workers::<0>().keep_alive(SECOND),
         |pool| {
             pool.submit(|| ()).blocking_join().unwrap();
-            pool.engine().advance(SECOND);
+            pool.executor().advance(SECOND);
             pool.submit(|| ()).blocking_join().unwrap();
+        },
+    );
+}
+
+/// With one searcher allowed, the second task counts on a worker that is not woken for it.
+#[test]
+fn i4_two_tasks_against_the_keep_alive() {
+    check(
+        || workers::<2>().allow_core_timeout(true).keep_alive(SECOND),
+        |pool| {
+            pool.prestart_all().unwrap();
+            pool.resize(0, 2).unwrap();
+            pool.executor().advance(SECOND);
+            meet::<2>(pool);
         },
     );
 }
@@ -260,6 +278,56 @@ fn i4_submit_against_a_shrink() {
     });
 }
 
+fn one_at_a_time<const N: usize>() -> Builder {
+    let mut builder = workers::<N>();
+    builder.parts.queue.rule = Some(Box::new(OneAtATime::default()));
+    builder
+}
+
+/// Submits a task that [`OneAtATime`] applies to. It fails if it finds `lock` taken.
+fn exclusive(pool: &Pool, lock: &Arc<Mutex<bool>>) -> JoinHandle<()> {
+    let lock = Arc::clone(lock);
+    let task = move || {
+        assert!(
+            !std::mem::replace(&mut *lock.lock(), true),
+            "two tasks overlapped"
+        );
+        *lock.lock() = false;
+    };
+    pool.task(task).name("exclusive").submit()
+}
+
+#[test]
+fn i10_held_tasks_against_cancel() {
+    check(one_at_a_time::<2>, |pool| {
+        let lock = Arc::default();
+        let [first, last] = [(); 2].map(|()| exclusive(pool, &lock));
+        first.cancel();
+        last.blocking_join().unwrap();
+    });
+}
+
+#[test]
+fn i10_a_held_task_against_caller_runs() {
+    let builder = || {
+        one_at_a_time::<1>()
+            .queue(Queue::Rendezvous)
+            .rejection(RejectionPolicy::CallerRuns)
+    };
+    check(builder, |pool| {
+        let lock = Arc::default();
+        pool.execute(|| ()).unwrap();
+        let theirs = Arc::clone(&lock);
+        let rival = race(pool, move |pool| exclusive(pool, &theirs));
+        let outcomes =
+            [exclusive(pool, &lock), rival.join().unwrap()].map(JoinHandle::blocking_join);
+        assert!(outcomes.iter().any(Result::is_ok));
+        for error in outcomes.into_iter().filter_map(Result::err) {
+            assert_eq!(error.kind(), JoinErrorKind::Rejected);
+        }
+    });
+}
+
 /// These need more threads than loom has.
 #[cfg(coremax_model = "shuttle")]
 mod large {
@@ -271,15 +339,45 @@ mod large {
     }
 
     #[test]
+    fn i2_held_tasks_against_every_way_to_start_and_end() {
+        let builder = || {
+            let attempts = AtomicUsize::new(0);
+            one_at_a_time::<3>()
+                .queue(Queue::Bounded(1))
+                .rejection(RejectionPolicy::NewThread)
+                .thread_factory(move |thread, main| match attempts.fetch_add(1, SeqCst) {
+                    1 => Err(io::Error::other("no thread")),
+                    _ => thread.spawn(main),
+                })
+        };
+        check(builder, |pool| {
+            let lock = Arc::default();
+            let (inner, theirs) = (pool.clone(), Arc::clone(&lock));
+            let joiner = pool.submit(move || exclusive(&inner, &theirs).blocking_join());
+            let handles = [(); 3].map(|()| exclusive(pool, &lock));
+            handles[1].cancel();
+            drop(pool.shutdown_now());
+            let joined = joiner.blocking_join().and_then(|inner| inner);
+            for outcome in handles
+                .map(JoinHandle::blocking_join)
+                .into_iter()
+                .chain([joined])
+            {
+                assert!(!outcome.is_err_and(|error| error.is_panic()));
+            }
+        });
+    }
+
+    #[test]
     fn i7_a_timeout_against_admission() {
         check(one_slot, |pool| {
             let gate = barrier(2);
             pool.execute(gate.clone()).unwrap();
             let mut run = pool.task(|| ()).timeout(SECOND).run();
-            let clock = race(pool, |pool| pool.engine().advance(SECOND));
+            let clock = race(pool, |pool| pool.executor().advance(SECOND));
             let poll = |cx: &mut Context<'_>| {
                 let outcome = Pin::new(&mut run).poll(cx);
-                pool.engine().advance(SECOND);
+                pool.executor().advance(SECOND);
                 outcome
             };
             let error = sync::block_on(poll, || None).unwrap_err();
@@ -295,7 +393,7 @@ mod large {
         check(workers::<1>, |pool| {
             let (task, verify) = counted();
             let handle = pool.task(task).timeout(SECOND).submit();
-            pool.engine().advance(SECOND);
+            pool.executor().advance(SECOND);
             assert!(matches!(
                 verify(handle),
                 None | Some(JoinErrorKind::TimedOut)
@@ -311,7 +409,7 @@ mod large {
                 let (task, verify) = counted();
                 let handle = pool.schedule(SECOND, task);
                 let closer = race(pool, |pool| drop(pool.shutdown()));
-                pool.engine().advance(SECOND);
+                pool.executor().advance(SECOND);
                 assert_eq!(verify(handle), None);
                 closer.join().unwrap();
             },
@@ -326,7 +424,7 @@ mod large {
                 .start();
             let cancel = job.cancel_handle();
             let rivals = [
-                race(pool, |pool| pool.engine().advance(2 * SECOND)),
+                race(pool, |pool| pool.executor().advance(2 * SECOND)),
                 race(pool, |pool| assert!(pool.shutdown_now().is_empty())),
                 race(pool, move |_| _ = cancel.cancel()),
             ];

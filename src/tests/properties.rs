@@ -1,8 +1,9 @@
 //! Random steps on a real pool and on the [`Reference`], which must agree after each.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -11,13 +12,16 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use super::reference::{Call, Reference, Settings, Status, View};
-use super::support::{Counter, Gate, finish, until_eq};
+use super::support::{Counter, Gate, WATCHDOG, finish};
 use crate::{
     Growth, JoinError, JoinErrorKind, Order, Permit, Pool, Queue, RejectionPolicy, Reserve,
 };
 
 /// Whole seconds. Deadlines differ in their milliseconds, so that none ties with another or this.
 const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Once a case has failed, the attempts to shrink it wait only this long for the pool to settle.
+const SHRINKING_WATCHDOG: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -164,6 +168,28 @@ impl Real {
         });
     }
 
+    /// The view once it equals `expected`, or the last one if it never does.
+    fn settled_view(&mut self, expected: &View) -> View {
+        static SHRINKING: AtomicBool = AtomicBool::new(false);
+        let patience = if SHRINKING.load(Relaxed) {
+            SHRINKING_WATCHDOG
+        } else {
+            WATCHDOG
+        };
+        let start = Instant::now();
+        loop {
+            let view = self.view();
+            if view == *expected {
+                return view;
+            }
+            if start.elapsed() > patience {
+                SHRINKING.store(true, Relaxed);
+                return view;
+            }
+            thread::yield_now();
+        }
+    }
+
     /// Polls every future, so it also makes the first poll of a new one.
     fn view(&mut self) -> View {
         let answered = |caller: &mut Reserve| caller.now_or_never().map(|permit| permit.ok());
@@ -233,7 +259,7 @@ fn take(step: &Step, real: &mut Real, reference: &mut Reference) {
                 .get_or_insert(Err(JoinErrorKind::Cancelled));
             reference.end(id, JoinErrorKind::Cancelled);
         }
-        Step::Advance => real.pool.engine().advance(reference.advance()),
+        Step::Advance => real.pool.executor().advance(reference.advance()),
         Step::Resize((core, max)) => {
             real.pool.resize(core, max).unwrap();
             reference.resize(core, max);
@@ -251,17 +277,15 @@ proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
-        // Each failing attempt waits for the watchdog, so shrinking would take hours.
-        max_shrink_iters: 0,
         ..ProptestConfig::default()
     })]
 
     #[test]
-    fn the_pool_agrees_with_the_reference(settings in settings(), steps in prop::collection::vec(step(), 20..80)) {
+    fn the_pool_agrees_with_the_reference(settings in settings(), steps in prop::collection::vec(step(), 1..100)) {
         let (mut real, mut reference) = (Real::new(settings), Reference::new(settings));
         for (index, step) in steps.iter().enumerate() {
             take(step, &mut real, &mut reference);
-            until_eq(|| (index, real.view()), (index, reference.view()));
+            prop_assert_eq!(real.settled_view(&reference.view()), reference.view(), "at step {}", index);
         }
         real.tasks.clear();
         finish(&real.pool);

@@ -28,13 +28,13 @@ fn with_threads(threads: usize) -> Pool {
 fn pass(pool: &Pool, seconds: u64) {
     for _ in 0..seconds {
         settle(pool);
-        pool.engine().advance(secs(1));
+        pool.executor().advance(secs(1));
     }
     settle(pool);
 }
 
 fn settle(pool: &Pool) {
-    until(|| pool.engine().is_at_rest());
+    until(|| pool.executor().is_at_rest());
 }
 
 /// When the runs of a job start in its first 60 seconds, if they take `durations` and then no time.
@@ -46,16 +46,19 @@ fn starts(
     ) -> Periodic<'_, Box<dyn FnMut(&Tick) + Send>>,
 ) -> Vec<u64> {
     let (pool, starts) = (with_threads(2), Journal::default());
-    let (engine, shared, mut durations) =
-        (Arc::clone(pool.engine()), starts.clone(), durations.iter());
+    let (executor, shared, mut durations) = (
+        Arc::clone(pool.executor()),
+        starts.clone(),
+        durations.iter(),
+    );
     let now = {
-        let engine = Arc::clone(&engine);
-        move || Duration::from_nanos(engine.clock.now().0).as_secs()
+        let executor = Arc::clone(&executor);
+        move || Duration::from_nanos(executor.clock.now().0).as_secs()
     };
     let start = now.clone();
     let job = move |_: &Tick| {
         shared.push(start());
-        engine.advance(secs(durations.next().copied().unwrap_or(0)));
+        executor.advance(secs(durations.next().copied().unwrap_or(0)));
     };
     schedule(&pool, Box::new(job)).start();
     settle(&pool);
@@ -104,7 +107,7 @@ fn runs_never_overlap() {
     pool.schedule_at_fixed_rate(secs(0), secs(1), move |_| wait())
         .start();
     gate.await_arrivals(1);
-    pool.engine().advance(secs(10));
+    pool.executor().advance(secs(10));
     join(pool.submit(|| ())).unwrap();
     assert_eq!((gate.arrived(), pool.metrics().submitted()), (1, 2));
     gate.open();
@@ -117,7 +120,7 @@ fn a_task_is_not_early_by_a_nanosecond_and_ties_keep_their_order() {
     // More than the timer promotes in one step.
     (1..1_000).for_each(|n| _ = pool.schedule(secs(2), journal.note(n)));
     pool.schedule(secs(1), journal.note(0));
-    pool.engine().advance(secs(1) - Duration::from_nanos(1));
+    pool.executor().advance(secs(1) - Duration::from_nanos(1));
     settle(&pool);
     assert_eq!(pool.metrics().scheduled(), 1_000);
     pass(&pool, 2);
@@ -129,10 +132,10 @@ fn a_scheduled_tasks_timeout_counts_from_when_it_is_due() {
     let pool = with_threads(1);
     let _gate = occupy(&pool, 1);
     let handle = pool.task(|| ()).timeout(secs(2)).schedule(secs(10));
-    pool.engine().advance(secs(11));
+    pool.executor().advance(secs(11));
     until_eq(|| pool.metrics().queued(), 1);
     assert!(!handle.is_finished());
-    pool.engine().advance(secs(1));
+    pool.executor().advance(secs(1));
     assert_eq!(join(handle).unwrap_err().kind(), JoinErrorKind::TimedOut);
 }
 
@@ -144,11 +147,11 @@ fn a_running_task_that_times_out_is_signalled_off_the_timer_thread() {
     let first = pool.task(task).timeout(secs(1)).submit();
     let second = pool.task(|| ()).timeout(secs(2)).submit();
     gate.await_arrivals(1);
-    pool.engine().advance(secs(1));
+    pool.executor().advance(secs(1));
     callback.await_arrivals(1);
     assert!(error_now(first).started());
     until(|| {
-        pool.engine().advance(secs(1));
+        pool.executor().advance(secs(1));
         second.is_finished()
     });
 }
@@ -164,11 +167,11 @@ fn each_run_has_a_fresh_token_and_the_series_outlives_a_timeout() {
     let job = job.timeout(secs(2)).start();
     for run in 1..=3 {
         until_eq(|| fresh.entries(), vec![true; run]);
-        pool.engine().advance(secs(2));
+        pool.executor().advance(secs(2));
         until_eq(|| pool.metrics().scheduled(), 1);
         assert_eq!(pool.metrics().failed(JoinErrorKind::TimedOut), run as u64);
         assert!(!job.is_finished());
-        pool.engine().advance(secs(5));
+        pool.executor().advance(secs(5));
     }
     pool.shutdown_now();
     finish(&pool);
@@ -230,10 +233,10 @@ fn a_stuck_thread_factory_delays_no_timer() {
     let pool =
         manual(Pool::builder().thread_factory(move |thread, main| (stuck(), thread.spawn(main)).1));
     let due = pool.task(|| ()).timeout(secs(1)).schedule(secs(1));
-    pool.engine().advance(secs(1));
+    pool.executor().advance(secs(1));
     factory.await_arrivals(1);
     until(|| {
-        pool.engine().advance(secs(1));
+        pool.executor().advance(secs(1));
         due.is_finished()
     });
     assert_eq!(error_now(due).kind(), JoinErrorKind::TimedOut);
@@ -246,7 +249,7 @@ fn a_timed_batch_keeps_finished_neighbours_and_cancels_the_slow_one_even_between
     let mut all = task::spawn(pool.invoke_all_timeout(tasks, secs(1)));
     assert_pending!(all.poll());
     until_eq(|| pool.metrics().succeeded(), 2);
-    pool.engine().advance(secs(1));
+    pool.executor().advance(secs(1));
     until(|| all.is_woken() && pool.metrics().failed(JoinErrorKind::TimedOut) == 1);
     let kinds = block_on(all)
         .into_iter()

@@ -177,6 +177,33 @@ fn threads_refusals_and_states_are_logged() {
 }
 
 #[test]
+fn events_keep_their_targets() {
+    let (logs, outage) = (Logs::default(), crate::support::Outage::default());
+    let _subscriber = logs.install();
+    let builder = bounded(1, 0)
+        .report_rejections(HOUR)
+        .on_reject(|_| panic!("hook"));
+    let pool = outage.affect(builder).build().unwrap();
+    outage.set(true);
+    pool.execute(|| ()).unwrap_err();
+    outage.set(false);
+    pool.execute(|| panic!("task")).unwrap();
+    finish(&pool);
+    for event in [
+        "coremax::engine: pool state changed",
+        "coremax::engine::worker: thread started",
+        "coremax::engine::worker: thread stopped",
+        "coremax::engine::spawn: could not start a thread",
+        "coremax::engine::rejection: task refused",
+        "coremax::engine::rejection: pool is refusing tasks",
+        "coremax::task::header: a task that no one awaits panicked",
+        "coremax::unwind: an on_reject hook panicked",
+    ] {
+        assert!(!logs.lines_with(event).is_empty(), "{event}");
+    }
+}
+
+#[test]
 fn held_clocks_leave_tokios_blocking_threads_usable() {
     let mut builder = runtime::Builder::new_current_thread();
     let runtime = builder

@@ -1,0 +1,118 @@
+//! `invoke_all`.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use std::{fmt, mem};
+
+use pin_project_lite::pin_project;
+
+use super::submitter::BatchSubmitter;
+use crate::error::{AbortReason, JoinError};
+use crate::pool::Pool;
+use crate::task::{JoinHandle, Task};
+
+impl Pool {
+    /// Runs every task, and gives their results in input order. One failure does not stop the rest.
+    ///
+    /// The iterator is collected at the call. The future is lazy, and waits for room one task at a
+    /// time, so a batch of any size fits a bounded pool.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
+    /// let pool = coremax::Pool::fixed(2);
+    /// let results = pool.invoke_all((1..=3).map(|n| move || n * 10)).await;
+    /// assert_eq!(results.into_iter().collect::<Result<Vec<_>, _>>()?, [10, 20, 30]);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future cancels the unfinished tasks and drops the results so far.
+    #[track_caller]
+    #[doc(alias = "invokeAll")]
+    pub fn invoke_all<T: Task>(&self, tasks: impl IntoIterator<Item = T>) -> InvokeAll<T::Output> {
+        InvokeAll::new(BatchSubmitter::new(self, tasks, None))
+    }
+
+    /// [`invoke_all`](Pool::invoke_all) with a time limit that starts at the first poll. Finished
+    /// tasks keep their values; the rest are cancelled and report `TimedOut`.
+    #[track_caller]
+    pub fn invoke_all_timeout<T: Task>(
+        &self,
+        tasks: impl IntoIterator<Item = T>,
+        timeout: Duration,
+    ) -> InvokeAll<T::Output> {
+        InvokeAll::new(BatchSubmitter::new(self, tasks, Some(timeout)))
+    }
+}
+
+pin_project! {
+    /// The future of [`Pool::invoke_all`] and [`Pool::invoke_all_timeout`].
+    #[must_use = "no task is submitted until this is polled"]
+    pub struct InvokeAll<T> {
+        results: Vec<Result<T, JoinError>>,
+        // The tasks that come after the results, and before those in the submitter.
+        submitted: OrderedHandles<T>,
+        submitter: BatchSubmitter<T>,
+    }
+}
+
+/// Handles in order of submission. Dropping it cancels their tasks.
+struct OrderedHandles<T>(VecDeque<JoinHandle<T>>);
+
+impl<T> OrderedHandles<T> {
+    /// Newest first, so that freeing a worker does not start one of them.
+    fn cancel_all(&self, reason: &AbortReason) {
+        for handle in self.0.iter().rev() {
+            handle.cancel_with(reason);
+        }
+    }
+}
+
+impl<T> Drop for OrderedHandles<T> {
+    fn drop(&mut self) {
+        self.cancel_all(&AbortReason::CANCELLED);
+    }
+}
+
+impl<T> InvokeAll<T> {
+    fn new(submitter: BatchSubmitter<T>) -> Self {
+        let results = Vec::with_capacity(submitter.len());
+        InvokeAll {
+            results,
+            submitted: OrderedHandles(VecDeque::new()),
+            submitter,
+        }
+    }
+}
+
+impl<T> Future for InvokeAll<T> {
+    type Output = Vec<Result<T, JoinError>>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        if this.submitter.poll_timeout(cx).is_ready() {
+            this.submitter.cancel_all(&AbortReason::TIMED_OUT);
+            this.submitted.cancel_all(&AbortReason::TIMED_OUT);
+        }
+        let submitted = &mut this.submitted.0;
+        while let Some(handle) = ready!(this.submitter.poll_next(cx)) {
+            submitted.push_back(handle);
+        }
+        while let Some(oldest) = submitted.front_mut() {
+            this.results.push(ready!(Pin::new(oldest).poll(cx)));
+            submitted.pop_front();
+        }
+        Poll::Ready(mem::take(this.results))
+    }
+}
+
+impl<T> fmt::Debug for InvokeAll<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InvokeAll")
+            .field("unsubmitted", &self.submitter.len())
+            .finish_non_exhaustive()
+    }
+}

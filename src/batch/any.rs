@@ -1,0 +1,131 @@
+//! `invoke_any`.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use std::{fmt, mem};
+
+use pin_project_lite::pin_project;
+
+use super::completions::Completions;
+use super::error::{Failure, InvokeAnyError, InvokeAnyErrorKind};
+use super::submitter::BatchSubmitter;
+use crate::error::{AbortReason, JoinErrorKind};
+use crate::pool::Pool;
+use crate::task::Task;
+
+impl Pool {
+    /// Runs the tasks until one returns `Ok`, and cancels the rest. An `Err` or a panic is a failure.
+    ///
+    /// The iterator is collected at the call. The future is lazy, and waits for room one task at a
+    /// time, so after a quick success the later tasks may never be submitted.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() {
+    /// let pool = coremax::Pool::fixed(2);
+    /// let attempts = ["x", "42", "y"].map(|text| move || text.parse::<u32>());
+    /// assert_eq!(pool.invoke_any(attempts).await.unwrap(), 42);
+    /// # }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future cancels the unfinished tasks.
+    #[track_caller]
+    #[doc(alias = "invokeAny")]
+    pub fn invoke_any<T: Task<Output = Result<V, E>>, V: Send + 'static, E: Send + 'static>(
+        &self,
+        tasks: impl IntoIterator<Item = T>,
+    ) -> InvokeAny<V, E> {
+        InvokeAny::new(BatchSubmitter::new(self, tasks, None))
+    }
+
+    /// [`invoke_any`](Pool::invoke_any) with a time limit that starts at the first poll.
+    #[track_caller]
+    pub fn invoke_any_timeout<
+        T: Task<Output = Result<V, E>>,
+        V: Send + 'static,
+        E: Send + 'static,
+    >(
+        &self,
+        tasks: impl IntoIterator<Item = T>,
+        timeout: Duration,
+    ) -> InvokeAny<V, E> {
+        InvokeAny::new(BatchSubmitter::new(self, tasks, Some(timeout)))
+    }
+}
+
+pin_project! {
+    /// The future of [`Pool::invoke_any`] and [`Pool::invoke_any_timeout`].
+    #[must_use = "no task is submitted until this is polled"]
+    pub struct InvokeAny<V, E> {
+        // Each with its place in the input.
+        failures: Vec<(usize, Failure<E>)>,
+        submitted: Completions<Result<V, E>>,
+        submitter: BatchSubmitter<Result<V, E>>,
+    }
+}
+
+impl<V, E> InvokeAny<V, E> {
+    fn new(submitter: BatchSubmitter<Result<V, E>>) -> Self {
+        InvokeAny {
+            failures: Vec::new(),
+            submitted: Completions::new(),
+            submitter,
+        }
+    }
+}
+
+impl<V, E> Future for InvokeAny<V, E> {
+    type Output = Result<V, InvokeAnyError<E>>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        if this.submitter.poll_timeout(cx).is_ready() {
+            this.submitter.cancel_all(&AbortReason::TIMED_OUT);
+            this.submitted.cancel_all(&AbortReason::TIMED_OUT);
+        }
+        loop {
+            // Results come first, so that nothing is submitted after a success.
+            match this.submitted.poll_next(cx) {
+                Poll::Ready(Some((_, Ok(Ok(value))))) => {
+                    this.submitter.cancel_all(&AbortReason::CANCELLED);
+                    this.submitted.cancel_all(&AbortReason::CANCELLED);
+                    return Poll::Ready(Ok(value));
+                }
+                Poll::Ready(Some((index, Ok(Err(error))))) => {
+                    this.failures.push((index, Failure::Returned(error)));
+                }
+                Poll::Ready(Some((index, Err(error)))) => {
+                    this.failures.push((index, Failure::Join(error)));
+                }
+                idle => match ready!(this.submitter.poll_next(cx)) {
+                    Some(handle) => this.submitted.push(handle),
+                    None if idle.is_pending() => return Poll::Pending,
+                    None => break,
+                },
+            }
+        }
+
+        let timed_out = |(_, failure): &(usize, Failure<E>)| matches!(failure, Failure::Join(error) if error.kind() == JoinErrorKind::TimedOut);
+        let kind = match this.failures.len() {
+            0 => InvokeAnyErrorKind::Empty,
+            _ if this.failures.iter().any(timed_out) => InvokeAnyErrorKind::TimedOut,
+            _ => InvokeAnyErrorKind::AllFailed,
+        };
+        this.failures.sort_unstable_by_key(|(index, _)| *index);
+        let failures = mem::take(this.failures)
+            .into_iter()
+            .map(|(_, failure)| failure)
+            .collect();
+        Poll::Ready(Err(InvokeAnyError { kind, failures }))
+    }
+}
+
+impl<V, E> fmt::Debug for InvokeAny<V, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InvokeAny")
+            .field("failed", &self.failures.len())
+            .finish_non_exhaustive()
+    }
+}

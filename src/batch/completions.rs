@@ -1,0 +1,89 @@
+//! Outcomes of several tasks, in the order in which they arrive.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker, ready};
+
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+
+use crate::error::{AbortReason, JoinError};
+use crate::task::JoinHandle;
+
+/// Handles, numbered from 0 as they are added. Dropping it cancels their tasks.
+///
+/// `FuturesUnordered` would not do: it cannot order the tasks that finish before its first poll.
+pub(crate) struct Completions<T> {
+    handles: BTreeMap<usize, JoinHandle<T>>,
+    added: usize,
+    report: UnboundedSender<usize>,
+    finished: UnboundedReceiver<usize>,
+}
+
+/// A handle's waker. It is woken once, when the task has finished.
+struct CompletionWaker {
+    number: usize,
+    report: UnboundedSender<usize>,
+}
+
+impl Wake for CompletionWaker {
+    fn wake(self: Arc<Self>) {
+        // An error means that the set is gone.
+        let _ = self.report.send(self.number);
+    }
+}
+
+impl<T> Completions<T> {
+    pub(crate) fn new() -> Self {
+        let (report, finished) = mpsc::unbounded_channel();
+        Completions {
+            handles: BTreeMap::new(),
+            added: 0,
+            report,
+            finished,
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.handles.len()
+    }
+
+    pub(crate) fn push(&mut self, handle: JoinHandle<T>) {
+        let (number, report) = (self.added, self.report.clone());
+        self.added += 1;
+        let waker = Waker::from(Arc::new(CompletionWaker { number, report }));
+        if handle
+            .task
+            .poll_finished(&mut Context::from_waker(&waker))
+            .is_ready()
+        {
+            waker.wake();
+        }
+        self.handles.insert(number, handle);
+    }
+
+    /// Spends the cooperative budget, through the channel.
+    pub(crate) fn poll_next(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<(usize, Result<T, JoinError>)>> {
+        if self.handles.is_empty() {
+            return Poll::Ready(None);
+        }
+        let number = ready!(self.finished.poll_recv(cx)).expect("this holds a sender");
+        let handle = self.handles.remove(&number).expect("a task finishes once");
+        Poll::Ready(Some((number, handle.task.take_outcome())))
+    }
+
+    /// Ends every task, newest first, so that freeing a worker does not start one of them.
+    pub(crate) fn cancel_all(&mut self, reason: &AbortReason) {
+        for handle in self.handles.values().rev() {
+            handle.cancel_with(reason);
+        }
+    }
+}
+
+impl<T> Drop for Completions<T> {
+    fn drop(&mut self) {
+        self.cancel_all(&AbortReason::CANCELLED);
+    }
+}

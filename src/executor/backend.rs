@@ -1,0 +1,34 @@
+//! What a worker runs on.
+
+use std::io;
+
+use super::Executor;
+use crate::scheduler::WakeToken;
+use crate::util::Seq;
+
+pub(crate) trait Backend: Send + Sync {
+    /// Starts a worker that the scheduler has counted. Its first task, if any, is `first`.
+    fn start_worker(&self, pool: &Executor, first: Option<Seq>) -> io::Result<()>;
+
+    /// Wakes the worker that parked with `token`.
+    fn wake(&self, pool: &Executor, token: WakeToken);
+
+    /// Called once no worker is left.
+    fn close(&self) {}
+}
+
+/// Gives each worker a thread of its own.
+pub(crate) struct ThreadBackend;
+
+impl Backend for ThreadBackend {
+    fn start_worker(&self, pool: &Executor, first: Option<Seq>) -> io::Result<()> {
+        let lost = move |pool: &Executor, error| {
+            pool.with_actions(|out| pool.undo_add_worker(first, error, out).abort_task(out));
+        };
+        pool.spawn_worker(move |pool, slot| pool.worker_loop(slot, first), lost)
+    }
+
+    fn wake(&self, _: &Executor, token: WakeToken) {
+        token.inspect(|thread| thread.unpark());
+    }
+}

@@ -1,0 +1,123 @@
+//! The pool's own `tracing` events.
+//!
+//! Users filter on the targets, so these are fixed and do not follow the module paths.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+use std::{fmt, io};
+
+use tracing::{Dispatch, debug, dispatcher, warn};
+
+use crate::config::State;
+use crate::error::Rejected;
+use crate::metrics::{Metrics, WorkerInfo};
+use crate::task::has_subscriber;
+use crate::util::{Timestamp, unwind};
+
+const STATE: &str = "coremax::engine";
+const WORKER: &str = "coremax::engine::worker";
+const SPAWN: &str = "coremax::engine::spawn";
+const REJECTION: &str = "coremax::engine::rejection";
+
+pub(super) struct Events {
+    pool: Arc<str>,
+    /// The dispatcher of the thread that built the pool, for threads that have none.
+    dispatch: Option<Dispatch>,
+    next_report: AtomicU64,
+}
+
+impl Events {
+    pub(super) fn new(pool: Arc<str>) -> Events {
+        Events {
+            pool,
+            dispatch: has_subscriber().then(Dispatch::default),
+            next_report: AtomicU64::new(0),
+        }
+    }
+
+    pub(super) fn state_changed(&self, state: State) {
+        self.emit(|pool| debug!(target: STATE, pool, ?state, "pool state changed"));
+    }
+
+    pub(super) fn thread_started(&self, thread: &str) {
+        self.emit(|pool| debug!(target: WORKER, pool, thread, "thread started"));
+    }
+
+    pub(super) fn thread_stopped(&self, thread: &str) {
+        self.emit(|pool| debug!(target: WORKER, pool, thread, "thread stopped"));
+    }
+
+    pub(super) fn spawn_failed(&self, error: &io::Error) {
+        self.emit(|pool| warn!(target: SPAWN, pool, %error, "could not start a thread"));
+    }
+
+    pub(super) fn task_refused(&self, rejected: &Rejected) {
+        self.emit(|pool| {
+            debug!(
+                target: REJECTION,
+                pool,
+                reason = ?rejected.reason,
+                threads = rejected.threads,
+                queued = rejected.queued,
+                waiting_for_room = rejected.waiting_for_room,
+                "task refused"
+            );
+        });
+    }
+
+    /// Returns true to one caller in each interval.
+    pub(super) fn claim_report(&self, now: Timestamp, interval: Duration) -> bool {
+        let claim = |next| (next <= now.0).then_some(now.plus(interval).0);
+        let claimed = self.next_report.fetch_update(Relaxed, Relaxed, claim);
+        claimed.is_ok()
+    }
+
+    pub(super) fn rejection_report(&self, rejected: &Rejected, metrics: &Metrics) {
+        self.emit(|pool| {
+            warn!(
+                target: REJECTION,
+                pool,
+                reason = ?rejected.reason,
+                threads = rejected.threads,
+                active = metrics.active(),
+                core_threads = metrics.core_threads(),
+                max_threads = metrics.max_threads(),
+                largest_threads = metrics.largest_threads(),
+                queued = rejected.queued,
+                waiting_for_room = rejected.waiting_for_room,
+                submitted = metrics.submitted(),
+                completed = metrics.completed(),
+                workers = ?metrics.workers().iter().map(WorkerSummary).collect::<Vec<_>>(),
+                "pool is refusing tasks"
+            );
+        });
+    }
+
+    /// Calls `event` with the pool's name.
+    fn emit(&self, event: impl FnOnce(&str)) {
+        let event = || event(&self.pool);
+        unwind::log(|| match &self.dispatch {
+            Some(dispatch) if !has_subscriber() => dispatcher::with_default(dispatch, event),
+            _ => event(),
+        });
+    }
+}
+
+/// A worker's entry in the report. Names are quoted, so they cannot forge a line of the log.
+struct WorkerSummary<'a>(&'a WorkerInfo);
+
+impl fmt::Debug for WorkerSummary<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} ", self.0.name())?;
+        let Some(task) = self.0.current_task() else {
+            return f.write_str("is idle");
+        };
+        write!(f, "has run task {} ", task.id())?;
+        if let Some(name) = task.name() {
+            write!(f, "{name:?} ")?;
+        }
+        let run_time = task.run_time().unwrap_or_default();
+        write!(f, "from {} for {run_time:?}", task.location())
+    }
+}

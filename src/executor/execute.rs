@@ -1,0 +1,115 @@
+//! The one way to run a task: take it with `next_task`, call `run_task`, and hand the result to
+//! `next_task` again. Workers, inline joins and the rejection policies all do this.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Executor;
+use super::registry::WorkerSlot;
+
+use crate::error::AbortReason;
+use crate::scheduler::{Actions, External, Scheduler, WorkerCommand};
+use crate::task::{FinishedTask, Header, RunEnv, TaskRef};
+use crate::util::Timestamp;
+
+impl Executor {
+    /// Removes the `finished` task from the slot, asks the scheduler what to do next, and records
+    /// any new task in the slot.
+    ///
+    /// The slot stays locked across the step, so that `shutdown_now` finds every taken task (I2).
+    /// The finished task is published only once its worker counts as free (P5). The actions are
+    /// applied before the new task can block (I4).
+    #[inline]
+    pub(crate) fn next_task(
+        &self,
+        slot: &WorkerSlot,
+        finished: Option<FinishedTask>,
+        next: impl FnOnce(&mut Scheduler) -> WorkerCommand,
+    ) -> WorkerCommand {
+        let mut out = Actions::default();
+        let mut state = slot.state.lock();
+        if let Some(finished) = &finished {
+            state.remove(finished);
+        }
+        let command = self.step(&mut out, |scheduler| {
+            if let Some(finished) = &finished {
+                scheduler.on_finish(finished.task.header());
+            }
+            next(scheduler)
+        });
+        if let WorkerCommand::Run(task) = &command {
+            state.tasks.push(Arc::clone(task));
+        }
+        drop(state);
+        if let Some(finished) = &finished {
+            finished.publish();
+        }
+        self.apply(&mut out);
+        command
+    }
+
+    /// Runs a task that `next_task` has recorded in `slot`. With `nested`, the thread is in the
+    /// middle of other work.
+    #[inline]
+    pub(crate) fn run_task(
+        &self,
+        task: TaskRef,
+        slot: &WorkerSlot,
+        now: Timestamp,
+        nested: bool,
+    ) -> FinishedTask {
+        // The timer may be running late, but an expired task must not start.
+        if task.header().expires_at().is_some_and(|at| at <= now) {
+            Arc::clone(&task).cancel(AbortReason::TIMED_OUT);
+        }
+        let env = RunEnv {
+            clock: &self.clock,
+            now,
+            counters: &slot.counters,
+            before: &self.hooks.before_task,
+            after: &self.hooks.after_task,
+            nested,
+        };
+        let finished = FinishedTask::run(task, Some(&env));
+        self.clear_own_timeout(finished.task.header());
+        finished
+    }
+
+    /// See [`TaskHost::run_inline`](crate::task::TaskHost::run_inline).
+    pub(super) fn run_inline(&self, task: &Header) -> Option<Duration> {
+        let (slot, now) = (self.current_slot()?, self.clock.now());
+        if task.ready_at() > now {
+            return task.ready_at().timeout_from(now);
+        }
+        self.run_one(&slot, true, |scheduler| scheduler.claim(task));
+        None
+    }
+
+    /// Runs a task that `CallerRuns` or `NewThread` has given to this thread.
+    pub(super) fn run_external(&self, task: TaskRef, nested: bool) {
+        let slot = &self.registry.external_slot;
+        self.run_one(slot, nested, |scheduler| {
+            Some(scheduler.claim_external(task))
+        });
+    }
+
+    pub(super) fn end_external(&self, kind: External) {
+        self.step_and_apply(|scheduler| scheduler.end_external(kind));
+    }
+
+    /// Runs the task that `take` gives, if any, without changing the counts of workers.
+    fn run_one(
+        &self,
+        slot: &WorkerSlot,
+        nested: bool,
+        take: impl FnOnce(&mut Scheduler) -> Option<TaskRef>,
+    ) {
+        let command = self.next_task(slot, None, |scheduler| {
+            take(scheduler).map_or(WorkerCommand::Exit, WorkerCommand::Run)
+        });
+        if let WorkerCommand::Run(task) = command {
+            let finished = self.run_task(task, slot, self.clock.now(), nested);
+            let _ = self.next_task(slot, Some(finished), |_| WorkerCommand::Exit);
+        }
+    }
+}

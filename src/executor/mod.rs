@@ -1,0 +1,226 @@
+//! Carries out what the [`Scheduler`] decides. The executor owns the threads, reads the clock and
+//! calls user code, all with the scheduler's lock released.
+
+// The parts, each of which owns its state.
+mod backend;
+mod events;
+mod hooks;
+mod registry;
+mod spawner;
+mod spin;
+mod time;
+
+// A task's way through the pool, and the pool's end.
+mod execute;
+mod shutdown;
+mod submit;
+mod terminate;
+mod worker;
+
+#[cfg(test)]
+mod testing;
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+pub(crate) use self::backend::{Backend, ThreadBackend};
+pub(crate) use self::hooks::PolicySource;
+
+pub(crate) use self::submit::{PermitWaiter, SubmitResult};
+pub(crate) use self::time::Sleep;
+pub(crate) use crate::scheduler::{OnFull, RejectedTask, RunQueue, When};
+
+use self::events::Events;
+use self::hooks::Hooks;
+use self::registry::WorkerRegistry;
+use self::spawner::Spawner;
+use self::time::Time;
+use crate::config::{CPUS, Config, Limits, State};
+use crate::error::{ConfigErrorKind, check_limits};
+use crate::metrics::{Counters, Metrics};
+use crate::scheduler::{Action, Actions, Scheduler};
+use crate::task::{Cleanup, PoolShard};
+use crate::util::sync::{AtomicBool, CachePadded, Mutex};
+use crate::util::{Clock, unwind};
+
+/// What an [`Executor`] is made from.
+#[derive(Default)]
+pub(crate) struct Parts {
+    pub(crate) name: Option<Arc<str>>,
+    pub(crate) config: Config,
+    pub(crate) limits: Limits,
+    pub(crate) queue: RunQueue,
+    pub(crate) hooks: Hooks,
+    pub(crate) spawner: Spawner,
+
+    pub(crate) clock: Clock,
+}
+
+impl Parts {
+    pub(crate) fn name(&self) -> Arc<str> {
+        self.name.clone().unwrap_or_else(|| "coremax".into())
+    }
+}
+
+pub(crate) struct Executor {
+    scheduler: CachePadded<Mutex<Scheduler>>,
+    /// Whether a task is runnable. Searching workers poll this instead of taking the lock. It is
+    /// only a hint, since a worker always looks under the lock before it parks.
+    has_work: CachePadded<AtomicBool>,
+    time: CachePadded<Time>,
+    registry: WorkerRegistry,
+    spawner: Spawner,
+    backend: Box<dyn Backend>,
+    events: Events,
+    hooks: Hooks,
+    /// One for each [`PoolShard`].
+    counters: Box<[Arc<Counters>]>,
+    this: Weak<Executor>,
+    pub(crate) name: Arc<str>,
+    pub(crate) config: Config,
+    pub(crate) clock: Clock,
+}
+
+/// Which thread runs the user code that a step sets off: destructors, callbacks and hooks.
+#[derive(Clone, Copy, PartialEq)]
+enum UserCode {
+    Here,
+    /// For a thread that must not be delayed.
+    OnHelper,
+}
+
+impl Executor {
+    pub(crate) fn new(parts: Parts, backend: Box<dyn Backend>) -> Arc<Executor> {
+        let (name, config) = (parts.name(), parts.config);
+        let follow_ups = config.periodic_after_shutdown;
+        let scheduler = Scheduler::new(Arc::clone(&name), parts.limits, parts.queue, follow_ups);
+        // Twice the CPUs, so that a runtime's threads seldom share one.
+        let shards = (2 * *CPUS).next_power_of_two();
+        Arc::new_cyclic(|this| Executor {
+            scheduler: CachePadded(Mutex::new(scheduler)),
+            has_work: CachePadded(AtomicBool::new(false)),
+            time: CachePadded::default(),
+            registry: WorkerRegistry::default(),
+            spawner: parts.spawner,
+            backend,
+            events: Events::new(Arc::clone(&name)),
+            hooks: parts.hooks,
+            counters: (0..shards).map(|_| Arc::default()).collect(),
+            this: Weak::clone(this),
+            name,
+            config,
+            clock: parts.clock,
+        })
+    }
+
+    /// The shards through which tasks reach this executor. Their number is a power of two.
+    pub(crate) fn shards(&self) -> Box<[Arc<PoolShard>]> {
+        let shard = |counters| PoolShard {
+            host: self.arc(),
+            counters: Arc::clone(counters),
+        };
+        self.counters.iter().map(shard).map(Arc::new).collect()
+    }
+
+    pub(crate) fn state(&self) -> State {
+        self.scheduler.lock().state()
+    }
+
+    /// Changes the limits in one step, unless the result would be invalid.
+    pub(crate) fn update_limits(
+        &self,
+        change: impl FnOnce(&mut Limits),
+    ) -> Result<(), ConfigErrorKind> {
+        self.step_and_apply(|scheduler| {
+            let mut limits = scheduler.limits();
+            change(&mut limits);
+            check_limits(&limits).map(|()| scheduler.set_limits(limits))
+        })
+    }
+
+    pub(crate) fn metrics(&self) -> Metrics {
+        let mut metrics = self.registry.snapshot(self.clock.now());
+        for counters in &self.counters {
+            metrics.outcomes.add(counters);
+        }
+        // Read after the outcomes, so that those never outnumber the submissions.
+        metrics.submitted = self.counters.iter().map(|shard| shard.submitted()).sum();
+        metrics.gauges = self.scheduler.lock().gauges();
+        metrics
+    }
+
+    pub(crate) fn arc(&self) -> Arc<Executor> {
+        self.this.upgrade().expect("the caller holds the executor")
+    }
+
+    /// Takes one step under the lock. The caller must apply the actions.
+    #[inline]
+    fn step<R>(&self, out: &mut Actions, f: impl FnOnce(&mut Scheduler) -> R) -> R {
+        let mut scheduler = self.scheduler.lock();
+        let had_work = scheduler.has_runnable_task();
+        let result = f(&mut scheduler);
+        scheduler.rebalance(out);
+        if scheduler.has_runnable_task() != had_work {
+            self.has_work.store(!had_work, Relaxed);
+        }
+        result
+    }
+
+    #[inline]
+    pub(crate) fn step_and_apply<R>(&self, f: impl FnOnce(&mut Scheduler) -> R) -> R {
+        self.with_actions(|out| self.step(out, f))
+    }
+
+    /// Calls `f`, and then applies the actions that it has left.
+    #[inline]
+    fn with_actions<R>(&self, f: impl FnOnce(&mut Actions) -> R) -> R {
+        let mut out = Actions::default();
+        let result = f(&mut out);
+        self.apply(&mut out);
+        result
+    }
+
+    #[inline]
+    fn apply(&self, out: &mut Actions) {
+        if !out.is_empty() {
+            self.apply_with(out, Vec::new(), UserCode::Here);
+        }
+    }
+
+    /// Applies every action, and only then runs the clean-ups, so that slow user code delays no
+    /// wake-up. An action may add more, so a long run of spawn failures does not recurse.
+    fn apply_with(&self, out: &mut Actions, mut cleanups: Vec<Cleanup>, user_code: UserCode) {
+        let (defer, mut terminate) = (user_code == UserCode::OnHelper, false);
+        while let Some(action) = out.pop() {
+            match action {
+                Action::Unpark(token) => self.backend.wake(self, token),
+                Action::Recheck(worker) => worker.unpark(),
+                Action::StartWorker(_) if defer && self.spawner.has_factory() => {
+                    self.run_on_helper(|pool| pool.with_actions(|out| out.push(action)));
+                }
+                Action::StartWorker(first) => {
+                    if let Err(failure) = self.start_worker(first, out) {
+                        failure.abort_task(out);
+                    }
+                }
+                Action::Wake(waker) => unwind::wake(Some(waker)),
+                Action::Abort(task, reason) => {
+                    cleanups.push(self.terminate_task(task, reason, out))
+                }
+                Action::ArmTimer(at) => self.arm_timer(at, out),
+                Action::RecheckTimer => self.time.timer.recheck(self.clock.now()),
+                Action::LogState(state) => self.events.state_changed(state),
+                Action::Terminate => terminate = true,
+            }
+        }
+        for cleanup in cleanups.into_iter().filter(|cleanup| !cleanup.is_empty()) {
+            match user_code {
+                UserCode::Here => self.clean_up(cleanup),
+                UserCode::OnHelper => self.run_on_helper(|pool| pool.clean_up(cleanup)),
+            }
+        }
+        if terminate {
+            self.terminate();
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! What each worker is running and has run, on cache lines that only it writes.
+
+use std::sync::Arc;
+
+use slab::Slab;
+
+use crate::metrics::{Counters, Metrics, Outcomes, TaskInfo, Timings, WorkerInfo};
+use crate::task::{FinishedTask, TaskRef};
+use crate::util::Timestamp;
+use crate::util::sync::Mutex;
+
+/// One worker's tasks and statistics.
+///
+/// Locks are taken in this order: registry, slot, scheduler. A task's own lock is never held with
+/// another.
+#[derive(Default)]
+pub(crate) struct WorkerSlot {
+    pub(super) name: String,
+    pub(super) counters: Counters,
+    pub(crate) state: Mutex<SlotState>,
+}
+
+#[derive(Default)]
+pub(crate) struct SlotState {
+    /// The tasks taken here and not yet finished, outermost first.
+    pub(crate) tasks: Vec<TaskRef>,
+    timings: Timings,
+}
+
+impl SlotState {
+    /// Removes a task, and records its times if it ran.
+    #[inline]
+    pub(super) fn remove(&mut self, finished: &FinishedTask) {
+        let is_it = |task| Arc::ptr_eq(task, &finished.task);
+        if let Some(index) = self.tasks.iter().rposition(is_it) {
+            self.tasks.remove(index);
+        }
+        if let Some(record) = &finished.record {
+            self.timings.queue_wait.record(record.queue_wait_nanos);
+            self.timings.run_time.record(record.run_nanos);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct WorkerRegistry {
+    /// Shared by the tasks that run outside the workers.
+    pub(super) external_slot: WorkerSlot,
+    state: Mutex<RegistryState>,
+}
+
+#[derive(Default)]
+struct RegistryState {
+    slots: Slab<Arc<WorkerSlot>>,
+    exited_outcomes: Outcomes,
+    exited_timings: Timings,
+}
+
+impl WorkerRegistry {
+    /// Adds a slot, and returns the key that removes it.
+    pub(super) fn add(&self, name: String) -> (usize, Arc<WorkerSlot>) {
+        let slot = Arc::new(WorkerSlot {
+            name,
+            ..WorkerSlot::default()
+        });
+        (self.state.lock().slots.insert(Arc::clone(&slot)), slot)
+    }
+
+    pub(super) fn remove(&self, key: usize) {
+        let mut state = self.state.lock();
+        let slot = state.slots.remove(key);
+        state.exited_outcomes.add(&slot.counters);
+        state.exited_timings.add(&slot.state.lock().timings);
+    }
+
+    /// Every task that has been taken and is not finished.
+    pub(super) fn tasks(&self) -> Vec<TaskRef> {
+        let state = self.state.lock();
+        let slots = state.slots.iter().map(|(_, slot)| &**slot);
+        let slots = slots.chain([&self.external_slot]);
+        slots
+            .flat_map(|slot| slot.state.lock().tasks.clone())
+            .collect()
+    }
+
+    /// The part of the metrics that the slots hold.
+    pub(super) fn snapshot(&self, now: Timestamp) -> Metrics {
+        // Copied in one step, so that a worker that leaves meanwhile is counted exactly once.
+        let state = self.state.lock();
+        let slots = Vec::from_iter(state.slots.iter().map(|(_, slot)| Arc::clone(slot)));
+        let mut metrics = Metrics {
+            outcomes: state.exited_outcomes.clone(),
+            timings: state.exited_timings.clone(),
+            ..Metrics::default()
+        };
+        drop(state);
+        self.external_slot.snapshot(now, &mut metrics);
+        for slot in slots {
+            let worker = slot.snapshot(now, &mut metrics);
+            metrics.active += usize::from(worker.current_task.is_some());
+            metrics.workers.push(worker);
+        }
+        metrics
+    }
+}
+
+impl WorkerSlot {
+    fn snapshot(&self, now: Timestamp, metrics: &mut Metrics) -> WorkerInfo {
+        metrics.outcomes.add(&self.counters);
+        let state = self.state.lock();
+        metrics.timings.add(&state.timings);
+        let (mut tasks, completed) = (state.tasks.clone(), state.timings.run_time.count());
+        drop(state);
+
+        tasks.retain(|task| task.header().has_started());
+        metrics.running_cancelled += tasks
+            .iter()
+            .filter(|task| task.header().is_aborted())
+            .count();
+        let current_task = tasks.last().map(|task| TaskInfo {
+            run_time: Some(now.since(task.header().started_at())),
+            outcome: task.abort_reason().map(|reason| Err(reason.kind())),
+            ..task.header().info()
+        });
+        WorkerInfo {
+            name: self.name.clone(),
+            completed,
+            current_task,
+        }
+    }
+}

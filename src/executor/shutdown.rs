@@ -1,0 +1,97 @@
+//! Shutting down, and joining every thread.
+
+use std::sync::Weak;
+use std::task::Waker;
+
+use super::hooks::call_all;
+use super::{Executor, UserCode};
+use crate::error::AbortReason;
+use crate::scheduler::{Actions, External, Scheduler};
+use crate::task::{CancelOutcome, Unstarted};
+use crate::util::Seq;
+use crate::util::sync::ThreadBuilder;
+
+/// What `stop` found.
+#[derive(Default)]
+pub(crate) struct StopResult {
+    pub(crate) unstarted: Vec<Unstarted>,
+    pub(crate) interrupted: usize,
+}
+
+impl Executor {
+    pub(crate) fn shutdown(&self) {
+        let now = self.clock.now();
+        if self.step_and_apply(|scheduler| scheduler.shutdown(now)) {
+            self.end_external(External::Caller);
+        }
+    }
+
+    /// Shuts down, signals the running tasks, and returns those that have not started.
+    pub(crate) fn stop(&self) -> StopResult {
+        let (mut result, mut out) = (StopResult::default(), Actions::default());
+        let Some(stored) = self.step(&mut out, Scheduler::stop) else {
+            self.apply(&mut out);
+            return result;
+        };
+        // A task that a worker has taken but not begun is returned like any other.
+        let mut taken = self.registry.tasks();
+        taken.sort_by_key(|task| task.header().seq());
+
+        let mut cleanups = Vec::new();
+        for task in taken.into_iter().chain(stored) {
+            let listener = task.header().listener();
+            if listener.is_none() && task.mark_returned() {
+                self.clear_own_timeout(task.header());
+                result.unstarted.push(Unstarted::new(task));
+                continue;
+            }
+            if let Some(listener) = listener.and_then(Weak::upgrade) {
+                listener.on_abort(AbortReason::SHUTDOWN);
+            }
+            let cleanup = self.terminate_task(task, AbortReason::SHUTDOWN, &mut out);
+            result.interrupted += usize::from(cleanup.outcome == CancelOutcome::WhileRunning);
+            cleanups.push(cleanup);
+        }
+        self.apply_with(&mut out, cleanups, UserCode::Here);
+        self.end_external(External::Caller);
+        result
+    }
+
+    /// Takes the pool from `Tidying` to `Terminated`. No thread can join itself and no caller may
+    /// be made to wait (P2), so this starts one last thread if there is any to join.
+    pub(super) fn terminate(&self) {
+        self.backend.close();
+        self.time.helpers.close();
+        if !self.spawner.threads.is_empty() || !self.time.timer_thread.is_empty() {
+            let pool = self.arc();
+            let reaper = ThreadBuilder::new().name(format!("{}-reaper", self.name));
+            match reaper.spawn(move || pool.join_threads()) {
+                Ok(_) => return,
+                Err(error) => self.events.spawn_failed(&error),
+            }
+        }
+        self.join_threads();
+    }
+
+    fn join_threads(&self) {
+        self.spawner.threads.join_all();
+        call_all("an on_terminated hook", &self.hooks.on_terminated);
+        // The timer is closed last, because a timed wait for termination needs it until now.
+        self.time.timer.close();
+        self.time.timer_thread.join_all();
+        // Its last tick may have started a helper.
+        self.spawner.threads.join_all();
+        self.step_and_apply(Scheduler::set_terminated);
+    }
+
+    /// Keeps `waker` until termination, under the number that is returned. `None` means that the
+    /// pool has terminated.
+    pub(crate) fn add_termination_waker(&self, waker: Waker) -> Option<Seq> {
+        let mut scheduler = self.scheduler.lock();
+        Some(scheduler.termination_wakers()?.push(waker))
+    }
+
+    pub(crate) fn remove_termination_waker(&self, seq: Seq) -> Option<Waker> {
+        self.scheduler.lock().termination_wakers()?.remove(seq)
+    }
+}

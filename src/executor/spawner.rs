@@ -1,0 +1,85 @@
+//! Naming and starting threads.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::util::sync::{JoinHandle, Mutex, ThreadBuilder};
+use crate::util::{ThreadMain, ThreadSet, unwind};
+
+type ThreadFactory =
+    Box<dyn Fn(ThreadBuilder, ThreadMain) -> io::Result<JoinHandle<()>> + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Spawner {
+    pub(crate) stack_size: Option<usize>,
+    pub(crate) factory: Option<ThreadFactory>,
+    /// Workers, overflow threads and helpers.
+    pub(super) threads: Arc<ThreadSet>,
+    names_used: AtomicUsize,
+}
+
+impl Spawner {
+    pub(super) fn has_factory(&self) -> bool {
+        self.factory.is_some()
+    }
+
+    pub(super) fn next_name(&self, pool: &str) -> String {
+        format!("{pool}-{}", self.names_used.fetch_add(1, Relaxed) + 1)
+    }
+
+    /// Starts a thread through the user's factory. Exactly one of three things happens: `body`
+    /// runs, this returns `Err`, or the factory drops its closure later and `lost` runs.
+    pub(super) fn spawn(
+        &self,
+        name: String,
+        body: impl FnOnce() + Send + 'static,
+        lost: impl FnOnce(io::Error) + Send + 'static,
+    ) -> io::Result<()> {
+        let mut builder = ThreadBuilder::new().name(name);
+        if let Some(bytes) = self.stack_size {
+            builder = builder.stack_size(bytes);
+        }
+        let spawn = |main: ThreadMain| {
+            let spawn = || match &self.factory {
+                Some(factory) => factory(builder, main),
+                None => builder.spawn(main),
+            };
+            unwind::contain("the thread factory", spawn)
+                .unwrap_or_else(|| Err(io::Error::other("the thread factory panicked")))
+        };
+        let guard = Arc::new(SpawnGuard(Mutex::new(Some((body, lost)))));
+        let on_thread = Arc::clone(&guard);
+        let main = move || on_thread.take().map_or((), |(body, _)| body());
+        match self.threads.start(spawn, main) {
+            // If the body has begun, the thread started, whatever the factory says.
+            Err(error) => guard.take().map_or(Ok(()), |_| Err(error)),
+            // An error instead of a call of `lost`, which could recurse once for each waiting task.
+            Ok(()) => Arc::into_inner(guard)
+                .and_then(|guard| guard.take())
+                .map_or(Ok(()), |_| Err(dropped_unrun())),
+        }
+    }
+}
+
+fn dropped_unrun() -> io::Error {
+    io::Error::other("the thread factory dropped the worker unrun")
+}
+
+/// Holds a thread's `body` and `lost` until the spawner or the thread takes them. If neither does,
+/// dropping it calls `lost`.
+struct SpawnGuard<B, L: FnOnce(io::Error)>(Mutex<Option<(B, L)>>);
+
+impl<B, L: FnOnce(io::Error)> SpawnGuard<B, L> {
+    fn take(&self) -> Option<(B, L)> {
+        self.0.lock().take()
+    }
+}
+
+impl<B, L: FnOnce(io::Error)> Drop for SpawnGuard<B, L> {
+    fn drop(&mut self) {
+        if let Some((_, lost)) = self.take() {
+            lost(dropped_unrun());
+        }
+    }
+}

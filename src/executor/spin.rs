@@ -1,0 +1,46 @@
+//! Watching for a task for a moment before parking, while tasks have been coming quickly.
+
+use std::time::Duration;
+
+use crate::util::sync::thread;
+use crate::util::{Clock, Timestamp};
+
+/// The longest search. Parking and waking cost about this much, so a miss at most doubles the cost.
+const WINDOW: Duration = Duration::from_micros(40);
+
+/// A task that comes this soon after the last, the wake-up included, is a sign that a search
+/// would have caught it.
+const NEAR_MISS: Duration = Duration::from_micros(200);
+
+#[derive(Default)]
+pub(super) struct Spinner {
+    /// When the present search ends, if there is to be one.
+    until: Option<Timestamp>,
+}
+
+impl Spinner {
+    /// Plans a search if the task that has just ended came only a short `gap` after the last.
+    pub(super) fn after_task(&mut self, gap: Duration, now: Timestamp) {
+        self.until = (gap < NEAR_MISS).then(|| now.plus(WINDOW));
+    }
+
+    /// Plans a search. If another worker has taken the task that woke this one, tasks come quickly.
+    pub(super) fn after_park(&mut self, now: Timestamp) {
+        self.until = Some(now.plus(WINDOW));
+    }
+
+    /// Waits until `found` or the end of the window, and returns whether it found a task.
+    pub(super) fn search(&self, clock: &Clock, found: impl Fn() -> bool) -> bool {
+        let Some(until) = self.until else {
+            return false;
+        };
+        while !found() {
+            // The submitter may need this CPU.
+            thread::yield_now();
+            if clock.now() >= until {
+                return false;
+            }
+        }
+        true
+    }
+}

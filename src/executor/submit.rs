@@ -1,0 +1,177 @@
+//! The one way into the pool, and the rejection policy.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use super::Executor;
+use crate::config::RejectionPolicy;
+use crate::error::{AbortReason, RejectReason, Rejected};
+use crate::scheduler::{AdmitResult, External, OnFull, RejectedTask, ReserveResult, When};
+use crate::task::{Cleanup, TaskContext, TaskRef};
+use crate::util::{Seq, Timestamp, unwind};
+
+/// Dropping the error drops the refused task's captures and resolves its handle.
+pub(crate) type SubmitResult = Result<(), Box<(Rejected, Cleanup)>>;
+
+impl Executor {
+    /// The calling thread's context.
+    #[inline]
+    pub(crate) fn current_context(&self) -> TaskContext {
+        self.hooks.context.capture()
+    }
+
+    /// Prepares and admits a task.
+    #[inline]
+    pub(crate) fn submit(&self, task: TaskRef, when: When, context: TaskContext) -> SubmitResult {
+        let now = self.clock.now();
+        let ready_at = match when {
+            When::Now(_) => now,
+            When::At(due) | When::Again(due) => due,
+        };
+        let result = match self.prepare(&task, context, ready_at) {
+            Ok(()) => self.admit(task, when, now),
+            Err(rejected) => {
+                if let When::Now(OnFull::UsePermit) = when {
+                    self.release_permit();
+                }
+                Err(RejectedTask { task, rejected })
+            }
+        };
+        result.map_err(|task| Box::new((task.rejected.clone(), self.reject(task))))
+    }
+
+    /// The first half of `submit`. It gives a task its context, counts it, and sets its timeout.
+    #[inline]
+    pub(crate) fn prepare(
+        &self,
+        task: &TaskRef,
+        mut context: TaskContext,
+        ready_at: Timestamp,
+    ) -> Result<(), Rejected> {
+        if self.hooks.context.hold_paused_clock && !task.header().is_scheduled() {
+            context.hold_paused_clock();
+        }
+        task.prepare(context, ready_at);
+        match task.header().expires_at() {
+            Some(at) if at <= self.clock.now() => {
+                _ = Arc::clone(task).cancel(AbortReason::TIMED_OUT)
+            }
+            Some(at) => self.set_timeout(task, at)?,
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// The second half of `submit`. It offers the task to the scheduler, and starts any thread.
+    #[inline]
+    pub(crate) fn admit(
+        &self,
+        task: TaskRef,
+        when: When,
+        now: Timestamp,
+    ) -> Result<(), RejectedTask> {
+        match self.step_and_apply(|scheduler| scheduler.admit(task, when, now)) {
+            AdmitResult::Done => Ok(()),
+            AdmitResult::Rejected(task) => match (when, task.rejected.reason) {
+                (When::Now(OnFull::Policy), RejectReason::Full) => self.apply_policy(task),
+                _ => Err(task),
+            },
+            AdmitResult::StartWorker(first) => {
+                let started = self.with_actions(|out| self.start_worker(Some(first), out));
+                started.or_else(|failure| failure.task.map_or(Ok(()), Err))
+            }
+            AdmitResult::RunExternal(task, External::Overflow) => self.spawn_overflow(task),
+            AdmitResult::RunExternal(task, External::Caller) => {
+                self.run_external(task, true);
+                self.end_external(External::Caller);
+                Ok(())
+            }
+        }
+    }
+
+    #[cold]
+    fn apply_policy(&self, full: RejectedTask) -> Result<(), RejectedTask> {
+        self.report(&full.task, &full.rejected);
+        let (policy, now) = (self.hooks.policy.choose(&full.rejected), self.clock.now());
+        let on_full = match policy {
+            RejectionPolicy::Abort | RejectionPolicy::Wait(Duration::ZERO) => return Err(full),
+            RejectionPolicy::Discard => {
+                full.task.cancel(AbortReason::DISCARDED);
+                return Ok(());
+            }
+            RejectionPolicy::DiscardOldest => OnFull::Evict,
+            RejectionPolicy::CallerRuns => OnFull::RunExternal(External::Caller),
+            RejectionPolicy::NewThread => OnFull::RunExternal(External::Overflow),
+            RejectionPolicy::Wait(max_wait) => OnFull::WaitUntil(now.plus(max_wait)),
+        };
+        // The hooks ran without the lock, so the task may fit by now.
+        self.admit(full.task, When::Now(on_full), now)
+    }
+
+    /// Reports a refusal, and makes it the task's outcome.
+    #[cold]
+    pub(crate) fn reject(&self, RejectedTask { task, rejected }: RejectedTask) -> Cleanup {
+        self.report(&task, &rejected);
+        self.terminate_and_apply(task, rejected.into())
+    }
+
+    /// Logs a refusal and calls the `on_reject` hooks, at most once for each task.
+    pub(super) fn report(&self, task: &TaskRef, rejected: &Rejected) {
+        if task.header().claim_report() {
+            self.log_rejection(rejected);
+            for hook in &self.hooks.on_reject {
+                unwind::contain("an on_reject hook", || hook(rejected));
+            }
+        }
+    }
+
+    pub(crate) fn log_rejection(&self, rejected: &Rejected) {
+        self.events.task_refused(rejected);
+        if let Some(interval) = self.config.report_interval
+            && self.events.claim_report(self.clock.now(), interval)
+        {
+            self.events.rejection_report(rejected, &self.metrics());
+        }
+    }
+
+    /// Gives back the room of a permit that was not used.
+    pub(crate) fn release_permit(&self) {
+        self.step_and_apply(|scheduler| scheduler.unreserve(None));
+    }
+}
+
+/// A caller's wait for a permit. Dropping it passes its place, or its permit, to the next waiter.
+pub(crate) struct PermitWaiter {
+    executor: Arc<Executor>,
+    waiting: Option<Seq>,
+}
+
+impl PermitWaiter {
+    pub(crate) fn new(executor: Arc<Executor>) -> PermitWaiter {
+        let waiting = None;
+        PermitWaiter { executor, waiting }
+    }
+
+    /// After `Ready(Ok)` the caller owns a permit, for [`OnFull::UsePermit`] or
+    /// [`Executor::release_permit`]. Polling again then starts a new wait.
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Rejected>> {
+        let (pool, waiting, mut waker) = (&self.executor, self.waiting.take(), cx.waker().clone());
+        match pool.step_and_apply(|scheduler| scheduler.reserve(waiting, &mut waker)) {
+            ReserveResult::Granted => Poll::Ready(Ok(())),
+            ReserveResult::Rejected(rejected) => Poll::Ready(Err(rejected)),
+            ReserveResult::Waiting(seq) => {
+                self.waiting = Some(seq);
+                Poll::Pending
+            }
+        }
+    }
+}
+
+impl Drop for PermitWaiter {
+    fn drop(&mut self) {
+        if let (pool, waiting @ Some(_)) = (&self.executor, self.waiting) {
+            pool.step_and_apply(|scheduler| scheduler.unreserve(waiting));
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Timeouts, and what the timer thread does when one is due.
+
+mod helpers;
+mod sleep;
+mod timeouts;
+mod timer;
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, iter};
+
+pub(crate) use self::sleep::Sleep;
+
+use self::helpers::HelperPool;
+use self::timeouts::{TimeoutEntry, TimeoutKey, Timeouts};
+use self::timer::{ArmResult, Timer};
+use super::{Executor, UserCode};
+use crate::error::{AbortReason, Rejected};
+use crate::scheduler::{Action, Actions};
+use crate::task::{Header, TaskRef};
+use crate::util::sync::ThreadBuilder;
+use crate::util::{ThreadSet, Timestamp};
+
+/// How long an unneeded timer or helper thread stays. It is long enough that steady traffic starts
+/// no threads, and short enough that a quiet pool soon has none.
+const LINGER: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(super) struct Time {
+    timeouts: Timeouts,
+    pub(super) timer: Timer,
+    pub(super) timer_thread: Arc<ThreadSet>,
+    pub(super) helpers: HelperPool,
+}
+
+impl Executor {
+    /// Times `task` out at `at`. Fails if the timer thread cannot start.
+    pub(crate) fn set_timeout(&self, task: &TaskRef, at: Timestamp) -> Result<(), Rejected> {
+        self.insert_timeout((at, task.id()), TimeoutEntry::Task(Arc::clone(task)))
+    }
+
+    /// Removes the timeout that the task's options asked for.
+    #[inline]
+    pub(super) fn clear_own_timeout(&self, task: &Header) {
+        if let Some(at) = task.expires_at() {
+            self.clear_timeout((at, task.id));
+        }
+    }
+
+    pub(crate) fn clear_timeout(&self, key: TimeoutKey) {
+        if self.time.timeouts.remove(key) {
+            self.time.timer.recheck(self.clock.now());
+        }
+    }
+
+    fn insert_timeout(&self, key: TimeoutKey, entry: TimeoutEntry) -> Result<(), Rejected> {
+        if !self.time.timeouts.insert(key, entry) {
+            return Ok(());
+        }
+        self.start_timer(key.0).inspect_err(|rejected| {
+            // The caller deals with its own entry.
+            self.time.timeouts.remove(key);
+            self.with_actions(|out| self.reject_timers(rejected, out));
+        })
+    }
+
+    /// Makes the timer fire no later than `at`, or else refuses everything that needs it.
+    pub(super) fn arm_timer(&self, at: Timestamp, out: &mut Actions) {
+        if let Err(rejected) = self.start_timer(at) {
+            self.reject_timers(&rejected, out);
+        }
+    }
+
+    fn start_timer(&self, at: Timestamp) -> Result<(), Rejected> {
+        if self.time.timer.arm(at) == ArmResult::Armed {
+            return Ok(());
+        }
+        let run = |pool: &Executor| pool.time.timer.run(&pool.clock, |now| pool.tick(now));
+        let spawned = self.spawn_service(&self.time.timer_thread, "timer", run);
+        spawned.map_err(|error| {
+            self.time.timer.undo_start();
+            self.scheduler.lock().on_spawn_failure(&Arc::new(error))
+        })
+    }
+
+    /// With no timer thread, a refusal is the only way to keep anyone from waiting for ever.
+    fn reject_timers(&self, rejected: &Rejected, out: &mut Actions) {
+        self.step(out, |scheduler| scheduler.reject_timers(rejected));
+        self.expire_timeouts(Timestamp::NEVER, &rejected.clone().into(), out);
+    }
+
+    fn expire_timeouts(&self, now: Timestamp, reason: &AbortReason, out: &mut Actions) {
+        for entry in iter::from_fn(|| self.time.timeouts.pop_due(now)) {
+            match entry {
+                TimeoutEntry::Task(task) => out.abort(task, reason.clone()),
+                TimeoutEntry::Wake(waker) => out.push(Action::Wake(waker)),
+            }
+        }
+    }
+
+    /// Handles what is due, on the timer thread, and returns when to do so again.
+    fn tick(&self, now: Timestamp) -> Timestamp {
+        let mut out = Actions::default();
+        let next_timer = self.step(&mut out, |scheduler| scheduler.tick(now));
+        self.expire_timeouts(now, &AbortReason::TIMED_OUT, &mut out);
+        self.apply_with(&mut out, Vec::new(), UserCode::OnHelper);
+
+        let check = self.time.helpers.check(self.clock.now());
+        let run = |pool: &Executor| pool.time.helpers.run(&pool.clock);
+        if check.start_helper
+            && self
+                .spawn_service(&self.spawner.threads, "helper", run)
+                .is_err()
+        {
+            self.time.helpers.run_here();
+        }
+        let next_timeout = self.time.timeouts.next_deadline();
+        next_timer.min(next_timeout).min(check.next_check)
+    }
+
+    /// Queues user code for the helper threads. The timer's tick sees that it gets one.
+    pub(super) fn run_on_helper(&self, job: impl FnOnce(&Executor) + Send + 'static) {
+        let pool = self.arc();
+        self.time.helpers.push(Box::new(move || job(&pool)));
+    }
+
+    /// Starts a thread that runs no tasks, and so has no factory and no hooks.
+    fn spawn_service(
+        &self,
+        threads: &Arc<ThreadSet>,
+        role: &str,
+        body: fn(&Executor),
+    ) -> io::Result<()> {
+        let builder = ThreadBuilder::new().name(format!("{}-{role}", self.name));
+        let pool = self.arc();
+        let spawned = threads.start(|main| builder.spawn(main), move || body(&pool));
+        spawned.inspect_err(|error| self.events.spawn_failed(error))
+    }
+}

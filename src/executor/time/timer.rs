@@ -1,0 +1,122 @@
+//! The thread that sleeps until the next deadline. It knows nothing of what is due then.
+
+use std::mem;
+
+use super::LINGER;
+use crate::util::sync::{Mutex, Parker, Unparker};
+use crate::util::{Clock, Timestamp};
+
+#[derive(Default)]
+pub(crate) struct Timer(Mutex<TimerState>);
+
+struct TimerState {
+    next: Timestamp,
+    thread: TimerThread,
+}
+
+impl Default for TimerState {
+    fn default() -> Self {
+        TimerState {
+            next: Timestamp::NEVER,
+            thread: TimerThread::Absent,
+        }
+    }
+}
+
+enum TimerThread {
+    Absent,
+    Starting,
+    Running(Unparker),
+    Closed,
+}
+
+#[must_use]
+#[derive(PartialEq)]
+pub(super) enum ArmResult {
+    Armed,
+    /// The caller must start a thread that calls [`Timer::run`], or call [`Timer::undo_start`].
+    StartThread,
+}
+
+impl Timer {
+    /// Makes the timer fire no later than `at`.
+    pub(super) fn arm(&self, at: Timestamp) -> ArmResult {
+        let mut state = self.0.lock();
+        if at < state.next {
+            state.next = at;
+            if let TimerThread::Absent = state.thread {
+                state.thread = TimerThread::Starting;
+                return ArmResult::StartThread;
+            }
+            drop(state);
+            self.unpark();
+        }
+        ArmResult::Armed
+    }
+
+    /// Notes that a far deadline may be gone, so that the thread does not stay for it.
+    pub(crate) fn recheck(&self, now: Timestamp) {
+        let (mut state, soon) = (self.0.lock(), now.plus(LINGER));
+        if soon < state.next && !matches!(state.thread, TimerThread::Absent) {
+            state.next = soon;
+            drop(state);
+            self.unpark();
+        }
+    }
+
+    /// Has the thread read the clock and its next deadline again.
+    pub(crate) fn unpark(&self) {
+        let thread = match &self.0.lock().thread {
+            TimerThread::Running(thread) => thread.clone(),
+            _ => return,
+        };
+        thread.unpark();
+    }
+
+    /// Notes that the thread could not start. The caller must refuse everything that needs it.
+    pub(super) fn undo_start(&self) {
+        let mut state = self.0.lock();
+        if let TimerThread::Starting = state.thread {
+            *state = TimerState::default();
+        }
+    }
+
+    /// Ends the thread for good.
+    pub(crate) fn close(&self) {
+        let thread = mem::replace(&mut self.0.lock().thread, TimerThread::Closed);
+        if let TimerThread::Running(thread) = thread {
+            thread.unpark();
+        }
+    }
+
+    /// The thread's body. `tick` handles what is due, and returns when to call it next.
+    pub(super) fn run(&self, clock: &Clock, tick: impl Fn(Timestamp) -> Timestamp) {
+        let parker = Parker::new();
+        let (mut exit_at, mut requested) = (Timestamp::ZERO, Timestamp::NEVER);
+        loop {
+            let mut state = self.0.lock();
+            let now = clock.now();
+            match state.thread {
+                TimerThread::Closed => return,
+                TimerThread::Starting => state.thread = TimerThread::Running(parker.unparker()),
+                TimerThread::Absent | TimerThread::Running(_) => {}
+            }
+            state.next = state.next.min(requested);
+            let is_idle = state.next == Timestamp::NEVER;
+            if state.next <= now {
+                // Cleared first, so that a deadline set during the tick is not lost.
+                state.next = Timestamp::NEVER;
+                drop(state);
+                requested = tick(now);
+                exit_at = now.plus(LINGER);
+            } else if is_idle && exit_at <= now {
+                state.thread = TimerThread::Absent;
+                return;
+            } else {
+                let until = if is_idle { exit_at } else { state.next };
+                drop(state);
+                parker.park(until.timeout_from(now));
+            }
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The threads that run tasks: how they start, their loop, and how they end.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{io, ptr};
+
+use super::hooks::call_all;
+use super::registry::WorkerSlot;
+use super::spin::Spinner;
+use super::{Executor, RejectedTask};
+use crate::scheduler::{Actions, External, WorkerCommand, WorkerEvent};
+use crate::task::TaskRef;
+use crate::util::sync::{Parker, thread_local};
+use crate::util::{Seq, Timestamp};
+
+thread_local! {
+    /// The pool that this thread works for, and its slot there.
+    #[allow(clippy::missing_const_for_thread_local, reason = "the model checkers' macros lack it")]
+    static CURRENT_WORKER: RefCell<Option<(*const Executor, Arc<WorkerSlot>)>> = RefCell::new(None);
+}
+
+/// A worker that did not start.
+pub(super) struct SpawnFailure {
+    error: Arc<io::Error>,
+    /// Its first task, if no other worker could take that.
+    pub(super) task: Option<RejectedTask>,
+}
+
+impl SpawnFailure {
+    pub(super) fn abort_task(self, out: &mut Actions) {
+        if let Some(RejectedTask { task, rejected }) = self.task {
+            out.abort(task, rejected);
+        }
+    }
+}
+
+impl Executor {
+    pub(super) fn worker_loop(&self, slot: &WorkerSlot, first: Option<Seq>) {
+        let parker = Parker::new();
+        let mut spinner = Spinner::default();
+        let mut idle_since = self.clock.now();
+        let (mut event, mut finished) = (WorkerEvent::Started(first), None);
+        loop {
+            let command = self.next_task(slot, finished.take(), |scheduler| {
+                scheduler.next(event, || Some(parker.unparker()))
+            });
+            event = match command {
+                WorkerCommand::Run(task) => {
+                    let now = self.clock.now();
+                    let idle_for = now.since(idle_since);
+                    let done = finished.insert(self.run_task(task, slot, now, false));
+                    idle_since = done.record.as_ref().map_or(now, |record| record.ended_at);
+                    spinner.after_task(idle_for, idle_since);
+                    WorkerEvent::Finished { park: false }
+                }
+                WorkerCommand::Search => {
+                    let has_work = || self.has_work.load(Relaxed);
+                    let found = !self.config.no_spin && spinner.search(&self.clock, has_work);
+                    WorkerEvent::Searched { gave_up: !found }
+                }
+                WorkerCommand::Park(sleep_seq, keep_alive) => {
+                    let until = keep_alive.map_or(Timestamp::NEVER, |limit| idle_since.plus(limit));
+                    let now = self.clock.now();
+                    if now < until {
+                        parker.park(until.timeout_from(now));
+                    }
+                    let now = self.clock.now();
+                    spinner.after_park(now);
+                    WorkerEvent::Woke(sleep_seq, now.since(idle_since))
+                }
+                WorkerCommand::Exit => return,
+            };
+        }
+    }
+
+    /// This thread's slot, if it is one of this pool's workers.
+    pub(crate) fn current_slot(&self) -> Option<Arc<WorkerSlot>> {
+        let own_slot = |worker: &RefCell<_>| match &*worker.borrow() {
+            Some((pool, slot)) if ptr::eq(*pool, self) => Some(Arc::clone(slot)),
+            _ => None,
+        };
+        CURRENT_WORKER.try_with(own_slot).ok().flatten()
+    }
+
+    /// Starts the missing core workers, and returns how many that was.
+    pub(crate) fn prestart(&self) -> io::Result<usize> {
+        let mut started = 0;
+        while self.step_and_apply(|scheduler| scheduler.add_core_worker()) {
+            let result = self.with_actions(|out| self.start_worker(None, out));
+            result.map_err(|SpawnFailure { error, .. }| {
+                Arc::try_unwrap(error).unwrap_or_else(|error| io::Error::new(error.kind(), error))
+            })?;
+            started += 1;
+        }
+        Ok(started)
+    }
+
+    /// Starts a worker that the scheduler has counted.
+    pub(super) fn start_worker(
+        &self,
+        first: Option<Seq>,
+        out: &mut Actions,
+    ) -> Result<(), SpawnFailure> {
+        let started = self.backend.start_worker(self, first);
+        started.map_err(|error| self.undo_add_worker(first, error, out))
+    }
+
+    pub(super) fn undo_add_worker(
+        &self,
+        first: Option<Seq>,
+        error: io::Error,
+        out: &mut Actions,
+    ) -> SpawnFailure {
+        self.events.spawn_failed(&error);
+        let error = Arc::new(error);
+        let task = self.step(out, |scheduler| scheduler.undo_add_worker(first, &error));
+        SpawnFailure { error, task }
+    }
+
+    /// Starts a thread that has a slot and runs `body`. For `lost`, see `Spawner::spawn`.
+    pub(crate) fn spawn_worker(
+        &self,
+        body: impl FnOnce(&Executor, &WorkerSlot) + Send + 'static,
+        lost: impl FnOnce(&Executor, io::Error) + Send + 'static,
+    ) -> io::Result<()> {
+        let name = self.spawner.next_name(&self.name);
+        let (key, slot) = self.registry.add(name.clone());
+        let (pool, lost_pool) = (self.arc(), self.arc());
+        let body = move || {
+            CURRENT_WORKER
+                .with(|worker| worker.replace(Some((Arc::as_ptr(&pool), Arc::clone(&slot)))));
+            pool.with_thread_hooks(&slot.name, || {
+                body(&pool, &slot);
+                CURRENT_WORKER.with(RefCell::take);
+                pool.registry.remove(key);
+            });
+        };
+        let lost = move |error| {
+            lost_pool.registry.remove(key);
+            lost(&lost_pool, error);
+        };
+        let spawned = self.spawner.spawn(name, body, lost);
+        spawned.inspect_err(|_| self.registry.remove(key))
+    }
+
+    /// Runs a task on a thread of its own, for `NewThread`.
+    pub(super) fn spawn_overflow(&self, task: TaskRef) -> Result<(), RejectedTask> {
+        let name = self.spawner.next_name(&self.name);
+        let (pool, own_task, own_name) = (self.arc(), Arc::clone(&task), name.clone());
+        let body = move || {
+            pool.with_thread_hooks(&own_name, || pool.run_external(own_task, false));
+            pool.end_external(External::Overflow);
+        };
+        let (pool, lost_task) = (self.arc(), Arc::clone(&task));
+        let lost = move |error| drop(pool.reject(pool.undo_overflow(lost_task, error)));
+        let spawned = self.spawner.spawn(name, body, lost);
+        spawned.map_err(|error| self.undo_overflow(task, error))
+    }
+
+    fn undo_overflow(&self, task: TaskRef, error: io::Error) -> RejectedTask {
+        self.events.spawn_failed(&error);
+        self.step_and_apply(|scheduler| {
+            scheduler.on_finish(task.header());
+            scheduler.end_external(External::Overflow);
+            let rejected = scheduler.on_spawn_failure(&Arc::new(error));
+            RejectedTask { task, rejected }
+        })
+    }
+
+    fn with_thread_hooks(&self, name: &str, body: impl FnOnce()) {
+        self.events.thread_started(name);
+        call_all("an on_thread_start hook", &self.hooks.on_thread_start);
+        body();
+        call_all("an on_thread_stop hook", &self.hooks.on_thread_stop);
+        self.events.thread_stopped(name);
+    }
+}

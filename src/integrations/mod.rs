@@ -1,0 +1,8 @@
+//! One module for each cargo feature.
+
+#[cfg(feature = "prometheus")]
+pub mod prometheus;
+#[cfg(feature = "rayon")]
+mod rayon;
+#[cfg(feature = "tower")]
+pub mod tower;

@@ -1,0 +1,211 @@
+//! A collector for the `prometheus-client` crate. Needs the feature `prometheus`.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Unit;
+
+use crate::config::State;
+use crate::error::{ConfigError, ConfigErrorKind, JoinErrorKind};
+use crate::executor::Executor;
+use crate::metrics::{Histogram, Metrics};
+use crate::pool::Pool;
+use crate::util::sync::Mutex;
+
+/// Reads the [`Metrics`] of some pools at each scrape, and labels them with `pool="<name>"`.
+///
+/// It does not keep a pool alive: one that has been dropped and has terminated is left out. Clones
+/// share the list of pools, so more can be added after registration. Register one per registry.
+///
+/// ```
+/// use coremax::{Pool, prometheus::PoolCollector};
+/// use prometheus_client::{encoding::text::encode, registry::Registry};
+///
+/// let pool = Pool::builder().name("db").max_threads(4).build()?;
+/// let collector = PoolCollector::new();
+/// collector.add(&pool)?;
+/// let mut registry = Registry::default();
+/// registry.register_collector(Box::new(collector));
+///
+/// let mut page = String::new();
+/// encode(&mut page, &registry)?;
+/// assert!(page.contains("coremax_max_threads{pool=\"db\"} 4\n"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct PoolCollector {
+    pools: Arc<Mutex<Vec<RegisteredPool>>>,
+}
+
+#[derive(Clone)]
+struct RegisteredPool {
+    name: Arc<str>,
+    executor: Weak<Executor>,
+}
+
+impl PoolCollector {
+    /// A collector with no pools.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a pool. It takes the place of any pool of the same name that is shut down.
+    ///
+    /// # Errors
+    ///
+    /// If a running pool of the same name has been added, since their series would clash.
+    pub fn add(&self, pool: &Pool) -> Result<(), ConfigError> {
+        let executor = pool.executor();
+        let mut pools = self.pools.lock();
+        pools.retain(|registered| registered.executor.strong_count() > 0);
+        let same_name = pools
+            .iter()
+            .position(|registered| registered.name == executor.name);
+        let rival = same_name.and_then(|index| pools[index].executor.upgrade());
+        let clashes = rival
+            .as_ref()
+            .is_some_and(|rival| rival.state() == State::Running);
+        if !clashes {
+            pools.retain(|registered| registered.name != executor.name);
+            pools.push(RegisteredPool {
+                name: Arc::clone(&executor.name),
+                executor: Arc::downgrade(executor),
+            });
+        }
+        // `rival` may be the last reference to its pool, whose hooks have destructors of the user's.
+        drop(pools);
+        if clashes {
+            Err(ConfigErrorKind::DuplicateName.in_pool(&executor.name))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+type Read<T> = fn(&Metrics) -> T;
+
+#[rustfmt::skip]
+const GAUGES: [(&str, &str, Read<usize>); 10] = [
+    ("threads", "Workers, busy or idle.", Metrics::threads),
+    ("core_threads", "The core size.", Metrics::core_threads),
+    ("max_threads", "The maximum size.", Metrics::max_threads),
+    ("largest_threads", "The most workers at once.", Metrics::largest_threads),
+    ("overflow_threads", "Threads beyond the maximum.", Metrics::overflow_threads),
+    ("active_threads", "Workers that are running a task.", Metrics::active),
+    ("running_cancelled_tasks", "Cancelled tasks still running.", Metrics::running_cancelled),
+    ("queued_tasks", "Tasks in the queue.", Metrics::queued),
+    ("waiting_for_room", "Callers and tasks waiting for room.", Metrics::waiting_for_room),
+    ("scheduled_tasks", "Tasks that are not yet due.", Metrics::scheduled),
+];
+
+#[rustfmt::skip]
+const COUNTERS: [(&str, &str, Read<u64>); 4] = [
+    ("tasks_submitted", "Tasks offered, including the refused.", Metrics::submitted),
+    ("tasks_succeeded", "Tasks that returned a value.", Metrics::succeeded),
+    ("tasks_completed", "Task bodies that ended, however they did.", Metrics::completed),
+    ("spawn_failures", "Threads that could not start.", Metrics::spawn_failures),
+];
+
+type ReadHistogram = fn(&Metrics) -> &Histogram;
+
+#[rustfmt::skip]
+const HISTOGRAMS: [(&str, &str, ReadHistogram); 2] = [
+    ("queue_wait", "Time from submission to start.", Metrics::queue_wait),
+    ("run_time", "Time that tasks ran for.", Metrics::run_time),
+];
+
+/// The exported bounds are the powers of two from 2^12 ns (4 µs) to 2^36 ns (69 s). They are bounds
+/// of [`Histogram`] too, so the counts are exact; all of its bounds would be 250 series.
+const BOUNDS_NANOS: std::ops::RangeInclusive<u128> = 1 << 12..=1 << 36;
+
+impl Collector for PoolCollector {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let registered = self.pools.lock().clone();
+        let read = |pool: RegisteredPool| Some((pool.name, pool.executor.upgrade()?.metrics()));
+        let pools: Vec<(Arc<str>, Metrics)> = registered.into_iter().filter_map(read).collect();
+
+        type Sample<'a> = &'a dyn Fn(&mut MetricEncoder, &str, &Metrics) -> fmt::Result;
+        let mut family = |name: &str, help: &str, kind: MetricType, sample: Sample| {
+            let name = format!("coremax_{name}");
+            let unit = matches!(kind, MetricType::Histogram).then_some(&Unit::Seconds);
+            let mut family = encoder.encode_descriptor(&name, help, unit, kind)?;
+            pools
+                .iter()
+                .try_for_each(|(pool, metrics)| sample(&mut family, pool, metrics))
+        };
+
+        for (name, help, read) in GAUGES {
+            family(name, help, MetricType::Gauge, &|family, pool, metrics| {
+                family
+                    .encode_family(&[("pool", pool)])?
+                    .encode_gauge(&(read(metrics) as i64))
+            })?;
+        }
+        for (name, help, read) in COUNTERS {
+            family(name, help, MetricType::Counter, &|family, pool, metrics| {
+                encode_counter(family, &[("pool", pool)], read(metrics))
+            })?;
+        }
+        let help = "Tasks that gave no value, by their first outcome.";
+        let failed: Sample = &|family, pool, metrics| {
+            JoinErrorKind::ALL.into_iter().try_for_each(|kind| {
+                let labels = [("pool", pool), ("kind", label(kind))];
+                encode_counter(family, &labels, metrics.failed(kind))
+            })
+        };
+        family("tasks_failed", help, MetricType::Counter, failed)?;
+        for (name, help, read) in HISTOGRAMS {
+            let sample: Sample = &|family, pool, metrics| {
+                encode_histogram(family.encode_family(&[("pool", pool)])?, read(metrics))
+            };
+            family(name, help, MetricType::Histogram, sample)?;
+        }
+        Ok(())
+    }
+}
+
+fn encode_counter(family: &mut MetricEncoder, labels: &[(&str, &str)], value: u64) -> fmt::Result {
+    family
+        .encode_family(&labels)?
+        .encode_counter::<NoLabelSet, _, u64>(&value, None)
+}
+
+fn encode_histogram(mut encoder: MetricEncoder, histogram: &Histogram) -> fmt::Result {
+    let exported = histogram
+        .buckets()
+        .filter(|(bound, _)| {
+            bound.as_nanos().is_power_of_two() && BOUNDS_NANOS.contains(&bound.as_nanos())
+        })
+        .map(|(bound, count)| (bound.as_secs_f64(), count))
+        .chain([(f64::INFINITY, histogram.count())]);
+    // The encoder does the accumulating itself.
+    let mut below = 0;
+    let buckets: Vec<(f64, u64)> = exported
+        .map(|(bound, count)| (bound, count - std::mem::replace(&mut below, count)))
+        .collect();
+    let sum = histogram.sum().as_secs_f64();
+    encoder.encode_histogram::<NoLabelSet>(sum, histogram.count(), &buckets, None)
+}
+
+fn label(kind: JoinErrorKind) -> &'static str {
+    match kind {
+        JoinErrorKind::Panicked => "panicked",
+        JoinErrorKind::Cancelled => "cancelled",
+        JoinErrorKind::TimedOut => "timed_out",
+        JoinErrorKind::Discarded => "discarded",
+        JoinErrorKind::Rejected => "rejected",
+        JoinErrorKind::Shutdown => "shutdown",
+    }
+}
+
+impl fmt::Debug for PoolCollector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pools = self.pools.lock().clone();
+        f.debug_list()
+            .entries(pools.iter().map(|pool| &pool.name))
+            .finish()
+    }
+}

@@ -1,0 +1,123 @@
+//! Pools whose tasks run inside rayon, for fork/join.
+//!
+//! A worker here has no thread of its own. The scheduler counts it like any other, but waking it
+//! spawns a rayon job, and parking ends that job.
+
+use std::error::Error;
+use std::io;
+use std::sync::{Arc, PoisonError, RwLock, mpsc};
+
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
+
+use crate::error::{ConfigError, ConfigErrorKind};
+use crate::executor::{Backend, Executor};
+use crate::pool::{Builder, Pool};
+use crate::scheduler::{WakeToken, WorkerCommand, WorkerEvent};
+use crate::util::{Seq, unwind};
+
+impl Pool {
+    /// [`Builder::build_work_stealing`] with one thread per CPU. Needs the feature `rayon`.
+    ///
+    /// ```
+    /// use rayon::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let pool = coremax::Pool::work_stealing()?;
+    /// let sum = pool.run(|| (1..=1000_u64).into_par_iter().sum::<u64>()).await?;
+    /// assert_eq!(sum, 500_500);
+    /// # Ok(()) }
+    /// ```
+    #[doc(alias = "newWorkStealingPool", alias = "ForkJoinPool")]
+    pub fn work_stealing() -> Result<Pool, ConfigError> {
+        Pool::builder().build_work_stealing()
+    }
+}
+
+impl Builder {
+    /// Makes a pool whose tasks run inside a rayon pool that it owns, so that `rayon::join`,
+    /// `scope` and `par_iter` use its threads. Needs the feature `rayon`.
+    ///
+    /// All `max_threads` threads start now and stay until shutdown, and [`Pool::resize`] is refused.
+    /// A task that waits in rayon may run another task first, which then sees any context that it
+    /// lacks itself. If that task in turn waits for the first, neither can finish.
+    ///
+    /// # Errors
+    ///
+    /// As for [`build`](Self::build), or if a thread cannot start.
+    pub fn build_work_stealing(self) -> Result<Pool, ConfigError> {
+        let (core, max) = self.sizes();
+        let backend = RayonBackend::default();
+        // A core size above the maximum is still an error.
+        let builder = self.fix_size(max).core_threads(core.max(max));
+        let executor = builder.build_executor(Box::new(backend.clone()))?;
+        let refused = |error: &dyn Error| {
+            ConfigErrorKind::ThreadsRefused(error.to_string()).in_pool(&executor.name)
+        };
+        let (report, reports) = mpsc::channel();
+        let threads = ThreadPoolBuilder::new()
+            .num_threads(max)
+            .spawn_handler(|thread| {
+                let (started, lost) = (report.clone(), report.clone());
+                executor.spawn_worker(
+                    move |_, _| {
+                        let _ = started.send(Ok(()));
+                        thread.run();
+                    },
+                    move |_, error| _ = lost.send(Err(error)),
+                )
+            })
+            // Without a handler, a panic in `rayon::spawn` aborts the process.
+            .panic_handler(|payload| unwind::report("a job spawned on rayon", payload))
+            .build()
+            .map_err(|error| refused(&error))?;
+        // A thread that is lost cannot be replaced later, so wait until each has begun.
+        let started: io::Result<()> = reports.iter().take(max).collect();
+        started.map_err(|error| refused(&error))?;
+        *backend.0.write().unwrap_or_else(PoisonError::into_inner) = Some(threads);
+        executor.prestart().map_err(|error| refused(&error))?;
+        Ok(Pool::new(executor))
+    }
+}
+
+/// The lock is written only before the first job and after the last.
+#[derive(Clone, Default)]
+struct RayonBackend(Arc<RwLock<Option<ThreadPool>>>);
+
+const GAVE_UP: WorkerEvent = WorkerEvent::Searched { gave_up: true };
+
+impl Backend for RayonBackend {
+    /// All workers start before the first task, and park at once.
+    fn start_worker(&self, pool: &Executor, _: Option<Seq>) -> io::Result<()> {
+        for event in [WorkerEvent::Started(None), GAVE_UP] {
+            let _ = pool.step_and_apply(|scheduler| scheduler.next(event, || None));
+        }
+        Ok(())
+    }
+
+    fn wake(&self, pool: &Executor, _: WakeToken) {
+        let threads = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let (threads, pool) = (
+            threads.as_ref().expect("a pool with a worker is open"),
+            pool.arc(),
+        );
+        threads.spawn(move || run_job(&pool));
+    }
+
+    fn close(&self) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+}
+
+/// Runs at most one task. A job may be nested in a task that is waiting for its forks, and a loop
+/// here would keep that task waiting for as long as the queue has work.
+fn run_job(pool: &Executor) {
+    let slot = pool.current_slot().expect("jobs run on the pool's threads");
+    let next = |finished, event| {
+        pool.next_task(&slot, finished, |scheduler| scheduler.next(event, || None))
+    };
+    let nested = !slot.state.lock().tasks.is_empty();
+    if let WorkerCommand::Run(task) = next(None, GAVE_UP) {
+        let finished = pool.run_task(task, &slot, pool.clock.now(), nested);
+        let _ = next(Some(finished), WorkerEvent::Finished { park: true });
+    }
+}

@@ -1,0 +1,188 @@
+//! One run of a periodic job. Each is an ordinary scheduled task that owns the job and, when the
+//! job has returned, passes it on to the next. So runs cannot overlap.
+
+use std::borrow::Cow;
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Wake};
+use std::time::Duration;
+
+use super::job::{PeriodicJob, StopReason};
+use super::schedule::Schedule;
+
+use crate::error::{AbortReason, JoinErrorKind};
+use crate::executor::{Executor, When};
+use crate::pool::Pool;
+use crate::task::{
+    Cancel, CancelToken, Header, JoinHandle, Joinable, OnShutdown, PoolShard, Task, TaskCell,
+    TaskContext, TaskOptions, TaskRef,
+};
+use crate::util::{PanicPayload, unwind};
+
+/// What a periodic job is given for each run.
+#[derive(Debug)]
+pub struct Tick {
+    token: CancelToken,
+    stopped: AtomicBool,
+}
+
+impl Tick {
+    /// This run's token. It is signalled by the run's timeout, by cancelling the series, and by
+    /// `shutdown_now`.
+    pub fn token(&self) -> &CancelToken {
+        &self.token
+    }
+
+    /// Makes this run the last. The handle resolves `Ok` when it returns.
+    pub fn stop(&self) {
+        self.stopped.store(true, Relaxed);
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct PeriodicOptions {
+    pub(super) schedule: Schedule,
+    pub(super) location: &'static Location<'static>,
+    pub(super) name: Option<Cow<'static, str>>,
+    pub(super) timeout: Option<Duration>,
+    pub(super) continue_after_panic: bool,
+}
+
+type JobFn = Box<dyn FnMut(&Tick) + Send>;
+
+pub(super) fn start(
+    pool: &Pool,
+    initial: Duration,
+    options: PeriodicOptions,
+    body: JobFn,
+) -> JoinHandle<()> {
+    let (job, executor) = (Arc::new(PeriodicJob::new()), pool.executor());
+    let first = PeriodicRun {
+        body,
+        task_options: Arc::new(TaskOptions {
+            name: options.name.clone(),
+            listener: Some(Arc::downgrade(&job) as _),
+            ..TaskOptions::default()
+        }),
+        options,
+        executor: Arc::clone(executor),
+        shard: pool.shard(),
+        context: executor.current_context(),
+        guard: FinishGuard(Arc::clone(&job)),
+    };
+    first.submit(When::At(executor.clock.now().plus(initial)));
+    JoinHandle::new(job)
+}
+
+struct PeriodicRun {
+    body: JobFn,
+    options: PeriodicOptions,
+    task_options: Arc<TaskOptions>,
+    executor: Arc<Executor>,
+    shard: Arc<PoolShard>,
+    /// The context of whoever started the job. A run's own would include what the hooks entered.
+    context: TaskContext,
+    /// Last, so that the job's captures are dropped before the handle resolves (P4).
+    guard: FinishGuard,
+}
+
+/// Resolves the job's handle when it is dropped. That happens with a run that never started, or as
+/// the last run's output once that is published.
+struct FinishGuard(Arc<PeriodicJob>);
+
+impl Drop for FinishGuard {
+    fn drop(&mut self) {
+        let reason = self.0.current_run().and_then(|run| run.abort_reason());
+        let reason = reason.unwrap_or(AbortReason::SHUTDOWN);
+        self.0.stop(StopReason::Aborted(reason));
+        self.0.publish();
+    }
+}
+
+/// A waker that owns a run's handle. So the run's output is dropped when it is published, by which
+/// time its worker is free (P5).
+struct HandleHolder {
+    _handle: JoinHandle<Option<FinishGuard>>,
+}
+
+impl Wake for HandleHolder {
+    fn wake(self: Arc<Self>) {}
+}
+
+impl PeriodicRun {
+    fn submit(self, when: When) {
+        let (executor, job) = (Arc::clone(&self.executor), Arc::clone(&self.guard.0));
+        let (shard, options) = (Arc::clone(&self.shard), Arc::clone(&self.task_options));
+        let header = Header::new(job.id(), self.options.location, shard, Some(options));
+        header.mark_scheduled(match executor.config.periodic_after_shutdown {
+            true => OnShutdown::Keep,
+            false => OnShutdown::RunIfDue,
+        });
+        let context = self.context.duplicate();
+        let cell = TaskCell::new(header, self);
+        let _handle = JoinHandle::new(Arc::clone(&cell) as _);
+        let holder = Arc::new(HandleHolder { _handle });
+        let _ = cell.poll_finished(&mut Context::from_waker(&holder.into()));
+        let run: TaskRef = cell;
+        if job.advance_to(&run) {
+            // A refusal drops the run, and with it the guard that resolves the handle.
+            let _ = executor.submit(run, when, context);
+        } else {
+            run.cancel(AbortReason::CANCELLED);
+        }
+    }
+
+    /// Calls the job under the run's timeout. Also returns whether it asked to stop.
+    fn call(&mut self, token: &CancelToken) -> (Result<(), PanicPayload>, bool) {
+        let (run, started) = (&token.task, token.task.header().started_at());
+        let limit = self.options.timeout.map(|timeout| started.plus(timeout));
+        if let Some(at) = limit
+            && let Err(rejected) = self.executor.set_timeout(run, at)
+        {
+            Arc::clone(run).cancel(rejected.into());
+        }
+        let tick = Tick {
+            token: token.clone(),
+            stopped: AtomicBool::new(false),
+        };
+        let result = unwind::catch(|| (self.body)(&tick));
+        if let Some(at) = limit {
+            self.executor.clear_timeout((at, run.id()));
+        }
+        (result, tick.stopped.into_inner())
+    }
+
+    fn stop(self, reason: StopReason) -> Option<FinishGuard> {
+        unwind::dispose(self.body);
+        unwind::dispose(self.context);
+        self.guard.0.stop(reason);
+        Some(self.guard)
+    }
+}
+
+impl Task for PeriodicRun {
+    type Output = Option<FinishGuard>;
+
+    fn run(mut self, token: &CancelToken) -> Option<FinishGuard> {
+        if !self.guard.0.begin_run() {
+            return None;
+        }
+        let (header, (result, stopped)) = (token.task.header(), self.call(token));
+        if let Err(payload) = result {
+            header.log_panic(&payload, "a periodic job panicked");
+            Arc::clone(&token.task).cancel(AbortReason::Plain(JoinErrorKind::Panicked));
+            if !self.options.continue_after_panic {
+                return self.stop(StopReason::Panicked(payload));
+            }
+            unwind::discard(payload);
+        }
+        if stopped {
+            return self.stop(StopReason::Stopped);
+        }
+        let (schedule, now) = (self.options.schedule, self.executor.clock.now());
+        let due = schedule.next(header.ready_at(), header.started_at(), now);
+        self.submit(When::Again(due));
+        None
+    }
+}

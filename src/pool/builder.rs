@@ -1,0 +1,335 @@
+//! Making a pool: the builder and the presets.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use crate::config::{CPUS, Growth, MAX_THREADS, Order, Queue, RejectionPolicy};
+use crate::error::{ConfigError, ConfigErrorKind, Rejected, check_limits};
+use crate::executor::{Backend, Executor, Parts, PolicySource, RunQueue, ThreadBackend};
+use crate::metrics::TaskInfo;
+use crate::pool::Pool;
+
+use crate::util::sync::thread;
+
+impl Pool {
+    /// A builder with the default settings.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// `threads` workers, started on demand, and an unbounded queue.
+    ///
+    /// # Panics
+    ///
+    /// If `threads` is 0 or above [`MAX_THREADS`].
+    #[track_caller]
+    #[doc(alias = "newFixedThreadPool", alias = "newScheduledThreadPool")]
+    pub fn fixed(threads: usize) -> Pool {
+        Pool::builder()
+            .core_threads(threads)
+            .max_threads(threads)
+            .build_preset()
+    }
+
+    /// A thread for every task that finds no idle worker, up to [`MAX_THREADS`]. Each leaves after
+    /// 60 seconds without work.
+    #[doc(alias = "newCachedThreadPool")]
+    pub fn cached() -> Pool {
+        let builder = Pool::builder().core_threads(0).max_threads(MAX_THREADS);
+        builder.queue(Queue::Rendezvous).build_preset()
+    }
+
+    /// One thread that runs tasks in order. [`resize`](Pool::resize) is refused.
+    #[doc(
+        alias = "newSingleThreadExecutor",
+        alias = "newSingleThreadScheduledExecutor"
+    )]
+    pub fn single() -> Pool {
+        Pool::builder().fix_size(1).build_preset()
+    }
+}
+
+/// Configures a [`Pool`]. Hooks add up and run in the order given; a panic in one is logged.
+///
+/// ```
+/// use std::time::Duration;
+/// use coremax::{Growth, Pool, Queue};
+///
+/// let pool = Pool::builder()
+///     .name("db")
+///     .core_threads(2)
+///     .max_threads(8)
+///     .keep_alive(Duration::from_secs(30))
+///     .queue(Queue::Bounded(64))
+///     .growth(Growth::ThreadsFirst)
+///     .build()?;
+/// # Ok::<(), coremax::ConfigError>(())
+/// ```
+#[must_use = "a builder does nothing until `build` is called"]
+#[derive(Default)]
+pub struct Builder {
+    core: Option<usize>,
+    max: Option<usize>,
+    growth: Option<Growth>,
+    /// Its sizes and growth are filled in from the three above, whose defaults depend on the rest.
+    pub(crate) parts: Parts,
+}
+
+impl Builder {
+    /// The name in errors, events and metrics. Threads are named `<name>-<n>`, from 1.
+    /// Default `coremax`.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.parts.name = Some(name.into().into());
+        self
+    }
+
+    /// How many workers stay when there is no work. They start on demand.
+    /// Default: the number of CPUs, or the maximum if that is smaller.
+    #[doc(alias = "corePoolSize")]
+    pub fn core_threads(mut self, n: usize) -> Self {
+        self.core = Some(n);
+        self
+    }
+
+    /// The most workers. Default: the core size (at least 1) if that is set, or else the CPUs.
+    #[doc(alias = "maximumPoolSize", alias = "max_blocking_threads")]
+    pub fn max_threads(mut self, n: usize) -> Self {
+        self.max = Some(n);
+        self
+    }
+
+    /// How long a worker beyond the core size stays without work. Default 60 seconds.
+    pub fn keep_alive(mut self, d: Duration) -> Self {
+        self.parts.limits.keep_alive = d;
+        self
+    }
+
+    /// Whether the keep-alive applies to core workers too. Default false.
+    #[doc(alias = "allowCoreThreadTimeOut")]
+    pub fn allow_core_timeout(mut self, yes: bool) -> Self {
+        self.parts.limits.core_timeout = yes;
+        self
+    }
+
+    /// How many tasks may wait for a worker. Default [`Queue::Unbounded`].
+    pub fn queue(mut self, queue: Queue) -> Self {
+        self.parts.limits.queue = queue;
+        self
+    }
+
+    /// The order in which queued tasks start. Default [`Order::Fifo`].
+    pub fn order(mut self, order: Order) -> Self {
+        self.parts.queue = RunQueue::new(order);
+        self
+    }
+
+    /// When to go beyond the core size. Default [`Growth::QueueFirst`], but
+    /// [`Growth::ThreadsFirst`] with an unbounded queue, which is never full.
+    pub fn growth(mut self, growth: Growth) -> Self {
+        self.growth = Some(growth);
+        self
+    }
+
+    /// What `submit` and `execute` do on a full pool. Default [`RejectionPolicy::Abort`].
+    pub fn rejection(mut self, policy: RejectionPolicy) -> Self {
+        self.parts.hooks.policy = PolicySource::Always(policy);
+        self
+    }
+
+    /// Chooses a policy for each refusal, in place of [`rejection`](Self::rejection).
+    /// If `f` panics, the task is refused.
+    pub fn rejection_with(
+        mut self,
+        f: impl Fn(&Rejected) -> RejectionPolicy + Send + Sync + 'static,
+    ) -> Self {
+        self.parts.hooks.policy = PolicySource::Chosen(Box::new(f));
+        self
+    }
+
+    /// How many may wait for room; the next is refused as `Full`. Default 1,048,576.
+    pub fn max_waiters(mut self, n: usize) -> Self {
+        self.parts.limits.max_waiters = n;
+        self
+    }
+
+    /// The size of each worker's stack. Default: the standard library's.
+    pub fn stack_size(mut self, bytes: usize) -> Self {
+        self.parts.spawner.stack_size = Some(bytes);
+        self
+    }
+
+    /// Starts the worker threads. `f` is given a builder with the name and stack size set, and
+    /// must start a thread that calls the closure. An error or a panic counts as a refused thread.
+    #[doc(alias = "ThreadFactory")]
+    pub fn thread_factory(
+        mut self,
+        f: impl Fn(thread::Builder, Box<dyn FnOnce() + Send>) -> io::Result<thread::JoinHandle<()>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.parts.spawner.factory = Some(Box::new(f));
+        self
+    }
+
+    /// Called when a task is refused for any reason, or meets a full pool's policy. It runs at
+    /// most once per task, before the policy.
+    pub fn on_reject(mut self, f: impl Fn(&Rejected) + Send + Sync + 'static) -> Self {
+        self.parts.hooks.on_reject.push(Box::new(f));
+        self
+    }
+
+    /// Called on each new thread, before its first task.
+    pub fn on_thread_start(mut self, f: impl Fn() + Send + Sync + 'static) -> Self {
+        self.parts.hooks.on_thread_start.push(Box::new(f));
+        self
+    }
+
+    /// Called on each thread, after its last task.
+    pub fn on_thread_stop(mut self, f: impl Fn() + Send + Sync + 'static) -> Self {
+        self.parts.hooks.on_thread_stop.push(Box::new(f));
+        self
+    }
+
+    /// Called before each task, on its thread and in its span.
+    #[doc(alias = "beforeExecute")]
+    pub fn before_task(mut self, f: impl Fn(&TaskInfo) + Send + Sync + 'static) -> Self {
+        self.parts.hooks.before_task.push(Box::new(f));
+        self
+    }
+
+    /// Called after each task that started, on its thread and in its span, before its value is
+    /// visible.
+    #[doc(alias = "afterExecute")]
+    pub fn after_task(mut self, f: impl Fn(&TaskInfo) + Send + Sync + 'static) -> Self {
+        self.parts.hooks.after_task.push(Box::new(f));
+        self
+    }
+
+    /// Called once, after every worker has been joined and before the pool is `Terminated`.
+    pub fn on_terminated(mut self, f: impl Fn() + Send + Sync + 'static) -> Self {
+        self.parts.hooks.on_terminated.push(Box::new(f));
+        self
+    }
+
+    /// On a refusal, at most once per `interval`, logs a warning with the pool's metrics and each
+    /// worker's task: its name, where it was submitted and for how long it has run.
+    #[doc(alias = "AbortPolicyWithReport")]
+    pub fn report_rejections(mut self, interval: Duration) -> Self {
+        self.parts.config.report_interval = Some(interval);
+        self
+    }
+
+    /// Carries a clone of a `tokio::task_local!` value from the submitter into each task.
+    ///
+    /// ```
+    /// tokio::task_local!(static REQUEST: u32);
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let pool = coremax::Pool::builder().propagate(&REQUEST).build()?;
+    /// assert_eq!(REQUEST.scope(7, pool.run(|| REQUEST.get())).await?, 7);
+    /// # Ok(()) }
+    /// ```
+    pub fn propagate<V: Clone + Send + 'static>(
+        mut self,
+        key: &'static tokio::task::LocalKey<V>,
+    ) -> Self {
+        self.parts.hooks.context.add_local(key);
+        self
+    }
+
+    /// For `start_paused` tests: the submitter's clock does not jump while its task is queued or
+    /// running. It never delays dropping the runtime. Default false.
+    pub fn hold_paused_clock(mut self, yes: bool) -> Self {
+        self.parts.hooks.context.hold_paused_clock = yes;
+        self
+    }
+
+    /// Whether scheduled tasks still run at their times after `shutdown`, which then waits for
+    /// them. Default false: those not yet due resolve with `Shutdown`.
+    #[doc(alias = "setExecuteExistingDelayedTasksAfterShutdownPolicy")]
+    pub fn run_delayed_after_shutdown(mut self, yes: bool) -> Self {
+        self.parts.config.delayed_after_shutdown = yes;
+        self
+    }
+
+    /// Whether periodic jobs go on after `shutdown`, until they stop or are cancelled.
+    /// Default false: they resolve with `Shutdown`.
+    #[doc(alias = "setContinueExistingPeriodicTasksAfterShutdownPolicy")]
+    pub fn run_periodic_after_shutdown(mut self, yes: bool) -> Self {
+        self.parts.config.periodic_after_shutdown = yes;
+        self
+    }
+
+    /// Makes the pool. No thread starts until there is work.
+    ///
+    /// # Errors
+    ///
+    /// A maximum of 0 or above [`MAX_THREADS`]; a core size above the maximum; a maximum that can
+    /// never be reached; `DiscardOldest` with no queue; a NUL in the name.
+    pub fn build(self) -> Result<Pool, ConfigError> {
+        self.build_executor(Box::new(ThreadBackend)).map(Pool::new)
+    }
+
+    #[track_caller]
+    fn build_preset(self) -> Pool {
+        match self.build() {
+            Ok(pool) => pool,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// The core and maximum sizes, with the defaults filled in.
+    pub(crate) fn sizes(&self) -> (usize, usize) {
+        let max = self
+            .max
+            .or(self.core.map(|core| core.max(1)))
+            .unwrap_or(*CPUS);
+        (self.core.unwrap_or(max.min(*CPUS)), max)
+    }
+
+    /// Gives the pool exactly `threads` workers, for good.
+    pub(crate) fn fix_size(mut self, threads: usize) -> Self {
+        self.parts.config.fixed_size = true;
+        self.core_threads(threads)
+            .max_threads(threads)
+            .allow_core_timeout(false)
+    }
+
+    pub(crate) fn build_executor(
+        mut self,
+        backend: Box<dyn Backend>,
+    ) -> Result<Arc<Executor>, ConfigError> {
+        let (name, sizes) = (self.parts.name(), self.sizes());
+        let limits = &mut self.parts.limits;
+        (limits.core, limits.max) = sizes;
+        limits.growth = self.growth.unwrap_or(match limits.queue {
+            Queue::Unbounded => Growth::ThreadsFirst,
+            Queue::Bounded(_) | Queue::Rendezvous => Growth::QueueFirst,
+        });
+        let valid = match self.parts.hooks.policy {
+            _ if name.contains('\0') => Err(ConfigErrorKind::NulInName),
+            PolicySource::Always(RejectionPolicy::DiscardOldest)
+                if limits.queue.capacity() == 0 =>
+            {
+                Err(ConfigErrorKind::NothingToDiscard)
+            }
+            _ => check_limits(limits),
+        };
+        valid.map_err(|kind| kind.in_pool(&name))?;
+        Ok(Executor::new(self.parts, backend))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (core, max) = self.sizes();
+        f.debug_struct("Builder")
+            .field("name", &self.parts.name())
+            .field("core_threads", &core)
+            .field("max_threads", &max)
+            .field("queue", &self.parts.limits.queue)
+            .finish_non_exhaustive()
+    }
+}

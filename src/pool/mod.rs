@@ -1,0 +1,151 @@
+//! The handle to a pool: its sizes, its state and its metrics.
+
+mod builder;
+mod permit;
+mod run;
+mod shutdown;
+mod submit;
+mod task_builder;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+use std::{fmt, io};
+
+pub use self::builder::Builder;
+pub use self::permit::{Permit, Reserve};
+pub use self::run::Run;
+pub use self::shutdown::{ShutdownReport, ShutdownTimeout, Termination, TerminationTimeout};
+pub use self::task_builder::TaskBuilder;
+
+use crate::config::State;
+use crate::error::{ConfigError, ConfigErrorKind};
+use crate::executor::Executor;
+use crate::metrics::Metrics;
+use crate::task::PoolShard;
+
+/// A pool of threads for blocking work. Clones are cheap and share the pool.
+///
+/// Dropping the last clone is [`shutdown`](Pool::shutdown), and never waits. Lazy futures, permits
+/// and task sets count as clones; task handles and [`Termination`](crate::Termination) do not.
+///
+/// | Call | Submits | When the pool is full | When its result is dropped |
+/// |---|---|---|---|
+/// | [`run`](Pool::run) | at the first poll | waits its turn | cancels |
+/// | [`try_run`](Pool::try_run) | at the first poll | is refused | cancels |
+/// | [`submit`](Pool::submit), [`execute`](Pool::execute) | now | follows the policy | carries on |
+/// | [`try_submit`](Pool::try_submit) | now | hands the task back | carries on |
+#[derive(Clone)]
+#[doc(alias = "ThreadPoolExecutor", alias = "ExecutorService")]
+pub struct Pool {
+    inner: Arc<PoolInner>,
+}
+
+/// What the clones share. Tasks and threads hold the executor, but not this.
+struct PoolInner {
+    executor: Arc<Executor>,
+    shards: Box<[Arc<PoolShard>]>,
+}
+
+impl Drop for PoolInner {
+    fn drop(&mut self) {
+        self.executor.shutdown();
+    }
+}
+
+impl Pool {
+    /// The name given to [`Builder::name`](crate::Builder::name).
+    pub fn name(&self) -> &str {
+        &self.executor().name
+    }
+
+    /// Where the pool is in its life.
+    pub fn state(&self) -> State {
+        self.executor().state()
+    }
+
+    /// Whether the pool has stopped accepting tasks.
+    pub fn is_shutdown(&self) -> bool {
+        self.state() > State::Running
+    }
+
+    /// Whether every thread is gone; see [`await_termination`](Pool::await_termination).
+    pub fn is_terminated(&self) -> bool {
+        self.state() == State::Terminated
+    }
+
+    /// Sets both sizes in one validated step, or neither.
+    ///
+    /// Workers above the new maximum leave as soon as they are free. Workers start for a backlog:
+    /// up to `core`, or up to `max` under [`Growth::ThreadsFirst`](crate::Growth::ThreadsFirst).
+    ///
+    /// ```
+    /// let pool = coremax::Pool::fixed(2);
+    /// pool.resize(4, 16)?;
+    /// assert!(pool.resize(8, 4).is_err());
+    /// assert_eq!(pool.metrics().max_threads(), 16);
+    /// # Ok::<(), coremax::ConfigError>(())
+    /// ```
+    #[doc(alias = "setCorePoolSize", alias = "setMaximumPoolSize")]
+    pub fn resize(&self, core: usize, max: usize) -> Result<(), ConfigError> {
+        let executor = self.executor();
+        let result = match executor.config.fixed_size {
+            true => Err(ConfigErrorKind::FixedSize),
+            false => executor.update_limits(|limits| (limits.core, limits.max) = (core, max)),
+        };
+        result.map_err(|kind| kind.in_pool(self.name()))
+    }
+
+    /// Changes the keep-alive, also for the workers that are idle now.
+    #[doc(alias = "setKeepAliveTime")]
+    pub fn set_keep_alive(&self, keep_alive: Duration) {
+        // Every keep-alive is valid.
+        let _ = self
+            .executor()
+            .update_limits(|limits| limits.keep_alive = keep_alive);
+    }
+
+    /// Starts the missing core threads and says how many. After an error, those started stay.
+    #[doc(alias = "prestartAllCoreThreads")]
+    pub fn prestart_all(&self) -> io::Result<usize> {
+        self.executor().prestart()
+    }
+
+    /// A snapshot of the pool's metrics. Its cost grows with the number of workers.
+    pub fn metrics(&self) -> Metrics {
+        self.executor().metrics()
+    }
+
+    pub(crate) fn new(executor: Arc<Executor>) -> Pool {
+        Pool {
+            inner: Arc::new(PoolInner {
+                shards: executor.shards(),
+                executor,
+            }),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn executor(&self) -> &Arc<Executor> {
+        &self.inner.executor
+    }
+
+    /// The calling thread's shard of the pool.
+    #[inline]
+    pub(crate) fn shard(&self) -> Arc<PoolShard> {
+        static THREADS_SEEN: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static THREAD: usize = THREADS_SEEN.fetch_add(1, Relaxed));
+
+        let shards = &self.inner.shards;
+        Arc::clone(&shards[THREAD.with(|thread| *thread) & (shards.len() - 1)])
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pool")
+            .field("name", &self.name())
+            .field("state", &self.state())
+            .finish_non_exhaustive()
+    }
+}

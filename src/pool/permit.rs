@@ -1,0 +1,113 @@
+//! Room that is claimed before there is a task for it.
+
+use std::fmt;
+use std::panic::Location;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use super::TaskBuilder;
+use crate::error::Rejected;
+use crate::executor::{OnFull, PermitWaiter};
+use crate::pool::Pool;
+use crate::task::{JoinHandle, Task};
+use crate::util::budgeted;
+
+impl Pool {
+    /// Waits, first come first served, for room for one task.
+    ///
+    /// It fails at shutdown, or at once if [`max_waiters`](crate::Builder::max_waiters) are waiting.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let pool = coremax::Pool::fixed(1);
+    /// let permit = pool.reserve().await?;
+    /// let body = vec![0_u8; 1 << 20]; // Read only once there is room for it.
+    /// assert_eq!(permit.submit(move || body.len()).await?, 1 << 20);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses only its place in the line. Room that it was given passes on.
+    pub fn reserve(&self) -> Reserve {
+        Reserve {
+            waiter: PermitWaiter::new(self.executor().clone()),
+            pool: self.clone(),
+        }
+    }
+}
+
+/// The future of [`Pool::reserve`].
+#[must_use = "no room is reserved until this is polled"]
+pub struct Reserve {
+    waiter: PermitWaiter,
+    pool: Pool,
+}
+
+impl Reserve {
+    /// Ignores tokio's budget, since a load shedder would take `Pending` for overload. After it is
+    /// ready, the next poll starts a new wait.
+    pub(crate) fn poll_unbudgeted(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Permit, Rejected>> {
+        let granted = ready!(self.waiter.poll(cx));
+        let granted = granted.inspect_err(|rejected| self.pool.executor().log_rejection(rejected));
+        Poll::Ready(granted.map(|()| Permit {
+            pool: self.pool.clone(),
+            used: false,
+        }))
+    }
+}
+
+impl Future for Reserve {
+    type Output = Result<Permit, Rejected>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        budgeted(cx, |cx| self.poll_unbudgeted(cx))
+    }
+}
+
+impl fmt::Debug for Reserve {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reserve")
+            .field("pool", &self.pool.name())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Room for one task that no one else can take, given back on drop.
+///
+/// It survives [`resize`](Pool::resize) and does not hold up termination. After a shutdown its task
+/// is refused.
+#[must_use = "dropping a permit gives its room back"]
+#[derive(Debug)]
+pub struct Permit {
+    pool: Pool,
+    used: bool,
+}
+
+impl Permit {
+    /// Submits a task into the reserved room.
+    #[track_caller]
+    pub fn submit<T: Task>(self, task: T) -> JoinHandle<T::Output> {
+        self.submit_from(Location::caller(), task)
+    }
+
+    pub(crate) fn submit_from<T: Task>(
+        mut self,
+        location: &'static Location<'static>,
+        task: T,
+    ) -> JoinHandle<T::Output> {
+        self.used = true;
+        TaskBuilder::new(&self.pool, task, location).submit_with(OnFull::UsePermit)
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        if !self.used {
+            self.pool.executor().release_permit();
+        }
+    }
+}

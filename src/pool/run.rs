@@ -1,0 +1,50 @@
+//! The lazy future behind `run` and `try_run`.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use crate::error::JoinError;
+use crate::executor::OnFull;
+use crate::pool::Pool;
+use crate::task::{CancelOnDrop, JoinHandle, TaskRef};
+
+/// The future of [`Pool::run`] and [`Pool::try_run`]. Dropping it cancels the task.
+#[must_use = "the task is not submitted until this is polled"]
+pub struct Run<T> {
+    unsubmitted: Option<(TaskRef, OnFull)>,
+    outcome: CancelOnDrop<T>,
+    /// Last, so that the task is cancelled before the pool can shut down.
+    pool: Pool,
+}
+
+impl<T> Run<T> {
+    pub(super) fn new(pool: Pool, task: TaskRef, on_full: OnFull, handle: JoinHandle<T>) -> Self {
+        Run {
+            unsubmitted: Some((task, on_full)),
+            outcome: handle.cancel_on_drop(),
+            pool,
+        }
+    }
+}
+
+impl<T> Future for Run<T> {
+    type Output = Result<T, JoinError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if let Some((task, on_full)) = self.unsubmitted.take() {
+            // A refusal goes to the handle.
+            let _ = self.pool.submit_task(task, on_full);
+        }
+        Pin::new(&mut self.outcome).poll(cx)
+    }
+}
+
+impl<T> fmt::Debug for Run<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run")
+            .field("task", &self.outcome.handle.id())
+            .field("submitted", &self.unsubmitted.is_none())
+            .finish()
+    }
+}

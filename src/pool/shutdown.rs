@@ -1,0 +1,193 @@
+//! Shutting a pool down, and waiting for it to end.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use crate::executor::{Executor, Sleep};
+use crate::pool::Pool;
+use crate::task::Unstarted;
+use crate::util::Seq;
+use crate::util::sync;
+
+impl Pool {
+    /// Stops accepting tasks. Queued and running ones finish; callers waiting for room are refused.
+    ///
+    /// It takes effect at the call. Awaiting the result waits for termination.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
+    /// let pool = coremax::Pool::fixed(1);
+    /// let accepted = pool.submit(|| "done");
+    /// pool.shutdown().await;
+    /// assert_eq!(accepted.await?, "done");
+    /// assert!(pool.execute(|| ()).is_err());
+    /// # Ok(()) }
+    /// ```
+    pub fn shutdown(&self) -> Termination {
+        self.executor().shutdown();
+        self.await_termination()
+    }
+
+    /// Shuts down, cancels the running tasks, and hands back the unstarted ones: the queued in
+    /// order, then the delayed by due time.
+    ///
+    /// The running tasks' handles report `Shutdown` at once. The unstarted count as `Shutdown` even
+    /// if they are run later. Periodic jobs end and are not handed back.
+    ///
+    /// Run or drop what is handed back before you wait for termination: a running task may be
+    /// waiting for one of those.
+    #[doc(alias = "shutdownNow")]
+    pub fn shutdown_now(&self) -> Vec<Unstarted> {
+        self.executor().stop().unstarted
+    }
+
+    /// Calls [`shutdown`](Pool::shutdown). The future waits for termination until `grace` has
+    /// passed since this call, then calls [`shutdown_now`](Pool::shutdown_now) and answers.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() {
+    /// # let pool = coremax::Pool::fixed(1);
+    /// let report = pool.shutdown_timeout(std::time::Duration::from_secs(5)).await;
+    /// if !report.terminated {
+    ///     eprintln!("{} dropped, {} interrupted", report.never_started, report.interrupted);
+    /// }
+    /// # }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped the shutdown goes on, with no deadline.
+    pub fn shutdown_timeout(&self, grace: Duration) -> ShutdownTimeout {
+        let wait = self.await_termination_timeout(grace);
+        self.executor().shutdown();
+        ShutdownTimeout { wait }
+    }
+
+    /// Waits until every thread that the pool ever had has run its stop hook and its thread-local
+    /// destructors, and `on_terminated` has run. It starts no shutdown.
+    ///
+    /// # Cancel safety
+    ///
+    /// It only watches, so it can be dropped at any time.
+    pub fn await_termination(&self) -> Termination {
+        Termination {
+            executor: Arc::clone(self.executor()),
+            waker: None,
+        }
+    }
+
+    /// [`await_termination`](Pool::await_termination) that gives up, with `false`, once `timeout`
+    /// has passed since this call.
+    #[doc(alias = "awaitTermination")]
+    pub fn await_termination_timeout(&self, timeout: Duration) -> TerminationTimeout {
+        let sleep = Sleep::new(Arc::clone(self.executor()), timeout);
+        TerminationTimeout {
+            termination: self.await_termination(),
+            sleep,
+        }
+    }
+}
+
+/// Resolves when the pool has terminated. It does not keep the pool running.
+pub struct Termination {
+    executor: Arc<Executor>,
+    waker: Option<Seq>,
+}
+
+impl Termination {
+    /// Blocks this thread until termination. On one of the pool's own threads, that is for ever.
+    pub fn blocking_wait(mut self) {
+        sync::block_on(|cx| Pin::new(&mut self).poll(cx), || None);
+    }
+
+    fn remove_waker(&mut self) {
+        if let Some(seq) = self.waker.take() {
+            self.executor.remove_termination_waker(seq);
+        }
+    }
+}
+
+impl Future for Termination {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        self.remove_waker();
+        self.waker = self.executor.add_termination_waker(cx.waker().clone());
+        if self.waker.is_some() {
+            Poll::Pending
+        } else {
+            Poll::Ready(())
+        }
+    }
+}
+
+impl Drop for Termination {
+    fn drop(&mut self) {
+        self.remove_waker();
+    }
+}
+
+impl fmt::Debug for Termination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Termination")
+            .field("pool", &self.executor.name)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The future of [`Pool::await_termination_timeout`]. True if the pool terminated in time.
+#[must_use = "it does nothing unless it is polled"]
+#[derive(Debug)]
+pub struct TerminationTimeout {
+    termination: Termination,
+    sleep: Sleep,
+}
+
+impl Future for TerminationTimeout {
+    type Output = bool;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<bool> {
+        if Pin::new(&mut self.termination).poll(cx).is_ready() {
+            return Poll::Ready(true);
+        }
+        self.sleep.poll(cx).map(|()| false)
+    }
+}
+
+/// The future of [`Pool::shutdown_timeout`].
+#[must_use = "the deadline is enforced only while this is polled"]
+#[derive(Debug)]
+pub struct ShutdownTimeout {
+    wait: TerminationTimeout,
+}
+
+impl Future for ShutdownTimeout {
+    type Output = ShutdownReport;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<ShutdownReport> {
+        let terminated = ready!(Pin::new(&mut self.wait).poll(cx));
+        // On a pool that has terminated, this finds nothing.
+        let stopped = self.wait.termination.executor.stop();
+        let (never_started, interrupted) = (stopped.unstarted.len(), stopped.interrupted);
+        Poll::Ready(ShutdownReport {
+            terminated,
+            never_started,
+            interrupted,
+        })
+    }
+}
+
+/// How a [`Pool::shutdown_timeout`] went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ShutdownReport {
+    /// Whether the pool terminated within the grace period.
+    pub terminated: bool,
+    /// Tasks that were dropped unstarted when it ran out.
+    pub never_started: usize,
+    /// Tasks that were running then, and had their tokens signalled.
+    pub interrupted: usize,
+}

@@ -1,0 +1,169 @@
+//! A task with its options, before it is submitted.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::run::Run;
+use crate::error::{Rejected, TrySubmitError};
+use crate::executor::{OnFull, When};
+use crate::pool::Pool;
+use crate::task::{Header, JoinHandle, OnShutdown, Task, TaskCell, TaskOptions, TaskRef};
+use crate::util::{TaskId, Timestamp};
+
+impl Pool {
+    /// Prepares a task that has a name, a priority, a timeout or a deadline.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use coremax::{JoinErrorKind, Pool, cancellable};
+    ///
+    /// # #[tokio::main] async fn main() {
+    /// let pool = Pool::fixed(2);
+    /// let slow = cancellable(|token| token.sleep(Duration::from_secs(60)));
+    /// let result = pool.task(slow).name("report").timeout(Duration::from_millis(5)).run().await;
+    /// assert_eq!(result.unwrap_err().kind(), JoinErrorKind::TimedOut);
+    /// # }
+    /// ```
+    #[track_caller]
+    pub fn task<T: Task>(&self, task: T) -> TaskBuilder<'_, T> {
+        TaskBuilder::new(self, task, Location::caller())
+    }
+}
+
+/// A task and its options, from [`Pool::task`].
+#[must_use = "the task is not submitted until one of the builder's last methods is called"]
+pub struct TaskBuilder<'a, T> {
+    pool: &'a Pool,
+    task: T,
+    location: &'static Location<'static>,
+    options: Option<Arc<TaskOptions>>,
+}
+
+impl<'a, T: Task> TaskBuilder<'a, T> {
+    pub(crate) fn new(pool: &'a Pool, task: T, location: &'static Location<'static>) -> Self {
+        TaskBuilder {
+            pool,
+            task,
+            location,
+            options: None,
+        }
+    }
+
+    /// A name for hooks, metrics and logs.
+    pub fn name(mut self, name: impl Into<Cow<'static, str>>) -> Self {
+        self.options().name = Some(name.into());
+        self
+    }
+
+    /// Higher starts first under [`Order::Priority`](crate::Order::Priority). Default 0.
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.options().priority = priority;
+        self
+    }
+
+    /// Cancels the task this long after its submission (for `schedule`, after it is due), waiting
+    /// included. Its handle then reports `TimedOut`, even when every worker is stuck.
+    pub fn timeout(mut self, d: Duration) -> Self {
+        self.options().timeout = Some(d);
+        self
+    }
+
+    /// Like [`timeout`](Self::timeout), at a fixed time. If both are set, the earlier counts.
+    pub fn deadline(mut self, at: Instant) -> Self {
+        self.options().deadline = Some(at.into());
+        self
+    }
+
+    /// See [`Pool::submit`].
+    #[must_use = "a refusal is reported through the handle"]
+    #[inline]
+    pub fn submit(self) -> JoinHandle<T::Output> {
+        self.submit_with(OnFull::Policy)
+    }
+
+    /// See [`Pool::try_submit`].
+    pub fn try_submit(self) -> Result<JoinHandle<T::Output>, TrySubmitError<T>> {
+        let (pool, (task, handle)) = (self.pool, self.split());
+        let Err(refusal) = pool.submit_task(task, OnFull::Reject) else {
+            return Ok(handle);
+        };
+        let (rejected, cleanup) = *refusal;
+        // If it timed out meanwhile there is no task to hand back, and the handle says why.
+        let task = cleanup.into_task();
+        task.map_or(Ok(handle), |task| Err(TrySubmitError { rejected, task }))
+    }
+
+    /// See [`Pool::run`]. A timeout starts at the first poll.
+    pub fn run(self) -> Run<T::Output> {
+        self.lazily(OnFull::WaitUntil(Timestamp::NEVER))
+    }
+
+    /// See [`Pool::try_run`]. A timeout starts at the first poll.
+    pub fn try_run(self) -> Run<T::Output> {
+        self.lazily(OnFull::Reject)
+    }
+
+    /// See [`Pool::schedule`].
+    pub fn schedule(self, delay: Duration) -> JoinHandle<T::Output> {
+        let executor = self.pool.executor();
+        let (task, handle) = self.split();
+        task.header()
+            .mark_scheduled(match executor.config.delayed_after_shutdown {
+                true => OnShutdown::Keep,
+                false => OnShutdown::RunIfDue,
+            });
+        let when = When::At(executor.clock.now().plus(delay));
+        // A refusal goes to the handle.
+        let _ = executor.submit(task, when, executor.current_context());
+        handle
+    }
+
+    /// Submits the task now. A refusal goes to the handle.
+    #[inline]
+    pub(crate) fn submit_with(self, on_full: OnFull) -> JoinHandle<T::Output> {
+        let (pool, (task, handle)) = (self.pool, self.split());
+        let _ = pool.submit_task(task, on_full);
+        handle
+    }
+
+    fn lazily(self, on_full: OnFull) -> Run<T::Output> {
+        let (pool, (task, handle)) = (self.pool.clone(), self.split());
+        Run::new(pool, task, on_full, handle)
+    }
+
+    /// Makes the task's one allocation, and its handle. Nothing is counted or captured yet.
+    #[inline]
+    pub(crate) fn split(self) -> (TaskRef, JoinHandle<T::Output>) {
+        let (id, shard) = (TaskId::next(), self.pool.shard());
+        let header = Header::new(id, self.location, shard, self.options);
+        let cell = TaskCell::new(header, self.task);
+        (Arc::clone(&cell) as TaskRef, JoinHandle::new(cell))
+    }
+
+    fn options(&mut self) -> &mut TaskOptions {
+        Arc::make_mut(self.options.get_or_insert_default())
+    }
+}
+
+impl<T: Task<Output = ()>> TaskBuilder<'_, T> {
+    /// See [`Pool::execute`].
+    pub fn execute(self) -> Result<(), Rejected> {
+        let (pool, (task, handle)) = (self.pool, self.split());
+        // Dropped first, so that a panic is logged where it happens, in the task's span.
+        drop(handle);
+        let submitted = pool.submit_task(task, OnFull::Policy);
+        submitted.map_err(|refusal| refusal.0)
+    }
+}
+
+impl<T> fmt::Debug for TaskBuilder<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TaskBuilder")
+            .field("location", self.location)
+            .field("options", &self.options)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,72 @@
+//! Work that a step leaves to be done once the lock is released (I8).
+
+use std::collections::VecDeque;
+use std::task::Waker;
+
+use crate::config::State;
+use crate::error::AbortReason;
+use crate::task::TaskRef;
+use crate::util::sync::Unparker;
+use crate::util::{Seq, Timestamp};
+
+/// Wakes a parked worker. A worker that has no thread of its own parks with `None`.
+pub(crate) type WakeToken = Option<Unparker>;
+
+pub(crate) enum Action {
+    /// Wake a parked worker, which already counts as searching.
+    Unpark(WakeToken),
+    /// Have a parked worker work out its keep-alive again.
+    Recheck(Unparker),
+    /// Start a worker that is already counted. Its first task, if any, has this number.
+    StartWorker(Option<Seq>),
+    Wake(Waker),
+    /// End a task that will not run.
+    Abort(TaskRef, AbortReason),
+    /// Make the timer fire no later than this.
+    ArmTimer(Timestamp),
+    /// Tell the timer that it may have nothing left to wait for.
+    RecheckTimer,
+    LogState(State),
+    /// Join the threads, and move the pool to `Terminated`.
+    Terminate,
+}
+
+#[derive(Default)]
+#[must_use = "actions that are not applied leave tasks stuck"]
+pub(crate) struct Actions {
+    /// Most steps leave at most one action, and then nothing is allocated under the lock.
+    first: Option<Action>,
+    rest: VecDeque<Action>,
+}
+
+impl Actions {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.first.is_none() && self.rest.is_empty()
+    }
+
+    pub(crate) fn push(&mut self, action: Action) {
+        if self.is_empty() {
+            self.first = Some(action);
+        } else {
+            self.rest.push_back(action);
+        }
+    }
+
+    pub(crate) fn abort(&mut self, task: TaskRef, reason: impl Into<AbortReason>) {
+        self.push(Action::Abort(task, reason.into()));
+    }
+
+    #[inline]
+    pub(super) fn append(&mut self, other: &mut Actions) {
+        while !other.is_empty()
+            && let Some(action) = other.pop()
+        {
+            self.push(action);
+        }
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<Action> {
+        self.first.take().or_else(|| self.rest.pop_front())
+    }
+}

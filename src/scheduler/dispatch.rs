@@ -1,0 +1,188 @@
+//! The steps by which workers start, take tasks, park and exit.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Action, RejectedTask, Scheduler, WakeToken};
+use crate::config::{Limits, State};
+use crate::error::{AbortReason, RejectReason, Rejected};
+use crate::task::{Header, TaskRef};
+use crate::util::Seq;
+
+/// What a worker has just done.
+#[derive(Clone, Copy)]
+pub(crate) enum WorkerEvent {
+    /// Its first task, if it was given one, has this number.
+    Started(Option<Seq>),
+    /// It has finished a task. With `park`, it parks without taking another.
+    Finished { park: bool },
+    /// It parks only after a search that gave up.
+    Searched { gave_up: bool },
+    /// It was parked under this number and woke, for any reason, after being idle for so long.
+    Woke(Seq, Duration),
+}
+
+/// What a worker does next.
+#[must_use]
+pub(crate) enum WorkerCommand {
+    Run(TaskRef),
+    /// Watch for a task for a moment, then ask again.
+    Search,
+    /// Park under this number, with this keep-alive.
+    Park(Seq, Option<Duration>),
+    Exit,
+}
+
+impl Scheduler {
+    /// Tells a worker what to do next. `token` is called if it is to park.
+    #[inline]
+    pub(crate) fn next(
+        &mut self,
+        event: WorkerEvent,
+        token: impl FnOnce() -> WakeToken,
+    ) -> WorkerCommand {
+        let mut expired = false;
+        match event {
+            WorkerEvent::Started(first) => {
+                if let Some(task) = first.and_then(|seq| self.workers.accept_handoff(seq)) {
+                    return WorkerCommand::Run(task);
+                }
+                self.workers.start_search();
+            }
+            WorkerEvent::Finished { park } => {
+                // A shortcut for a busy pool, which skips writing counts that end up unchanged.
+                if !park
+                    && self.waiters.is_empty()
+                    && self.workers.excess() == 0
+                    && let Some(task) = self.queue.pop()
+                {
+                    return WorkerCommand::Run(task);
+                }
+                self.workers.become_idle();
+                if park {
+                    return self.park(token());
+                }
+                self.serve_waiters();
+            }
+            WorkerEvent::Searched { .. } => {}
+            // A worker that `unpark_one` woke already counts as searching.
+            WorkerEvent::Woke(sleep_seq, ..) if !self.workers.is_parked(sleep_seq) => {}
+            WorkerEvent::Woke(sleep_seq, idle_for) => {
+                let keep_alive = self.workers.keep_alive();
+                if keep_alive.is_none_or(|limit| idle_for < limit) {
+                    return WorkerCommand::Park(sleep_seq, keep_alive);
+                }
+                // It still looks at the queue, since a task may have been admitted counting on it.
+                self.workers.expire(sleep_seq);
+                expired = true;
+            }
+        }
+
+        let is_excess = self.workers.excess() > 0;
+        if !is_excess && let Some(task) = self.queue.pop() {
+            self.workers.become_busy();
+            WorkerCommand::Run(task)
+        } else if is_excess || expired || self.is_drained() {
+            self.workers.exit();
+            WorkerCommand::Exit
+        } else if let WorkerEvent::Searched { gave_up: true } = event {
+            self.park(token())
+        } else {
+            WorkerCommand::Search
+        }
+    }
+
+    fn park(&mut self, token: WakeToken) -> WorkerCommand {
+        WorkerCommand::Park(self.workers.park(token), self.workers.keep_alive())
+    }
+
+    /// Gives `task` to a worker that is waiting for it, if it is stored here and may start.
+    pub(crate) fn claim(&mut self, task: &Header) -> Option<TaskRef> {
+        if let Some(handoff) = self.workers.remove_handoff(task.seq()) {
+            return Some(handoff.task);
+        }
+        self.queue.take(task).or_else(|| {
+            let allowed = self.queue.would_run(task);
+            let stored = allowed.then(|| self.remove_unqueued(task))??;
+            self.queue.try_claim(task).then_some(stored)
+        })
+    }
+
+    /// Confirms a task that was admitted to run externally. `stop` may have missed it since.
+    pub(crate) fn claim_external(&mut self, task: TaskRef) -> TaskRef {
+        if self.state() >= State::Stop {
+            self.actions.abort(Arc::clone(&task), AbortReason::SHUTDOWN);
+        }
+        task
+    }
+
+    /// Notes that a task which left the scheduler to be run has ended, whether or not it ran.
+    #[inline]
+    pub(crate) fn on_finish(&mut self, task: &Header) {
+        self.queue.on_finish(task);
+    }
+
+    /// Counts one more idle worker if the pool is below its core size. The caller must start it.
+    pub(crate) fn add_core_worker(&mut self) -> bool {
+        let is_missing = self.lifecycle.is_running() && self.workers.len() < self.limits().core;
+        if is_missing {
+            self.workers.add(None, &mut self.actions);
+        }
+        is_missing
+    }
+
+    pub(super) fn add_missing_workers(&mut self) {
+        for _ in 0..self.capacity().missing_workers() {
+            self.workers.add(None, &mut self.actions);
+            self.actions.push(Action::StartWorker(None));
+        }
+    }
+
+    /// Stops counting a worker whose thread did not start. Returns its first task, unless that can
+    /// be queued for the workers that remain.
+    pub(crate) fn undo_add_worker(
+        &mut self,
+        first: Option<Seq>,
+        error: &Arc<io::Error>,
+    ) -> Option<RejectedTask> {
+        let handoff = first.and_then(|seq| self.workers.remove_handoff(seq));
+        self.workers.undo_add();
+        let rejected = self.on_spawn_failure(error);
+        let has_workers = self.workers.len() > 0;
+        if !has_workers {
+            // These were accepted counting on a worker that never came (I10).
+            for task in self.queue.drain() {
+                self.actions.abort(task, rejected.clone());
+            }
+        }
+        let handoff = handoff?;
+        if has_workers && (handoff.past_bound || self.capacity().vacancies() > 0) {
+            self.queue.unclaim(handoff.task);
+            return None;
+        }
+        self.queue.on_finish(handoff.task.header());
+        let task = handoff.task;
+        Some(RejectedTask { task, rejected })
+    }
+
+    /// Counts a thread that did not start, and describes that as a refusal.
+    pub(crate) fn on_spawn_failure(&mut self, error: &Arc<io::Error>) -> Rejected {
+        self.spawn_failures += 1;
+        Rejected {
+            source: Some(Arc::clone(error)),
+            ..self.rejection(RejectReason::SpawnFailed)
+        }
+    }
+
+    pub(crate) fn set_limits(&mut self, limits: Limits) {
+        self.workers.limits = limits;
+        (0..self.workers.excess()).for_each(|_| self.workers.unpark_one(&mut self.actions));
+        self.recheck_parked();
+        self.add_missing_workers();
+    }
+
+    pub(crate) fn recheck_parked(&mut self) {
+        self.workers.recheck_parked(&mut self.actions);
+    }
+}

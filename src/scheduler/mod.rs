@@ -1,0 +1,189 @@
+//! All state under the pool's lock, as a state machine.
+//!
+//! The scheduler has no thread, lock or clock, and calls no user code. A *step* is one or more of
+//! its methods followed by [`Scheduler::rebalance`]. What must happen outside the lock is recorded
+//! as [`Actions`]. I1 to I10 are the invariants in `docs/internals.md`.
+
+// The parts. None of them changes another.
+mod action;
+mod capacity;
+mod lifecycle;
+mod queue;
+mod timers;
+mod waiters;
+mod workers;
+
+// The steps, which combine the parts.
+mod admit;
+mod dispatch;
+mod shutdown;
+
+#[cfg(all(test, not(coremax_model)))]
+mod tests;
+
+use std::sync::Arc;
+
+pub(crate) use self::action::{Action, Actions, WakeToken};
+pub(crate) use self::admit::{AdmitResult, OnFull, RejectedTask, ReserveResult, When};
+pub(crate) use self::dispatch::{WorkerCommand, WorkerEvent};
+pub(crate) use self::lifecycle::External;
+pub(crate) use self::queue::RunQueue;
+#[cfg(test)]
+pub(crate) use self::queue::StartRule;
+
+use self::capacity::Capacity;
+use self::lifecycle::Lifecycle;
+use self::timers::Timers;
+use self::waiters::Waiters;
+use self::workers::WorkerSet;
+use crate::config::{Limits, State};
+use crate::error::{RejectReason, Rejected};
+use crate::metrics::Gauges;
+use crate::task::{Header, TaskRef};
+use crate::util::Seq;
+
+/// An accepted task that has not started is in exactly one of the queue, the waiters, the timers
+/// and the workers' hand-offs, under the [`Seq`] in its header (I2).
+///
+/// The fields keep their order, so that what a busy pool writes shares the lock's cache line.
+#[repr(C)]
+pub(crate) struct Scheduler {
+    last_seq: Seq,
+    queue: RunQueue,
+    workers: WorkerSet,
+    /// Room that has been promised to a caller and not yet used.
+    permits: usize,
+    waiters: Waiters,
+    lifecycle: Lifecycle,
+    actions: Actions,
+    timers: Timers,
+    spawn_failures: u64,
+    pool_name: Arc<str>,
+}
+
+impl Scheduler {
+    /// With `follow_ups`, workers stay after a shutdown for as long as a task is running.
+    pub(crate) fn new(name: Arc<str>, limits: Limits, queue: RunQueue, follow_ups: bool) -> Self {
+        Scheduler {
+            last_seq: Seq::default(),
+            queue,
+            workers: WorkerSet::new(limits),
+            permits: 0,
+            waiters: Waiters::default(),
+            lifecycle: Lifecycle::new(follow_ups),
+            actions: Actions::default(),
+            timers: Timers::default(),
+            spawn_failures: 0,
+            pool_name: name,
+        }
+    }
+
+    /// Ends a step. It gives free room to waiters (I6), finds workers for runnable tasks (I4, I10),
+    /// and starts termination if that is due (I9). Then it moves the step's actions to `out`.
+    #[inline]
+    pub(crate) fn rebalance(&mut self, out: &mut Actions) {
+        if self.queue.take_released() {
+            self.add_missing_workers();
+        }
+        self.serve_waiters();
+        while self.workers.needs_searcher(self.queue.runnable()) {
+            self.workers.unpark_one(&mut self.actions);
+        }
+        if self.is_drained() {
+            self.try_terminate();
+        }
+        out.append(&mut self.actions);
+        if cfg!(any(test, debug_assertions)) {
+            self.check_invariants();
+        }
+    }
+
+    /// Checks those invariants that take constant time.
+    fn check_invariants(&self) {
+        let (runnable, threads) = (self.queue.runnable(), self.workers.len());
+        let stored = runnable + self.queue.held() + self.waiters.len() + self.timers.scheduled();
+        assert!(self.workers.counts_agree(), "the worker counts disagree");
+        assert!(!self.workers.needs_searcher(runnable), "I4");
+        assert!(self.next_waiter().is_none(), "I6");
+        assert!(self.state() < State::Stop || stored == 0, "I9");
+        assert!(self.state() < State::Tidying || threads == 0, "I9");
+        assert!(runnable == 0 || threads > 0, "I10");
+    }
+
+    /// Forgets a task that has been aborted, wherever it is (I7).
+    pub(crate) fn remove(&mut self, task: &Header) {
+        if self.workers.remove_handoff(task.seq()).is_some() {
+            self.queue.on_finish(task);
+        } else if self.queue.remove(task).is_none() {
+            self.remove_unqueued(task);
+        }
+    }
+
+    /// Removes a task that is waiting for its time or for room.
+    fn remove_unqueued(&mut self, task: &Header) -> Option<TaskRef> {
+        if task.is_scheduled() {
+            return self
+                .timers
+                .cancel(task.ready_at(), task.seq(), &mut self.actions);
+        }
+        self.remove_waiter(task.seq())?.into_task()
+    }
+
+    pub(crate) fn state(&self) -> State {
+        self.lifecycle.state()
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        self.workers.limits
+    }
+
+    #[inline]
+    pub(crate) fn has_runnable_task(&self) -> bool {
+        self.queue.runnable() > 0
+    }
+
+    pub(crate) fn gauges(&self) -> Gauges {
+        Gauges {
+            core_threads: self.limits().core,
+            max_threads: self.limits().max,
+            threads: self.workers.len(),
+            largest_threads: self.workers.largest(),
+            overflow_threads: self.lifecycle.overflow_threads(),
+            queued: self.capacity().backlog(),
+            waiting_for_room: self.waiters.len(),
+            scheduled: self.timers.scheduled(),
+            spawn_failures: self.spawn_failures,
+        }
+    }
+
+    fn rejection(&self, reason: RejectReason) -> Rejected {
+        Rejected {
+            reason,
+            pool: Arc::clone(&self.pool_name),
+            threads: self.workers.len(),
+            queued: self.capacity().backlog(),
+            waiting_for_room: self.waiters.len(),
+            source: None,
+        }
+    }
+
+    #[inline]
+    fn capacity(&self) -> Capacity<'_> {
+        Capacity {
+            limits: &self.workers.limits,
+            threads: self.workers.len(),
+            available: self.workers.available(),
+            runnable: self.queue.runnable(),
+            held: self.queue.held(),
+            permits: self.permits,
+        }
+    }
+
+    /// Gives `task` the newest number.
+    #[inline]
+    fn assign_seq(&mut self, task: &TaskRef) -> Seq {
+        let seq = self.last_seq.advance();
+        task.header().set_seq(seq);
+        seq
+    }
+}

@@ -1,0 +1,121 @@
+//! The queued tasks that may start now, in the pool's order.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::iter;
+
+use crate::config::Order;
+use crate::task::{Header, TaskRef};
+use crate::util::{Seq, SeqQueue};
+
+/// Tasks start in ascending order of this: the highest priority first, and then the oldest.
+type SortKey = (Reverse<i32>, Seq);
+
+const FIRST: SortKey = (Reverse(i32::MAX), Seq(0));
+
+#[repr(C)]
+pub(super) struct ReadyQueue {
+    submitted: Sorted,
+    /// Scheduled tasks that have come due. They are kept apart because they are never evicted.
+    due: BTreeMap<SortKey, TaskRef>,
+}
+
+enum Sorted {
+    Fifo(SeqQueue<TaskRef>),
+    Priority(BTreeMap<SortKey, TaskRef>),
+}
+
+impl ReadyQueue {
+    pub(super) fn new(order: Order) -> ReadyQueue {
+        let submitted = match order {
+            Order::Fifo => Sorted::Fifo(SeqQueue::default()),
+            Order::Priority => Sorted::Priority(BTreeMap::new()),
+        };
+        let due = BTreeMap::new();
+        ReadyQueue { submitted, due }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        let submitted = match &self.submitted {
+            Sorted::Fifo(queue) => queue.len(),
+            Sorted::Priority(map) => map.len(),
+        };
+        submitted + self.due.len()
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, task: TaskRef) {
+        let header = task.header();
+        let key = self.sort_key(header);
+        match &mut self.submitted {
+            _ if header.is_scheduled() => drop(self.due.insert(key, task)),
+            Sorted::Fifo(queue) => queue.insert(key.1, task),
+            Sorted::Priority(map) => drop(map.insert(key, task)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<TaskRef> {
+        if !self.due.is_empty() {
+            let first = self.keys().next()?;
+            return self.remove_key(first);
+        }
+        match &mut self.submitted {
+            Sorted::Fifo(queue) => queue.pop_oldest(),
+            Sorted::Priority(map) => map.pop_first().map(|(_, task)| task),
+        }
+    }
+
+    pub(super) fn remove(&mut self, task: &Header) -> Option<TaskRef> {
+        self.remove_key(self.sort_key(task))
+    }
+
+    /// Removes the oldest task of the lowest priority, unless `newcomer` has a lower one still.
+    /// The first `spared` tasks stay, because idle workers are about to take them.
+    pub(super) fn evict_for(&mut self, newcomer: &Header, spared: usize) -> Option<TaskRef> {
+        let lowest = match &self.submitted {
+            Sorted::Fifo(_) => Reverse(0),
+            Sorted::Priority(map) => map.last_key_value()?.0.0,
+        };
+        if self.sort_key(newcomer).0 > lowest {
+            return None;
+        }
+        let from = self.keys().nth(spared)?.max((lowest, Seq(0)));
+        let victim = self.submitted_keys(from).next()?;
+        self.remove_key(victim)
+    }
+
+    fn sort_key(&self, task: &Header) -> SortKey {
+        match self.submitted {
+            Sorted::Fifo(_) => (Reverse(0), task.seq()),
+            Sorted::Priority(_) => (Reverse(task.priority()), task.seq()),
+        }
+    }
+
+    fn remove_key(&mut self, key: SortKey) -> Option<TaskRef> {
+        self.due.remove(&key).or_else(|| match &mut self.submitted {
+            Sorted::Fifo(queue) => queue.remove(key.1),
+            Sorted::Priority(map) => map.remove(&key),
+        })
+    }
+
+    /// The keys of all tasks, in the order in which they would start.
+    fn keys(&self) -> impl Iterator<Item = SortKey> {
+        let mut submitted = self.submitted_keys(FIRST).peekable();
+        let mut due = self.due.keys().copied().peekable();
+        iter::from_fn(move || {
+            due.next_if(|due| submitted.peek().is_none_or(|submitted| due < submitted))
+                .or_else(|| submitted.next())
+        })
+    }
+
+    fn submitted_keys(&self, from: SortKey) -> impl Iterator<Item = SortKey> {
+        let (fifo, priority) = match &self.submitted {
+            Sorted::Fifo(queue) => (Some(queue.iter_from(from.1)), None),
+            Sorted::Priority(map) => (None, Some(map.range(from..))),
+        };
+        let fifo = fifo.into_iter().flatten().map(|(seq, _)| (Reverse(0), seq));
+        fifo.chain(priority.into_iter().flatten().map(|(key, _)| *key))
+    }
+}

@@ -1,0 +1,60 @@
+//! The times at which the scheduler has something to do.
+
+use std::collections::BTreeMap;
+
+use super::action::{Action, Actions};
+use crate::task::TaskRef;
+use crate::util::{Seq, Timestamp};
+
+pub(super) enum Timer {
+    /// A scheduled task comes due.
+    Start(TaskRef),
+    /// The waiter with this timer's number has waited for room as long as it may.
+    GiveUp,
+}
+
+#[derive(Default)]
+pub(super) struct Timers {
+    timers: BTreeMap<(Timestamp, Seq), Timer>,
+    scheduled: usize,
+}
+
+impl Timers {
+    /// How many scheduled tasks are not yet due.
+    pub(super) fn scheduled(&self) -> usize {
+        self.scheduled
+    }
+
+    pub(super) fn next_deadline(&self) -> Timestamp {
+        let first = self.timers.first_key_value();
+        first.map_or(Timestamp::NEVER, |((at, _), _)| *at)
+    }
+
+    pub(super) fn insert(&mut self, at: Timestamp, seq: Seq, timer: Timer, out: &mut Actions) {
+        if at < self.next_deadline() {
+            out.push(Action::ArmTimer(at));
+        }
+        self.scheduled += usize::from(matches!(timer, Timer::Start(_)));
+        self.timers.insert((at, seq), timer);
+    }
+
+    /// Removes a timer before its time, and returns its task if it has one.
+    pub(super) fn cancel(&mut self, at: Timestamp, seq: Seq, out: &mut Actions) -> Option<TaskRef> {
+        let timer = self.timers.remove(&(at, seq))?;
+        if self.next_deadline() == Timestamp::NEVER {
+            out.push(Action::RecheckTimer);
+        }
+        let Timer::Start(task) = timer else {
+            return None;
+        };
+        self.scheduled -= 1;
+        Some(task)
+    }
+
+    pub(super) fn pop_due(&mut self, now: Timestamp) -> Option<(Seq, Timer)> {
+        let first = self.timers.first_entry()?;
+        let ((_, seq), timer) = (first.key().0 <= now).then(|| first.remove_entry())?;
+        self.scheduled -= usize::from(matches!(timer, Timer::Start(_)));
+        Some((seq, timer))
+    }
+}

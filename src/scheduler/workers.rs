@@ -1,0 +1,184 @@
+//! The workers: how many there may be, how many there are, and which are parked.
+
+use std::time::Duration;
+
+use super::action::{Action, Actions, WakeToken};
+use crate::config::Limits;
+use crate::task::TaskRef;
+use crate::util::{Seq, SeqQueue, WaitList};
+
+/// A backlog gets one searching worker per task, up to this many. With few, a large pool ramps up
+/// slowly and runs CPU-bound tasks a quarter slower. With no limit, one step could have thousands
+/// of workers to wake. The models use a limit that their few threads can reach.
+pub(super) const MAX_SEARCHERS: usize = match (cfg!(coremax_model), cfg!(coremax_model = "loom")) {
+    (false, _) => 64,
+    (true, false) => 2,
+    (true, true) => 1,
+};
+
+/// The first task of a worker whose thread is starting.
+pub(super) struct Handoff {
+    pub(super) task: TaskRef,
+    /// If the thread does not start, the task is queued even past the bound (I5).
+    pub(super) past_bound: bool,
+}
+
+/// A worker is busy or idle. An idle one is searching, parked, or still starting.
+#[repr(C)]
+pub(super) struct WorkerSet {
+    idle: usize,
+    /// Idle workers that will look at the queue before they next park.
+    searching: usize,
+    /// All workers, from the decision to start one until the decision that it exits.
+    threads: usize,
+    pub(super) limits: Limits,
+    /// The newest is woken first, so that the oldest reach their keep-alive (P7).
+    parked: WaitList<WakeToken>,
+    handoffs: SeqQueue<Handoff>,
+    /// The peak of `threads` before the last exit. A thread that never started does not count.
+    largest: usize,
+}
+
+impl WorkerSet {
+    pub(super) fn new(limits: Limits) -> WorkerSet {
+        WorkerSet {
+            idle: 0,
+            searching: 0,
+            threads: 0,
+            limits,
+            parked: WaitList::default(),
+            handoffs: SeqQueue::default(),
+            largest: 0,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.threads
+    }
+
+    pub(super) fn largest(&self) -> usize {
+        self.largest.max(self.threads)
+    }
+
+    pub(super) fn busy(&self) -> usize {
+        self.threads - self.idle
+    }
+
+    pub(super) fn parked(&self) -> usize {
+        self.parked.len()
+    }
+
+    /// Workers above the maximum, after a resize. They exit as soon as they are free.
+    pub(super) fn excess(&self) -> usize {
+        self.threads.saturating_sub(self.limits.max)
+    }
+
+    /// Idle workers that may take a task.
+    pub(super) fn available(&self) -> usize {
+        self.idle.saturating_sub(self.excess())
+    }
+
+    /// How long a worker may stay idle, if there is a limit at the pool's present size.
+    pub(super) fn keep_alive(&self) -> Option<Duration> {
+        let limits = &self.limits;
+        (limits.core_timeout || self.threads > limits.core).then_some(limits.keep_alive)
+    }
+
+    /// Counts a new worker, which is busy if it has a first task. The caller must get it started.
+    pub(super) fn add(&mut self, first: Option<Handoff>, out: &mut Actions) {
+        self.threads += 1;
+        match first {
+            Some(first) => self.handoffs.insert(first.task.header().seq(), first),
+            None => self.idle += 1,
+        }
+        if self.threads == self.limits.core + 1 {
+            // The others parked while the pool was within its core size, so with no timeout (P7).
+            self.recheck_parked(out);
+        }
+    }
+
+    /// Stops counting an idle worker whose thread never started.
+    pub(super) fn undo_add(&mut self) {
+        self.threads -= 1;
+        self.idle -= 1;
+    }
+
+    /// Gives a starting worker its first task, unless that has been taken away.
+    pub(super) fn accept_handoff(&mut self, seq: Seq) -> Option<TaskRef> {
+        Some(self.handoffs.remove(seq)?.task)
+    }
+
+    /// Takes a starting worker's first task away, which leaves that worker idle.
+    pub(super) fn remove_handoff(&mut self, seq: Seq) -> Option<Handoff> {
+        self.handoffs.remove(seq).inspect(|_| self.idle += 1)
+    }
+
+    pub(super) fn drain_handoffs(&mut self) -> impl Iterator<Item = TaskRef> + use<> {
+        self.idle += self.handoffs.len();
+        self.handoffs.drain().map(|handoff| handoff.task)
+    }
+
+    pub(super) fn become_idle(&mut self) {
+        self.idle += 1;
+        self.start_search();
+    }
+
+    pub(super) fn start_search(&mut self) {
+        self.searching += 1;
+    }
+
+    /// A searching worker stops being idle in the same step that takes a task (I3).
+    pub(super) fn become_busy(&mut self) {
+        self.searching -= 1;
+        self.idle -= 1;
+    }
+
+    /// Stops counting a searching worker.
+    pub(super) fn exit(&mut self) {
+        self.largest = self.largest();
+        self.searching -= 1;
+        self.undo_add();
+    }
+
+    /// Parks a searching worker, and returns its number among the parked ones.
+    pub(super) fn park(&mut self, token: WakeToken) -> Seq {
+        self.searching -= 1;
+        self.parked.push(token)
+    }
+
+    pub(super) fn is_parked(&mut self, sleep_seq: Seq) -> bool {
+        self.parked.get_mut(sleep_seq).is_some()
+    }
+
+    /// Moves a parked worker whose keep-alive has passed back to searching.
+    pub(super) fn expire(&mut self, sleep_seq: Seq) {
+        self.parked.remove(sleep_seq);
+        self.start_search();
+    }
+
+    /// Whether a parked worker should be woken for `runnable` queued tasks (I4).
+    #[inline]
+    pub(super) fn needs_searcher(&self, runnable: usize) -> bool {
+        self.searching < runnable.min(MAX_SEARCHERS) && !self.parked.is_empty()
+    }
+
+    /// Wakes the worker that parked last. It counts as searching from now on.
+    pub(super) fn unpark_one(&mut self, out: &mut Actions) {
+        if let Some(token) = self.parked.pop_newest() {
+            self.start_search();
+            out.push(Action::Unpark(token));
+        }
+    }
+
+    /// Has every parked worker work out its keep-alive again, without losing its place.
+    pub(super) fn recheck_parked(&self, out: &mut Actions) {
+        let tokens = self.parked.iter_from(Seq::default());
+        let threads = tokens.filter_map(|(_, token)| token.clone());
+        threads.for_each(|thread| out.push(Action::Recheck(thread)));
+    }
+
+    pub(super) fn counts_agree(&self) -> bool {
+        self.searching + self.parked() <= self.idle
+            && self.idle + self.handoffs.len() <= self.threads
+    }
+}

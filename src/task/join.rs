@@ -1,0 +1,72 @@
+//! What a handle needs from the task or periodic job behind it.
+
+use std::mem;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use super::raw::CancelOutcome;
+use crate::error::{AbortReason, JoinError};
+use crate::util::TaskId;
+use crate::util::sync::{Mutex, MutexGuard};
+
+/// What any handle can do.
+pub(crate) trait Cancel: Send + Sync {
+    fn id(&self) -> TaskId;
+
+    fn is_finished(&self) -> bool;
+
+    /// Ends the task with `reason`, and runs its clean-up on this thread.
+    fn cancel(self: Arc<Self>, reason: AbortReason) -> CancelOutcome;
+}
+
+/// What the one [`JoinHandle`](super::JoinHandle) can do.
+pub(crate) trait Joinable<T>: Cancel {
+    /// The latest waker is woken once, when the outcome is published.
+    fn poll_finished(&self, cx: &mut Context<'_>) -> Poll<()>;
+
+    /// Takes the outcome of a finished task. Panics the second time.
+    fn take_outcome(&self) -> Result<T, JoinError>;
+
+    /// See [`TaskHost::run_inline`](super::TaskHost::run_inline).
+    fn run_inline(&self) -> Option<Duration>;
+
+    /// Notes that the handle is gone, and drops whatever it would have received.
+    fn detach(&self);
+}
+
+/// A task's state and its handle's waker, under one lock.
+pub(crate) struct JoinState<S>(Mutex<Guarded<S>>);
+
+pub(crate) struct Guarded<S> {
+    pub(crate) state: S,
+    pub(crate) waker: Option<Waker>,
+}
+
+impl<S> JoinState<S> {
+    pub(crate) fn new(state: S) -> Self {
+        JoinState(Mutex::new(Guarded { state, waker: None }))
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Guarded<S>> {
+        self.0.lock()
+    }
+
+    /// Stores the caller's waker, unless the outcome is published.
+    #[inline]
+    pub(crate) fn poll(
+        &self,
+        cx: &mut Context<'_>,
+        is_published: impl FnOnce(&S) -> bool,
+    ) -> Poll<()> {
+        // Declared before the guard, so that wakers are cloned and dropped outside the lock.
+        let mut waker = Some(cx.waker().clone());
+        let mut guard = self.lock();
+        if is_published(&guard.state) {
+            return Poll::Ready(());
+        }
+        mem::swap(&mut guard.waker, &mut waker);
+        Poll::Pending
+    }
+}

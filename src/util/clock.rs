@@ -1,0 +1,76 @@
+//! Real time, as eight-byte readings.
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+#[cfg(test)]
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+/// Nanoseconds since the process first read a clock. It is half the size of an `Instant`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Timestamp(pub(crate) u64);
+
+impl Timestamp {
+    pub(crate) const ZERO: Timestamp = Timestamp(0);
+    /// A sum that is too large saturates to this (P9).
+    pub(crate) const NEVER: Timestamp = Timestamp(u64::MAX);
+
+    pub(crate) fn plus(self, duration: Duration) -> Timestamp {
+        let nanos = u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX);
+        Timestamp(self.0.saturating_add(nanos))
+    }
+
+    pub(crate) fn nanos_since(self, earlier: Timestamp) -> u64 {
+        self.0.saturating_sub(earlier.0)
+    }
+
+    pub(crate) fn since(self, earlier: Timestamp) -> Duration {
+        Duration::from_nanos(self.nanos_since(earlier))
+    }
+
+    /// How long to sleep from `now` to reach this time. `None` means for ever.
+    pub(crate) fn timeout_from(self, now: Timestamp) -> Option<Duration> {
+        (self != Timestamp::NEVER).then(|| self.since(now))
+    }
+}
+
+impl From<Instant> for Timestamp {
+    #[inline]
+    fn from(instant: Instant) -> Timestamp {
+        Timestamp::ZERO.plus(instant.saturating_duration_since(*ORIGIN))
+    }
+}
+
+/// A pool's monotonic clock. It ignores tokio's paused time.
+#[derive(Default)]
+pub(crate) struct Clock {
+    #[cfg(test)]
+    manual: Option<AtomicU64>,
+}
+
+impl Clock {
+    #[inline]
+    pub(crate) fn now(&self) -> Timestamp {
+        #[cfg(test)]
+        if let Some(nanos) = &self.manual {
+            return Timestamp(nanos.load(SeqCst));
+        }
+        Instant::now().into()
+    }
+}
+
+#[cfg(test)]
+impl Clock {
+    /// A clock that stands still until it is advanced.
+    pub(crate) fn manual() -> Clock {
+        let manual = Some(AtomicU64::new(0));
+        Clock { manual }
+    }
+
+    pub(crate) fn advance(&self, by: Duration) {
+        let nanos = self.manual.as_ref().expect("a manual clock");
+        nanos.fetch_add(Timestamp::ZERO.plus(by).0, SeqCst);
+    }
+}

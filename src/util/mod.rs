@@ -1,0 +1,16 @@
+//! Small parts that know nothing of a pool.
+
+mod clock;
+mod coop;
+mod seq_queue;
+pub(crate) mod sync;
+mod task_id;
+mod thread_set;
+pub(crate) mod unwind;
+
+pub(crate) use clock::{Clock, Timestamp};
+pub(crate) use coop::budgeted;
+pub(crate) use seq_queue::{Seq, SeqQueue, WaitList};
+pub use task_id::TaskId;
+pub(crate) use thread_set::{ThreadMain, ThreadSet};
+pub(crate) use unwind::PanicPayload;

@@ -1,0 +1,208 @@
+//! A first-in, first-out queue whose entries can also be removed from the middle.
+
+use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
+
+/// This many holes are never swept, so that a short queue is not swept at every removal. The models
+/// allow none, to reach a sweep with few tasks.
+const SPARE_HOLES: usize = if cfg!(coremax_model) { 0 } else { 32 };
+
+/// Capacity that is never given back, so that everyday bursts do not reallocate.
+const RETAINED_CAPACITY: usize = 16 * 1024;
+
+/// A sequence number. Later arrivals have larger ones, and no entry has the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Seq(pub(crate) u64);
+
+impl Seq {
+    /// Adds one, and returns the new number.
+    pub(crate) fn advance(&mut self) -> Seq {
+        self.0 += 1;
+        *self
+    }
+}
+
+/// Entries sorted by [`Seq`]. A removal is a binary search that leaves a hole. Neither end is ever
+/// a hole, and holes are swept once they outnumber the entries.
+pub(crate) struct SeqQueue<T> {
+    slots: VecDeque<(Seq, Option<T>)>,
+    holes: usize,
+}
+
+impl<T> Default for SeqQueue<T> {
+    fn default() -> Self {
+        SeqQueue {
+            slots: VecDeque::new(),
+            holes: 0,
+        }
+    }
+}
+
+impl<T> SeqQueue<T> {
+    pub(crate) fn len(&self) -> usize {
+        self.slots.len() - self.holes
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    /// Adds an entry in its place, which is nearly always the back.
+    #[inline]
+    pub(crate) fn insert(&mut self, seq: Seq, entry: T) {
+        if self.slots.back().is_none_or(|(last, _)| *last < seq) {
+            return self.slots.push_back((seq, Some(entry)));
+        }
+        match self.slots.binary_search_by_key(&seq, |(seq, _)| *seq) {
+            Ok(hole) => {
+                self.slots[hole].1 = Some(entry);
+                self.holes -= 1;
+            }
+            Err(index) => self.slots.insert(index, (seq, Some(entry))),
+        }
+    }
+
+    pub(crate) fn pop_oldest(&mut self) -> Option<T> {
+        let (_, entry) = self.slots.pop_front()?;
+        self.tidy();
+        entry
+    }
+
+    pub(crate) fn pop_newest(&mut self) -> Option<T> {
+        let (_, entry) = self.slots.pop_back()?;
+        self.tidy();
+        entry
+    }
+
+    pub(crate) fn get_mut(&mut self, seq: Seq) -> Option<&mut T> {
+        self.slot(seq)?.as_mut()
+    }
+
+    pub(crate) fn remove(&mut self, seq: Seq) -> Option<T> {
+        let entry = self.slot(seq)?.take()?;
+        self.holes += 1;
+        self.tidy();
+        Some(entry)
+    }
+
+    /// The entries numbered `first` or later, oldest first.
+    pub(crate) fn iter_from(&self, first: Seq) -> impl Iterator<Item = (Seq, &T)> {
+        let start = self.slots.partition_point(|(seq, _)| *seq < first);
+        let slots = self.slots.range(start..);
+        slots.filter_map(|(seq, entry)| Some((*seq, entry.as_ref()?)))
+    }
+
+    pub(crate) fn drain(&mut self) -> impl Iterator<Item = T> + use<T> {
+        std::mem::take(self)
+            .slots
+            .into_iter()
+            .filter_map(|(_, entry)| entry)
+    }
+
+    fn slot(&mut self, seq: Seq) -> Option<&mut Option<T>> {
+        let index = self
+            .slots
+            .binary_search_by_key(&seq, |(seq, _)| *seq)
+            .ok()?;
+        Some(&mut self.slots[index].1)
+    }
+
+    #[inline]
+    fn tidy(&mut self) {
+        if self.holes > 0 {
+            self.close_holes();
+        }
+        if self.slots.is_empty() && self.slots.capacity() > RETAINED_CAPACITY {
+            self.slots.shrink_to(RETAINED_CAPACITY);
+        }
+    }
+
+    fn close_holes(&mut self) {
+        let live = self.len();
+        let is_hole = |(_, entry): &(Seq, Option<T>)| entry.is_none();
+        if self.holes > live + SPARE_HOLES {
+            self.slots.retain(|slot| !is_hole(slot));
+        }
+        while self.slots.front().is_some_and(is_hole) {
+            self.slots.pop_front();
+        }
+        while self.slots.back().is_some_and(is_hole) {
+            self.slots.pop_back();
+        }
+        self.holes = self.slots.len() - live;
+    }
+}
+
+/// A [`SeqQueue`] that numbers its own entries.
+pub(crate) struct WaitList<T>(SeqQueue<T>, Seq);
+
+impl<T> Default for WaitList<T> {
+    fn default() -> Self {
+        WaitList(SeqQueue::default(), Seq::default())
+    }
+}
+
+impl<T> WaitList<T> {
+    /// Adds an entry at the back, and returns the number that finds it again.
+    pub(crate) fn push(&mut self, entry: T) -> Seq {
+        self.0.insert(self.1.advance(), entry);
+        self.1
+    }
+}
+
+impl<T> Deref for WaitList<T> {
+    type Target = SeqQueue<T>;
+
+    fn deref(&self) -> &SeqQueue<T> {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for WaitList<T> {
+    fn deref_mut(&mut self) -> &mut SeqQueue<T> {
+        &mut self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn holes_between_two_stuck_entries_are_swept() {
+        let mut list = WaitList::default();
+        list.push("stuck");
+        let mut previous = list.push("passing");
+        for _ in 0..10_000 {
+            let next = list.push("passing");
+            assert_eq!(list.remove(previous), Some("passing"));
+            assert_eq!(list.remove(previous), None);
+            assert_eq!(list.len(), 2);
+            assert!(list.slots.len() <= 4 + SPARE_HOLES);
+            previous = next;
+        }
+        assert_eq!(list.drain().collect::<Vec<_>>(), ["stuck", "passing"]);
+    }
+
+    #[test]
+    fn an_entry_that_comes_back_keeps_its_place() {
+        let mut list = WaitList::default();
+        let [first, second, _] = ['a', 'b', 'c'].map(|letter| list.push(letter));
+        list.remove(second);
+        list.insert(second, 'B');
+        list.remove(first);
+        list.insert(first, 'A');
+        assert_eq!(
+            (list.len(), String::from_iter(list.drain())),
+            (3, "ABc".into())
+        );
+    }
+
+    #[test]
+    fn an_emptied_queue_gives_a_large_buffer_back() {
+        let mut list = WaitList::default();
+        (0..4 * RETAINED_CAPACITY).for_each(|n| _ = list.push(n));
+        while list.pop_oldest().is_some() {}
+        assert!(list.slots.capacity() <= RETAINED_CAPACITY);
+    }
+}

@@ -1,0 +1,54 @@
+//! Keeping users' panics away from the pool's own code (P3).
+
+use std::any::Any;
+use std::mem;
+use std::panic::{self, AssertUnwindSafe};
+
+pub(crate) type PanicPayload = Box<dyn Any + Send>;
+
+pub(crate) fn catch<R>(f: impl FnOnce() -> R) -> Result<R, PanicPayload> {
+    panic::catch_unwind(AssertUnwindSafe(f))
+}
+
+/// Runs user code whose panic has no handle to go to, and logs that panic as coming from `what`.
+pub(crate) fn contain<R>(what: &'static str, f: impl FnOnce() -> R) -> Option<R> {
+    catch(f).map_err(|payload| report(what, payload)).ok()
+}
+
+#[cold]
+pub(crate) fn report(what: &'static str, payload: PanicPayload) {
+    let panic = message(&payload);
+    log(|| tracing::error!(target: "coremax::unwind", panic, "{what} panicked"));
+    discard(payload);
+}
+
+/// Emits a `tracing` event. The subscriber is user code too, but its panic cannot be logged.
+pub(crate) fn log(event: impl FnOnce()) {
+    if let Err(payload) = catch(event) {
+        discard(payload);
+    }
+}
+
+/// Drops a payload. If that panics, the new payload is leaked, since the chain could be endless.
+pub(crate) fn discard(payload: PanicPayload) {
+    if let Err(next) = catch(|| drop(payload)) {
+        mem::forget(next);
+    }
+}
+
+/// The text of a panic, if it has one.
+pub(crate) fn message(payload: &PanicPayload) -> Option<&str> {
+    let literal = payload.downcast_ref::<&str>().copied();
+    literal.or_else(|| payload.downcast_ref::<String>().map(String::as_str))
+}
+
+#[inline]
+pub(crate) fn wake(waker: Option<std::task::Waker>) {
+    if let Some(waker) = waker {
+        contain("a waker", || waker.wake());
+    }
+}
+
+pub(crate) fn dispose<T>(value: T) {
+    contain("a destructor", || drop(value));
+}
