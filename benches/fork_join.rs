@@ -70,7 +70,7 @@ fn time(job: fn() -> Job, run: impl Fn(Job)) -> Vec<f64> {
 
 fn beside_rayon(name: &str, job: fn() -> Job) -> Row {
     Row::new(name)
-        .figure("ms", &[(Rival::Best, 0.95)])
+        .metric("ms", &[(Rival::Best, 0.95)])
         .contender("coremax", move || {
             let pool = Pool::work_stealing().unwrap();
             time(job, |job| pool.submit(job).blocking_join().unwrap())
@@ -95,7 +95,7 @@ fn round_trips<F: Future + Send>(call: impl Fn() -> F + Send + 'static) -> Vec<f
 
 fn main() {
     let root = Row::new("root task")
-        .figure("ns", &[])
+        .metric("ns", &[])
         .contender("coremax", || {
             let pool = Pool::work_stealing().unwrap();
             round_trips(move || pool.submit(|| ()))

@@ -45,14 +45,14 @@ fn cancel_at_random(order: Order, tasks: usize) -> Vec<f64> {
 fn main() {
     let cancel = |order| {
         Row::new(format!("cancel at random, {order:?}"))
-            .figure("ns", &[])
+            .metric("ns", &[])
             .contender("1,000,000 tasks", move || {
                 cancel_at_random(order, 1_000_000)
             })
             .contender("100,000 tasks", move || cancel_at_random(order, 100_000))
     };
     let drain = Row::new("fill and drain")
-        .figure("ns", &[(Rival::Best, 0.8)])
+        .metric("ns", &[(Rival::Best, 0.8)])
         .contender("10,000,000 tasks", || fill_and_drain(10_000_000))
         .contender("1,000,000 tasks", || fill_and_drain(1_000_000));
     harness::run(&[cancel(Order::Fifo), cancel(Order::Priority), drain]);

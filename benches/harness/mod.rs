@@ -1,27 +1,36 @@
 //! Runs each sample in a process of its own, contenders interleaved, and prints a Markdown table.
 //!
-//! Arguments: words that a row's name must contain, and `--samples N`.
+//! The arguments are listed in `args.rs`.
 
 #![allow(dead_code, reason = "each benchmark uses a part of the harness")]
 
-pub mod chart;
+mod args;
+mod table;
 
 use std::env;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use args::{Args, exit_with_usage};
 use rustix::time::{ClockId, clock_gettime};
+use tokio::runtime::Builder;
 
-const DEFAULT_SAMPLES: usize = 9;
+/// What most users would otherwise use, so its ratio is always printed.
+pub const TOKIO: Rival = Rival::Named("tokio");
+/// The column of the other build. It is not a peer, so it is never the best one.
+const BASELINE: &str = "baseline";
+/// How the harness asks a process for one sample. A row's name and a contender's index follow.
+const SAMPLE_FLAG: &str = "--sample";
 
-/// One workload. Lower figures are better, and the first contender is the one being judged.
+/// One workload. Lower metrics are better, and the first contender is the one being judged.
 pub struct Row {
     name: String,
-    figures: Vec<Figure>,
+    metrics: Vec<Metric>,
     contenders: Vec<Contender>,
 }
 
-struct Figure {
+struct Metric {
     label: &'static str,
     targets: Vec<(Rival, f64)>,
 }
@@ -42,14 +51,14 @@ impl Row {
     pub fn new(name: impl Into<String>) -> Row {
         Row {
             name: name.into(),
-            figures: Vec::new(),
+            metrics: Vec::new(),
             contenders: Vec::new(),
         }
     }
 
-    /// Names the next figure of a sample. A target of 2 means half the rival's cost.
-    pub fn figure(mut self, label: &'static str, targets: &[(Rival, f64)]) -> Row {
-        self.figures.push(Figure {
+    /// Names the next metric of a sample. A target of 2 means half the rival's cost.
+    pub fn metric(mut self, label: &'static str, targets: &[(Rival, f64)]) -> Row {
+        self.metrics.push(Metric {
             label,
             targets: targets.to_vec(),
         });
@@ -76,16 +85,19 @@ impl Row {
     }
 }
 
-/// One figure of one row, for every contender.
+/// One metric of one row, for every contender.
 pub struct Line {
-    pub name: String,
-    pub results: Vec<Summary>,
+    pub row: String,
+    metric: &'static str,
+    /// False if `--only` left a peer out, which might have been the best.
+    pub has_every_peer: bool,
+    results: Vec<Summary>,
     targets: Vec<(Rival, f64)>,
 }
 
-pub struct Summary {
-    pub contender: &'static str,
-    pub median: f64,
+struct Summary {
+    contender: &'static str,
+    median: f64,
     /// Half the interquartile range, as a share of the median.
     spread: f64,
 }
@@ -96,150 +108,149 @@ impl Line {
         let mut rivals = self.results[1..].iter();
         let rival = match rival {
             Rival::Named(name) => rivals.find(|summary| summary.contender == name),
-            Rival::Best => rivals.min_by(|a, b| a.median.total_cmp(&b.median)),
+            Rival::Best => rivals
+                .filter(|summary| summary.contender != BASELINE)
+                .min_by(|a, b| a.median.total_cmp(&b.median)),
         }?;
         Some((rival.contender, rival.median / self.results[0].median))
     }
 }
 
-/// Measures and prints the rows that the arguments select. Returns the lines if that was all rows.
-pub fn run(rows: &[Row]) -> Option<Vec<Line>> {
-    let mut args: Vec<String> = env::args().skip(1).collect();
-    if let [flag, row, contender] = &args[..]
-        && flag == "--sample"
-    {
-        let contender =
-            &rows[row.parse::<usize>().ok()?].contenders[contender.parse::<usize>().ok()?];
-        (contender.sample)()
-            .iter()
-            .for_each(|figure| println!("{figure}"));
-        return None;
-    }
-    // `cargo test --all-targets` runs benchmarks too, unoptimised and without this flag.
-    args.iter()
-        .position(|arg| arg == "--bench")
-        .map(|index| args.remove(index))?;
-    let samples = args
-        .iter()
-        .position(|arg| arg == "--samples")
-        .map_or(DEFAULT_SAMPLES, |index| {
-            let count = args
-                .drain(index..)
-                .nth(1)
-                .and_then(|count| count.parse().ok());
-            count
-                .filter(|count| *count > 0)
-                .expect("--samples comes last, with a count above 0")
-        });
-
-    let wanted = |row: &Row| args.is_empty() || args.iter().any(|word| row.name.contains(word));
-    let selected: Vec<_> = rows
-        .iter()
-        .enumerate()
-        .filter(|(_, row)| wanted(row))
-        .collect();
-    let names: Vec<&str> = rows.iter().map(|row| &*row.name).collect();
-    assert!(
-        !selected.is_empty(),
-        "no row matches {args:?}; the rows are {names:?}"
-    );
-    let mut lines = Vec::new();
-    for (done, (index, row)) in selected.iter().enumerate() {
-        eprint!("[{}/{}] {} ", done + 1, selected.len(), row.name);
-        lines.extend(measure(*index, row, samples));
-        eprintln!();
-    }
-    print_tables(&lines);
-    args.is_empty().then_some(lines)
+/// A contender of a row, and the build that runs it.
+struct Column<'a> {
+    name: &'static str,
+    program: &'a Path,
+    contender: usize,
 }
 
-fn measure(index: usize, row: &Row, samples: usize) -> Vec<Line> {
-    let mut taken = vec![Vec::new(); row.contenders.len()];
-    for round in 0..samples {
-        for turn in 0..row.contenders.len() {
+/// Measures, prints and returns the rows that the arguments select.
+pub fn run(rows: &[Row]) -> Vec<Line> {
+    let given: Vec<String> = env::args().skip(1).collect();
+    if let [flag, row, contender] = &given[..]
+        && flag == SAMPLE_FLAG
+    {
+        print_sample(rows, row, contender.parse().expect("a contender's index"));
+        return Vec::new();
+    }
+    // `cargo test --all-targets` runs benchmarks too, unoptimised and without this flag.
+    if !given.iter().any(|arg| arg == "--bench") {
+        return Vec::new();
+    }
+    let args = Args::parse().unwrap_or_else(|problem| exit_with_usage(&problem));
+    let selected = select(rows, &args).unwrap_or_else(|problem| exit_with_usage(&problem));
+    let mut lines = Vec::new();
+    for (done, row) in selected.iter().enumerate() {
+        eprint!("[{}/{}] {} ", done + 1, selected.len(), row.name);
+        lines.extend(measure(row, &args));
+        eprintln!();
+    }
+    table::print(&lines, args.targets);
+    lines
+}
+
+fn select<'a>(rows: &'a [Row], args: &Args) -> Result<Vec<&'a Row>, String> {
+    let selected: Vec<&Row> = rows
+        .iter()
+        .filter(|row| args.keeps_row(&row.name))
+        .collect();
+    if selected.is_empty() {
+        let names: Vec<&str> = rows.iter().map(|row| &*row.name).collect();
+        return Err(format!(
+            "no row matches {:?}; the rows are {names:?}",
+            args.words
+        ));
+    }
+    for name in args.only.iter().flatten() {
+        let mut contenders = selected.iter().flat_map(|row| &row.contenders);
+        if name != BASELINE && !contenders.any(|contender| contender.name == name) {
+            return Err(format!("no selected row has a contender {name:?}"));
+        }
+    }
+    Ok(selected)
+}
+
+fn columns<'a>(row: &Row, args: &'a Args, this_build: &'a Path) -> Vec<Column<'a>> {
+    let mut columns = Vec::new();
+    for (contender, Contender { name, .. }) in row.contenders.iter().enumerate() {
+        if contender == 0 || args.keeps_rival(name) {
+            columns.push(Column {
+                name,
+                program: this_build,
+                contender,
+            });
+        }
+    }
+    if let Some(program) = &args.baseline {
+        columns.push(Column {
+            name: BASELINE,
+            program,
+            contender: 0,
+        });
+    }
+    columns
+}
+
+fn measure(row: &Row, args: &Args) -> Vec<Line> {
+    let this_build = env::current_exe().expect("the benchmark's path");
+    let columns = columns(row, args, &this_build);
+    let mut taken = vec![Vec::new(); columns.len()];
+    for round in 0..args.samples {
+        for turn in 0..columns.len() {
             // Rotated, so that no one always runs in the wake of the same rival.
-            let who = (round + turn) % row.contenders.len();
-            taken[who].push(sample(index, who, &row.contenders[who]));
+            let who = (round + turn) % columns.len();
+            taken[who].push(sample(row, &columns[who]));
         }
         eprint!(".");
     }
-    let line = |(column, figure): (usize, &Figure)| {
-        let summary = |(contender, samples): (&Contender, &Vec<Vec<f64>>)| {
-            let mut values: Vec<f64> = samples.iter().map(|sample| sample[column]).collect();
+    let line = |(index, metric): (usize, &Metric)| {
+        let summary = |(column, samples): (&Column, &Vec<Vec<f64>>)| {
+            let mut values: Vec<f64> = samples.iter().map(|sample| sample[index]).collect();
             let [low, median, high] = quantiles(&mut values, [0.25, 0.5, 0.75]);
             Summary {
-                contender: contender.name,
+                contender: column.name,
                 median,
                 spread: (high - low) / 2.0 / median.max(f64::MIN_POSITIVE),
             }
         };
         Line {
-            name: format!("{}, {}", row.name, figure.label),
-            results: row.contenders.iter().zip(&taken).map(summary).collect(),
-            targets: figure.targets.clone(),
+            row: row.name.clone(),
+            metric: metric.label,
+            has_every_peer: row.contenders[1..]
+                .iter()
+                .all(|peer| args.keeps_rival(peer.name)),
+            results: columns.iter().zip(&taken).map(summary).collect(),
+            targets: metric.targets.clone(),
         }
     };
-    row.figures.iter().enumerate().map(line).collect()
+    row.metrics.iter().enumerate().map(line).collect()
 }
 
-fn sample(row: usize, index: usize, contender: &Contender) -> Vec<f64> {
-    let output = Command::new(env::current_exe().expect("the benchmark's path"))
-        .args(["--sample", &row.to_string(), &index.to_string()])
-        .envs(contender.env.iter().cloned())
+fn sample(row: &Row, column: &Column) -> Vec<f64> {
+    // The row goes by name, since the baseline's rows may be in another order.
+    let output = Command::new(column.program)
+        .args([SAMPLE_FLAG, &row.name, &column.contender.to_string()])
+        .envs(row.contenders[column.contender].env.iter().cloned())
         .stderr(Stdio::inherit())
         .output()
         .expect("a sample process");
+    let printed = String::from_utf8_lossy(&output.stdout);
     assert!(
-        output.status.success(),
-        "a sample of {} failed",
-        contender.name
+        output.status.success() && printed.lines().count() == row.metrics.len(),
+        "{} gave no sample of {}",
+        column.name,
+        row.name
     );
-    let figures = String::from_utf8_lossy(&output.stdout);
-    figures
+    printed
         .lines()
-        .map(|figure| figure.parse().expect("a figure"))
+        .map(|metric| metric.parse().expect("a metric"))
         .collect()
 }
 
-fn print_tables(lines: &[Line]) {
-    let mut header = Vec::new();
-    for line in lines {
-        let names: Vec<&str> = line
-            .results
-            .iter()
-            .map(|summary| summary.contender)
-            .collect();
-        if names != header {
-            println!("\n| Row | {} | Ratio (target) |", names.join(" | "));
-            println!("|---|{}---|", "--:|".repeat(names.len()));
-            header = names;
-        }
-        let cell = |Summary { median, spread, .. }: &Summary| {
-            format!(
-                "{median:.*} ±{:.0}%",
-                if *median < 20.0 { 2 } else { 0 },
-                spread * 100.0
-            )
-        };
-        let verdict = |&(rival, target): &(Rival, f64)| {
-            let (name, ratio) = line.ratio(rival)?;
-            let miss = if ratio < target { ", **missed**" } else { "" };
-            Some(format!("{ratio:.2} × {name} ({target}{miss})"))
-        };
-        let mut verdicts: Vec<String> = line.targets.iter().filter_map(verdict).collect();
-        if verdicts.is_empty() {
-            verdicts.extend(
-                line.ratio(Rival::Best)
-                    .map(|(name, ratio)| format!("{ratio:.2} × {name}")),
-            );
-        }
-        let cells: Vec<String> = line.results.iter().map(cell).collect();
-        println!(
-            "| {} | {} | {} |",
-            line.name,
-            cells.join(" | "),
-            verdicts.join("; ")
-        );
+fn print_sample(rows: &[Row], name: &str, contender: usize) {
+    let row = rows.iter().find(|row| row.name == name);
+    let row = row.unwrap_or_else(|| panic!("this build has no row {name:?}"));
+    for metric in (row.contenders[contender].sample)() {
+        println!("{metric}");
     }
 }
 
@@ -262,20 +273,42 @@ pub fn process_cpu_time() -> Duration {
         .expect("CPU time is not negative")
 }
 
-/// Runs `workload` as a task on a runtime with two workers and `blocking_threads` for blocking.
+/// The kind of runtime that the callers are on.
+#[derive(Clone, Copy)]
+pub enum Runtime {
+    TwoWorkers,
+    CurrentThread,
+}
+
+impl Runtime {
+    /// Runs `workload` as a task on a new runtime, which has `blocking_threads` for blocking.
+    pub fn run<T: Send + 'static>(
+        self,
+        blocking_threads: usize,
+        workload: impl Future<Output = T> + Send + 'static,
+    ) -> T {
+        let mut builder = match self {
+            Runtime::TwoWorkers => Builder::new_multi_thread(),
+            Runtime::CurrentThread => Builder::new_current_thread(),
+        };
+        // A `current_thread` runtime ignores the number of workers.
+        builder
+            .worker_threads(2)
+            .max_blocking_threads(blocking_threads)
+            .enable_time();
+        let runtime = builder.build().expect("a runtime");
+        let result = runtime
+            .block_on(runtime.spawn(workload))
+            .expect("the workload");
+        runtime.shutdown_background();
+        result
+    }
+}
+
+/// Runs `workload` on the usual runtime, which has two workers.
 pub fn on_runtime<T: Send + 'static>(
     blocking_threads: usize,
     workload: impl Future<Output = T> + Send + 'static,
 ) -> T {
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder
-        .worker_threads(2)
-        .max_blocking_threads(blocking_threads)
-        .enable_time();
-    let runtime = builder.build().expect("a runtime");
-    let result = runtime
-        .block_on(runtime.spawn(workload))
-        .expect("the workload");
-    runtime.shutdown_background();
-    result
+    Runtime::TwoWorkers.run(blocking_threads, workload)
 }

@@ -1,45 +1,69 @@
 //! coremax beside the other ways to run blocking work from tokio. See `docs/performance.md`.
 
+mod chart;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod pools;
+mod tasks;
 mod workloads;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use coremax::{Growth, Pool, Queue};
-use harness::Rival::{self, Best};
-use harness::{Row, on_runtime};
+use harness::Rival::Best;
+use harness::Runtime::{self, CurrentThread, TwoWorkers};
+use harness::{Row, TOKIO, on_runtime};
 use pools::{Offload, SpawnBlocking};
+use tasks::Task::{Compute, Empty, File, Query, Sleep, Small};
+use tasks::empty;
 use tokio::sync::Semaphore;
-use workloads::Workload::{self, Burst, Callers};
-use workloads::{closed_loop, compute, empty, repeat, sleep};
+use workloads::Workload::{self, Burst, Callers, Cpu, Neighbour, Traced};
+use workloads::{closed_loop, repeat};
 
-const TOKIO: Rival = Rival::Named("tokio");
+/// Selects the other of `spawn_blocking`'s two queues.
 const SHARDED: &str = "TOKIO_UNSTABLE_SHARDED_BLOCKING_QUEUE";
 
 fn sample<P: Offload>(
+    runtime: Runtime,
     workload: Workload,
     threads: usize,
     make: fn(usize) -> P,
 ) -> impl Fn() -> Vec<f64> {
-    move || on_runtime(threads, workload.run(threads, make))
+    move || runtime.run(threads, workload.run(threads, make))
 }
 
 fn against_all(name: &str, threads: usize, workload: Workload) -> Row {
+    against_all_on(TwoWorkers, name, threads, workload)
+}
+
+fn against_all_on(runtime: Runtime, name: &str, threads: usize, workload: Workload) -> Row {
     Row::new(format!("{name}/{threads}"))
-        .contender("coremax", sample(workload, threads, Pool::fixed))
-        .contender("tokio", sample(workload, threads, |_| SpawnBlocking))
+        .contender("coremax", sample(runtime, workload, threads, Pool::fixed))
+        .contender(
+            "tokio",
+            sample(runtime, workload, threads, |_| SpawnBlocking),
+        )
         .env(SHARDED, 0)
         .contender(
             "tokio sharded",
-            sample(workload, threads, |_| SpawnBlocking),
+            sample(runtime, workload, threads, |_| SpawnBlocking),
         )
         .env(SHARDED, 1)
-        .contender("rayon", sample(workload, threads, pools::rayon))
-        .contender("blocking", sample(workload, threads, pools::unblock))
-        .contender("rusty_pool", sample(workload, threads, pools::rusty))
+        .contender("rayon", sample(runtime, workload, threads, pools::rayon))
+        .contender(
+            "blocking",
+            sample(runtime, workload, threads, pools::unblock),
+        )
+        .contender(
+            "rusty_pool",
+            sample(runtime, workload, threads, pools::rusty),
+        )
+}
+
+/// A row of nanoseconds per task, with its targets against tokio and the best peer.
+fn timed(name: &str, threads: usize, workload: Workload, tokio: f64, best: f64) -> Row {
+    against_all(name, threads, workload).metric("ns", &[(TOKIO, tokio), (Best, best)])
 }
 
 /// 64 callers on 2 threads with room for 6 more tasks, so most callers are waiting for room.
@@ -68,7 +92,7 @@ fn backpressure() -> Row {
     };
     let run = |pool: &'static Pool| async move { pool.run(empty).await.unwrap() };
     Row::new("backpressure/2")
-        .figure("ns", &[(TOKIO, 2.0)])
+        .metric("ns", &[(TOKIO, 2.0)])
         .contender("coremax", move || {
             vec![on_runtime(THREADS, closed_loop(64, bounded(), run))]
         })
@@ -88,9 +112,9 @@ fn elastic(name: &str, workload: Workload) -> Row {
             .unwrap()
     };
     Row::new(format!("elastic {name}/64"))
-        .figure("ns", &[(Best, 0.87)])
-        .contender("core 2, max 64", sample(workload, 64, make))
-        .contender("fixed", sample(workload, 64, Pool::fixed))
+        .metric("ns", &[(Best, 0.87)])
+        .contender("core 2, max 64", sample(TwoWorkers, workload, 64, make))
+        .contender("fixed", sample(TwoWorkers, workload, 64, Pool::fixed))
 }
 
 fn invoke_all() -> Row {
@@ -102,44 +126,74 @@ fn invoke_all() -> Row {
         }
     };
     Row::new("invoke_all/2")
-        .figure("ns", &[(Best, 0.67)])
+        .metric("ns", &[(Best, 0.67)])
         .contender("1,000,000 tasks", batches(1_000_000))
         .contender("10,000 tasks", batches(10_000))
 }
 
-fn main() {
-    let timed = |name, threads, workload, tokio, best| {
-        against_all(name, threads, workload).figure("ns", &[(TOKIO, tokio), (Best, best)])
+/// Tasks like those of a service. These rows matter most.
+fn real_work() -> Vec<Row> {
+    let current_thread = |name, threads, workload| {
+        against_all_on(
+            CurrentThread,
+            &format!("{name} current_thread"),
+            threads,
+            workload,
+        )
     };
-    let rows = [
-        timed("round_trip", 2, Callers(1, empty), 2.0, 1.0),
-        timed("round_trip", 64, Callers(1, empty), 2.0, 1.0),
-        timed("handlers", 2, Callers(64, empty), 1.5, 1.0),
-        timed("handlers", 64, Callers(64, empty), 4.0, 1.0),
-        timed("burst", 2, Burst, 3.0, 1.0),
-        timed("burst", 64, Burst, 10.0, 1.0),
-        timed("compute", 2, Callers(64, compute), 0.95, 0.95),
-        timed("compute", 64, Callers(64, compute), 1.0, 0.95),
-        timed("sleep", 64, Callers(128, sleep), 0.97, 0.97),
-        against_all("trickle", 64, Workload::Trickle).figure("CPU ns", &[(TOKIO, 0.87)]),
+    vec![
+        timed("query_1", 2, Callers(1, Query), 2.0, 1.6),
+        timed("query_4", 4, Callers(4, Query), 1.3, 1.0),
+        timed("query_64", 8, Callers(64, Query), 1.1, 1.0),
+        timed("file_1", 2, Callers(1, File), 2.0, 1.6),
+        timed("file_64", 8, Callers(64, File), 1.0, 0.95),
+        timed("small_64", 2, Callers(64, Small), 1.0, 1.0),
+        timed("compute", 2, Callers(64, Compute), 1.05, 1.0),
+        timed("compute", 64, Callers(64, Compute), 1.0, 0.97),
+        timed("sleep", 64, Callers(128, Sleep), 0.97, 0.97),
+        against_all("query_cpu", 2, Cpu(Query)).metric("CPU ns", &[(TOKIO, 1.0)]),
+        against_all("neighbour", 2, Neighbour(Query)).metric("p95 µs", &[(TOKIO, 0.8)]),
+        current_thread("query_1", 2, Callers(1, Query)).metric("ns", &[]),
+        current_thread("query_64", 8, Callers(64, Query)).metric("ns", &[]),
+        current_thread("neighbour", 2, Neighbour(Query)).metric("p95 µs", &[]),
+        against_all("query_1 traced", 2, Traced(1, Query)).metric("ns", &[]),
+        against_all("query_64 traced", 8, Traced(64, Query)).metric("ns", &[]),
+    ]
+}
+
+/// What the pool itself costs, mostly with empty tasks.
+fn overhead() -> Vec<Row> {
+    vec![
+        timed("round_trip", 2, Callers(1, Empty), 6.0, 3.0),
+        timed("round_trip", 64, Callers(1, Empty), 6.0, 2.5),
+        timed("handlers", 2, Callers(64, Empty), 1.5, 0.85),
+        timed("handlers", 64, Callers(64, Empty), 5.0, 0.85),
+        timed("burst", 2, Burst, 2.2, 0.8),
+        timed("burst", 64, Burst, 10.0, 0.8),
+        against_all("trickle", 64, Workload::Trickle).metric("CPU ns", &[(TOKIO, 0.87)]),
         against_all("memory", 2, Workload::Memory)
-            .figure("bytes", &[(TOKIO, 1.3)])
-            .figure("allocations", &[]),
+            .metric("bytes", &[(TOKIO, 1.3)])
+            .metric("allocations", &[]),
         against_all("half_load", 64, Workload::HalfLoad)
-            .figure("p50 µs", &[])
-            .figure("p99 µs", &[])
-            .figure("p99.9 µs", &[]),
-        against_all("ramp_parked", 64, Workload::RampParked).figure("µs", &[]),
-        against_all("ramp_empty", 64, Workload::RampEmpty).figure("µs", &[]),
-        against_all("traced", 64, Workload::Traced).figure("ns", &[]),
+            .metric("p50 µs", &[(Best, 0.6)])
+            .metric("p99 µs", &[])
+            .metric("p99.9 µs", &[]),
+        against_all("ramp_parked", 64, Workload::RampParked).metric("µs", &[]),
+        against_all("ramp_empty", 64, Workload::RampEmpty).metric("µs", &[]),
+        against_all("traced", 64, Traced(64, Empty)).metric("ns", &[]),
         backpressure(),
-        elastic("handlers", Callers(64, empty)),
+        elastic("handlers", Callers(64, Empty)),
         elastic("burst", Burst),
         invoke_all(),
-    ];
-    if let Some(lines) = harness::run(&rows) {
+    ]
+}
+
+fn main() {
+    let mut rows = real_work();
+    rows.extend(overhead());
+    if let Some(svg) = chart::draw(&harness::run(&rows)) {
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("peers.svg");
-        std::fs::write(&path, harness::chart::draw(&lines, "tokio").unwrap()).unwrap();
+        std::fs::write(&path, svg).unwrap();
         eprintln!("\nThe chart is in {}", path.display());
     }
 }

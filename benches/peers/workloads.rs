@@ -1,4 +1,4 @@
-//! What is measured. Each workload returns the figures of one sample.
+//! What is measured. Each workload returns the metrics of one sample.
 
 use std::hint::black_box;
 use std::sync::{Arc, Barrier, RwLock};
@@ -6,10 +6,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
+use tokio::sync::mpsc;
 use tracing::Instrument;
 
 use crate::harness::{micros, nanos_each, process_cpu_time, quantiles};
 use crate::pools::Offload;
+use crate::tasks::{Task, empty, sleep};
 
 /// Long enough for every pool to have started its threads.
 const WARM_UP: Duration = Duration::from_millis(60);
@@ -20,9 +22,13 @@ const SETTLE: Duration = Duration::from_millis(20);
 #[derive(Clone, Copy)]
 pub enum Workload {
     /// This many callers each submit the task and await it, again and again.
-    Callers(usize, fn()),
-    /// 64 callers of an empty task, each in a span, under a global subscriber.
-    Traced,
+    Callers(usize, Task),
+    /// `Callers` under a global subscriber, which gives each caller's span something to do.
+    Traced(usize, Task),
+    /// The process's CPU time for each task of one caller.
+    Cpu(Task),
+    /// How long another async task waits for its messages while one caller runs the task.
+    Neighbour(Task),
     Burst,
     Trickle,
     Memory,
@@ -31,32 +37,19 @@ pub enum Workload {
     RampEmpty,
 }
 
-pub fn empty() {}
-
-pub fn compute() {
-    let factor = black_box(6_364_136_223_846_793_005_u64);
-    black_box((0..10_000).fold(1_u64, |x, _| {
-        black_box(x).wrapping_mul(factor).wrapping_add(1)
-    }));
-}
-
-pub fn sleep() {
-    thread::sleep(Duration::from_millis(1));
-}
-
 impl Workload {
     /// `make` builds the pool, which may have `threads` threads.
     pub async fn run<P: Offload>(self, threads: usize, make: fn(usize) -> P) -> Vec<f64> {
         let began = Instant::now();
         let pool = make(threads);
         match self {
-            Workload::Callers(callers, task) => {
-                vec![closed_loop(callers, pool, move |pool| pool.offload(task)).await]
-            }
-            Workload::Traced => {
+            Workload::Callers(callers, task) => vec![wall_time(pool, callers, task).await],
+            Workload::Traced(callers, task) => {
                 tracing::subscriber::set_global_default(tracing_subscriber::registry()).unwrap();
-                vec![closed_loop(64, pool, |pool| pool.offload(empty)).await]
+                vec![wall_time(pool, callers, task).await]
             }
+            Workload::Cpu(task) => vec![cpu_time(pool, task).await],
+            Workload::Neighbour(task) => vec![neighbour(pool, task).await],
             Workload::Burst => vec![repeat(10_000, || burst(&pool, 10_000)).await],
             Workload::Trickle => vec![trickle(&pool).await],
             Workload::Memory => memory(&pool, threads),
@@ -87,27 +80,86 @@ pub async fn closed_loop<P: Send + Sync + 'static, F: Future + Send>(
     pool: P,
     call: impl Fn(&'static P) -> F + Copy + Send + 'static,
 ) -> f64 {
+    let pool = leak(pool);
+    call_for(WARM_UP, callers, pool, call).await;
+    let start = Instant::now();
+    let done = call_for(MEASURE, callers, pool, call).await;
+    nanos_each(start.elapsed(), done)
+}
+
+/// Lets callers share the pool without a reference count, which would be measured too.
+fn leak<P>(pool: P) -> &'static P {
+    Box::leak(Box::new(pool))
+}
+
+/// Keeps `callers` tokio tasks calling for `period`, each in a span, and counts the calls.
+async fn call_for<P: Sync, F: Future + Send>(
+    period: Duration,
+    callers: usize,
+    pool: &'static P,
+    call: impl Fn(&'static P) -> F + Copy + Send + 'static,
+) -> usize {
     /// Reading the clock for every call would be a tenth of the cost of an empty task.
     const CALLS_PER_READING: usize = 8;
-    let pool: &'static P = Box::leak(Box::new(pool));
-    let mut cost = 0.0;
-    for period in [WARM_UP, MEASURE] {
-        let start = Instant::now();
-        let caller = move || async move {
-            let mut done = 0;
-            while start.elapsed() < period {
-                for _ in 0..CALLS_PER_READING {
-                    call(pool).await;
-                }
-                done += CALLS_PER_READING;
+    let start = Instant::now();
+    let caller = move || async move {
+        let mut done = 0;
+        while start.elapsed() < period {
+            for _ in 0..CALLS_PER_READING {
+                call(pool).await;
             }
-            done
-        };
-        let spawn = |_| tokio::spawn(caller().instrument(tracing::info_span!("caller")));
-        let done = join_all((0..callers).map(spawn)).await;
-        cost = nanos_each(start.elapsed(), done.into_iter().map(Result::unwrap).sum());
+            done += CALLS_PER_READING;
+        }
+        done
+    };
+    let spawn = |_| tokio::spawn(caller().instrument(tracing::info_span!("caller")));
+    let done = join_all((0..callers).map(spawn)).await;
+    done.into_iter().map(Result::unwrap).sum()
+}
+
+async fn wall_time(pool: impl Offload, callers: usize, task: Task) -> f64 {
+    let (task, _input) = task.prepare();
+    closed_loop(callers, pool, move |pool| pool.offload(task)).await
+}
+
+async fn cpu_time<P: Offload>(pool: P, task: Task) -> f64 {
+    let (task, _input) = task.prepare();
+    let (pool, call) = (leak(pool), move |pool: &'static P| pool.offload(task));
+    call_for(WARM_UP, 1, pool, call).await;
+    let start = process_cpu_time();
+    let done = call_for(MEASURE, 1, pool, call).await;
+    nanos_each(process_cpu_time() - start, done)
+}
+
+/// The p95 delay of a message, in microseconds. It shows a pool that holds up the runtime.
+async fn neighbour<P: Offload>(pool: P, task: Task) -> f64 {
+    let (task, _input) = task.prepare();
+    let (pool, call) = (leak(pool), move |pool: &'static P| pool.offload(task));
+    call_for(WARM_UP, 1, pool, call).await;
+    let (sender, mut messages) = mpsc::unbounded_channel::<Instant>();
+    let listener = tokio::spawn(async move {
+        let mut delays = Vec::new();
+        while let Some(sent) = messages.recv().await {
+            delays.push(micros(sent.elapsed()));
+        }
+        delays
+    });
+    thread::spawn(move || send_times(MEASURE, sender));
+    call_for(MEASURE, 1, pool, call).await;
+    quantiles(&mut listener.await.unwrap(), [0.95])[0]
+}
+
+fn send_times(period: Duration, sender: mpsc::UnboundedSender<Instant>) {
+    /// Often enough for over a thousand messages in a sample, yet a light load.
+    const INTERVAL: Duration = Duration::from_micros(200);
+    let start = Instant::now();
+    let mut due = Duration::ZERO;
+    while start.elapsed() < period {
+        sender.send(Instant::now()).unwrap();
+        // Counted from the start, since every sleep overruns.
+        due += INTERVAL;
+        thread::sleep(due.saturating_sub(start.elapsed()));
     }
-    cost
 }
 
 async fn burst(pool: &impl Offload, tasks: usize) {
