@@ -115,23 +115,20 @@ struct LatchWaiter<'a> {
 
 impl LatchWaiter<'_> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let mut waker = cx.waker().clone();
+        let mut waker = Some(cx.waker().clone());
         let mut state = self.latch.state.lock();
-        match self.seq {
-            Some(seq) => {
-                if let Some(stored) = state.waiters.get_mut(seq) {
-                    mem::swap(stored, &mut waker);
-                    return Poll::Pending;
-                }
-            }
-            None if state.take() => {}
-            None => {
-                self.seq = Some(state.waiters.push(waker));
-                return Poll::Pending;
-            }
-        }
-        self.seq = None;
-        Poll::Ready(())
+        self.seq = match self.seq {
+            Some(seq) => state.waiters.get_mut(seq).map(|stored| {
+                waker = waker.take().map(|new| mem::replace(stored, new));
+                seq
+            }),
+            None if state.take() => None,
+            None => waker.take().map(|waker| state.waiters.push(waker)),
+        };
+        drop(state);
+        // A panic here would lose the permit.
+        unwind::dispose(waker);
+        self.seq.map_or(Poll::Ready(()), |_| Poll::Pending)
     }
 }
 

@@ -4,10 +4,14 @@
 
 mod support;
 
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::process::Command;
+use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use coremax::{Pool, Queue, RejectReason};
+use futures::executor::block_on;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use support::{Counter, Gate, HOUR, finish, join};
 
@@ -27,6 +31,20 @@ fn leave_room_for(stacks: Option<u64>) {
     setrlimit(Resource::As, Rlimit { current, maximum }).unwrap();
 }
 
+/// With no timer thread a timed wait has to poll, but it must not spin or give up early.
+fn wait_with_no_timer() {
+    let (pool, limit) = (Pool::fixed(1), Duration::from_millis(200));
+    let (start, mut polls) = (Instant::now(), 0);
+    let mut wait = pool.await_termination_timeout(limit);
+    let terminated = block_on(poll_fn(|cx| {
+        polls += 1;
+        Pin::new(&mut wait).poll(cx)
+    }));
+    assert!(!terminated && start.elapsed() >= limit);
+    assert!(polls <= 25, "{polls} polls");
+    assert!(pool.metrics().spawn_failures() > 0);
+}
+
 fn exhaust_and_recover() {
     let builder = || {
         Pool::builder()
@@ -39,6 +57,7 @@ fn exhaust_and_recover() {
     let (gate, runs) = (Gate::default(), Counter::default());
 
     leave_room_for(Some(0));
+    wait_with_no_timer();
     assert_eq!(
         queued.execute(|| ()).unwrap_err().reason(),
         RejectReason::SpawnFailed
@@ -73,6 +92,8 @@ fn callers_are_refused_or_served_and_the_pool_recovers() {
     }
     let child = Command::new(env::current_exe().unwrap())
         .env(CHILD, "1")
+        // So that the timer thread needs as large a stack as a worker.
+        .env("RUST_MIN_STACK", STACK.to_string())
         .output()
         .unwrap();
     let report = String::from_utf8_lossy(&child.stdout);

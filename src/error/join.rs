@@ -3,7 +3,7 @@ use std::error::Error;
 use std::sync::{Mutex, PoisonError};
 use std::{fmt, io};
 
-use super::rejected::{RejectReason, Rejected};
+use super::rejected::Rejected;
 use crate::util::{PanicPayload, TaskId, unwind};
 
 /// Why a task gave no value.
@@ -52,10 +52,7 @@ impl AbortReason {
     pub(crate) fn kind(&self) -> JoinErrorKind {
         match self {
             AbortReason::Plain(kind) => *kind,
-            AbortReason::Rejected(refusal) if refusal.reason == RejectReason::Shutdown => {
-                JoinErrorKind::Shutdown
-            }
-            AbortReason::Rejected(_) => JoinErrorKind::Rejected,
+            AbortReason::Rejected(rejected) => rejected.kind(),
         }
     }
 }

@@ -2,6 +2,8 @@ use std::error::Error;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use super::join::JoinErrorKind;
+
 /// Why a pool refused a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -50,6 +52,13 @@ impl Rejected {
     /// How many callers were waiting for room.
     pub fn waiting_for_room(&self) -> usize {
         self.waiting_for_room
+    }
+
+    pub(crate) fn kind(&self) -> JoinErrorKind {
+        match self.reason {
+            RejectReason::Shutdown => JoinErrorKind::Shutdown,
+            RejectReason::Full | RejectReason::SpawnFailed => JoinErrorKind::Rejected,
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use super::registry::WorkerSlot;
 use crate::error::AbortReason;
 use crate::scheduler::{Actions, External, Scheduler, WorkerCommand};
 use crate::task::{FinishedTask, Header, RunEnv, TaskRef};
-use crate::util::Timestamp;
+use crate::util::{Timestamp, unwind};
 
 impl Executor {
     /// Removes the `finished` task from the slot, asks the scheduler what to do next, and records
@@ -108,7 +108,8 @@ impl Executor {
             take(scheduler).map_or(WorkerCommand::Exit, WorkerCommand::Run)
         });
         if let WorkerCommand::Run(task) = command {
-            let finished = self.run_task(task, slot, self.clock.now(), nested);
+            let finished =
+                unwind::with_stack(|| self.run_task(task, slot, self.clock.now(), nested));
             let _ = self.next_task(slot, Some(finished), |_| WorkerCommand::Exit);
         }
     }

@@ -27,14 +27,14 @@ pub(crate) use self::backend::{Backend, ThreadBackend};
 pub(crate) use self::hooks::PolicySource;
 
 pub(crate) use self::submit::{PermitWaiter, SubmitResult};
-pub(crate) use self::time::Sleep;
+pub(crate) use self::time::{Sleep, TimerGuard};
 pub(crate) use crate::scheduler::{OnFull, RejectedTask, RunQueue, When};
 
 use self::events::Events;
 use self::hooks::Hooks;
 use self::registry::WorkerRegistry;
 use self::spawner::Spawner;
-use self::time::Time;
+use self::time::{HelperJob, Time};
 use crate::config::{CPUS, Config, Limits, State};
 use crate::error::{ConfigErrorKind, check_limits};
 use crate::metrics::{Counters, Metrics};
@@ -83,7 +83,7 @@ pub(crate) struct Executor {
 
 /// Which thread runs the user code that a step sets off: destructors, callbacks and hooks.
 #[derive(Clone, Copy, PartialEq)]
-enum UserCode {
+pub(crate) enum UserCode {
     Here,
     /// For a thread that must not be delayed.
     OnHelper,
@@ -190,13 +190,16 @@ impl Executor {
     /// Applies every action, and only then runs the clean-ups, so that slow user code delays no
     /// wake-up. An action may add more, so a long run of spawn failures does not recurse.
     fn apply_with(&self, out: &mut Actions, mut cleanups: Vec<Cleanup>, user_code: UserCode) {
-        let (defer, mut terminate) = (user_code == UserCode::OnHelper, false);
+        let (mut terminate, mut jobs) = (false, Vec::<HelperJob>::new());
         while let Some(action) = out.pop() {
             match action {
                 Action::Unpark(token) => self.backend.wake(self, token),
                 Action::Recheck(worker) => worker.unpark(),
-                Action::StartWorker(_) if defer && self.spawner.has_factory() => {
-                    self.run_on_helper(|pool| pool.with_actions(|out| out.push(action)));
+                Action::StartWorker(_)
+                    if user_code == UserCode::OnHelper && self.spawner.has_factory() =>
+                {
+                    let pool = self.arc();
+                    jobs.push(Box::new(move || pool.with_actions(|out| out.push(action))));
                 }
                 Action::StartWorker(first) => {
                     if let Err(failure) = self.start_worker(first, out) {
@@ -205,22 +208,22 @@ impl Executor {
                 }
                 Action::Wake(waker) => unwind::wake(Some(waker)),
                 Action::Abort(task, reason) => {
-                    cleanups.push(self.terminate_task(task, reason, out))
+                    cleanups.push(self.terminate_task(task, reason, user_code, out));
                 }
-                Action::ArmTimer(at) => self.arm_timer(at, out),
+                Action::ArmTimer(at) => _ = self.arm_timer(at, out),
                 Action::RecheckTimer => self.time.timer.recheck(self.clock.now()),
                 Action::LogState(state) => self.events.state_changed(state),
                 Action::Terminate => terminate = true,
             }
         }
-        for cleanup in cleanups.into_iter().filter(|cleanup| !cleanup.is_empty()) {
-            match user_code {
-                UserCode::Here => self.clean_up(cleanup),
-                UserCode::OnHelper => self.run_on_helper(|pool| pool.clean_up(cleanup)),
-            }
+        for cleanup in cleanups {
+            jobs.extend(self.clean_up(cleanup, user_code));
+        }
+        if !jobs.is_empty() {
+            self.run_on_helpers(jobs);
         }
         if terminate {
-            self.terminate();
+            self.terminate_pool(user_code);
         }
     }
 }

@@ -119,19 +119,26 @@ impl Executor {
     /// Logs a refusal and calls the `on_reject` hooks, at most once for each task.
     pub(super) fn report(&self, task: &TaskRef, rejected: &Rejected) {
         if task.header().claim_report() {
-            self.log_rejection(rejected);
-            for hook in &self.hooks.on_reject {
-                unwind::contain("an on_reject hook", || hook(rejected));
-            }
+            self.notify_rejection(rejected);
         }
     }
 
-    pub(crate) fn log_rejection(&self, rejected: &Rejected) {
+    /// Counts and reports a refused `reserve`, which has no task.
+    pub(crate) fn reject_reservation(&self, rejected: &Rejected) {
+        self.counters[0].count_submission();
+        self.counters[0].count_outcome(Err(rejected.kind()));
+        self.notify_rejection(rejected);
+    }
+
+    fn notify_rejection(&self, rejected: &Rejected) {
         self.events.task_refused(rejected);
         if let Some(interval) = self.config.report_interval
             && self.events.claim_report(self.clock.now(), interval)
         {
             self.events.rejection_report(rejected, &self.metrics());
+        }
+        for hook in &self.hooks.on_reject {
+            unwind::contain("an on_reject hook", || hook(rejected));
         }
     }
 
@@ -156,8 +163,12 @@ impl PermitWaiter {
     /// After `Ready(Ok)` the caller owns a permit, for [`OnFull::UsePermit`] or
     /// [`Executor::release_permit`]. Polling again then starts a new wait.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Rejected>> {
-        let (pool, waiting, mut waker) = (&self.executor, self.waiting.take(), cx.waker().clone());
-        match pool.step_and_apply(|scheduler| scheduler.reserve(waiting, &mut waker)) {
+        // The waker's `clone` and `drop` may panic, which must not lose a place or a permit.
+        let mut waker = cx.waker().clone();
+        let (pool, waiting) = (&self.executor, self.waiting.take());
+        let result = pool.step_and_apply(|scheduler| scheduler.reserve(waiting, &mut waker));
+        unwind::dispose(waker);
+        match result {
             ReserveResult::Granted => Poll::Ready(Ok(())),
             ReserveResult::Rejected(rejected) => Poll::Ready(Err(rejected)),
             ReserveResult::Waiting(seq) => {

@@ -2,38 +2,66 @@
 
 use std::time::Duration;
 
-use super::Executor;
+use super::time::HelperJob;
+use super::{Executor, UserCode};
 use crate::error::AbortReason;
-use crate::scheduler::Actions;
+use crate::scheduler::{Actions, Scheduler};
 use crate::task::{CancelOutcome, Cleanup, Header, TaskHost, TaskRef};
 
 impl Executor {
     /// Makes `reason` the task's outcome, unless it has one, and frees its timeout and its place.
-    /// The caller must apply the actions, and chooses where the clean-up runs.
+    /// The caller must apply the actions, and pass the same `user_code` to `clean_up`.
     pub(super) fn terminate_task(
         &self,
         task: TaskRef,
         reason: AbortReason,
+        user_code: UserCode,
         out: &mut Actions,
     ) -> Cleanup {
-        let cleanup = task.abort(reason);
-        let header = cleanup.task.header();
+        let is_rejection = matches!(reason, AbortReason::Rejected(_));
+        let mut cleanup = task.abort(reason);
+        let (header, was_unstarted) = (
+            cleanup.task.header(),
+            cleanup.outcome == CancelOutcome::BeforeStart,
+        );
+        // A refusal calls the hooks and the subscriber.
+        cleanup.has_user_code |= is_rejection && was_unstarted;
         if header.is_submitted() {
             self.clear_own_timeout(header);
-            if cleanup.outcome == CancelOutcome::BeforeStart {
-                self.step(out, |scheduler| scheduler.remove(header));
+            if was_unstarted {
+                self.step(out, |scheduler| {
+                    scheduler.remove(header);
+                    if user_code == UserCode::OnHelper && cleanup.has_user_code {
+                        scheduler.begin_cleanup();
+                    }
+                });
             }
         }
         cleanup
     }
 
     pub(super) fn terminate_and_apply(&self, task: TaskRef, reason: AbortReason) -> Cleanup {
-        self.with_actions(|out| self.terminate_task(task, reason, out))
+        self.with_actions(|out| self.terminate_task(task, reason, UserCode::Here, out))
     }
 
-    /// Reports the task if it was refused, and runs its clean-up.
-    pub(super) fn clean_up(&self, cleanup: Cleanup) {
-        if let Some(AbortReason::Rejected(rejected)) = cleanup.task.abort_reason() {
+    /// Reports the task if it was refused and runs its clean-up, or returns a job that does so.
+    pub(super) fn clean_up(&self, mut cleanup: Cleanup, user_code: UserCode) -> Option<HelperJob> {
+        if user_code == UserCode::Here || !cleanup.has_user_code {
+            self.report_if_rejected(&cleanup);
+            cleanup.run(|| ());
+            return None;
+        }
+        let pool = self.arc();
+        Some(Box::new(move || {
+            pool.report_if_rejected(&cleanup);
+            cleanup.run(|| pool.step_and_apply(Scheduler::end_cleanup));
+        }))
+    }
+
+    fn report_if_rejected(&self, cleanup: &Cleanup) {
+        if cleanup.outcome == CancelOutcome::BeforeStart
+            && let Some(AbortReason::Rejected(rejected)) = cleanup.task.abort_reason()
+        {
             self.report(&cleanup.task, &rejected);
         }
     }

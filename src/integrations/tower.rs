@@ -1,21 +1,21 @@
 //! A `tower` service that runs a blocking function on a pool. Needs the feature `tower`.
 
 use std::error::Error;
-use std::fmt;
 use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::{fmt, mem};
 
 use tower_service::Service;
 
+use crate::error::{RejectReason, Rejected};
 use crate::pool::Pool;
-use crate::pool::{Permit, Reserve};
-use crate::task::CancelOnDrop;
+use crate::pool::{Permit, Reserve, TaskBuilder};
+use crate::task::{CancelOnDrop, JoinHandle};
 
 /// The error of a [`BlockingService`], as tower's layers want it. Downcast it to the function's own
-/// error, to [`JoinError`](crate::JoinError), or, from `poll_ready`, to
-/// [`Rejected`](crate::Rejected).
+/// error, to [`JoinError`](crate::JoinError), or to [`Rejected`].
 pub type BoxError = Box<dyn Error + Send + Sync>;
 
 /// Runs a blocking `Fn(Request) -> Result<Response, E>` on a pool.
@@ -23,6 +23,9 @@ pub type BoxError = Box<dyn Error + Send + Sync>;
 /// `poll_ready` waits for a [`Permit`], so `LoadShed` and `Buffer` see the pool's real state.
 /// Dropping the response future cancels the task, so `Timeout` drops a call that has not started.
 /// A clone starts with no permit.
+///
+/// `poll_ready` fails only after a shutdown, because tower takes that as the end of the service. If
+/// [`max_waiters`](crate::Builder::max_waiters) are already waiting, it succeeds and the call fails.
 ///
 /// Once `poll_ready` has been called, even if it was pending, the service gets room in its turn and
 /// holds it until it is called or dropped. Under `LoadShed`, use a clone for each request, as axum
@@ -46,11 +49,18 @@ pub type BoxError = Box<dyn Error + Send + Sync>;
 ///
 /// `call` panics unless `poll_ready` has returned `Ok` since the last call.
 pub struct BlockingService<F> {
-    permit: Option<Permit>,
+    readiness: Readiness,
     reserve: Reserve,
     pool: Pool,
     function: Arc<F>,
     location: &'static Location<'static>,
+}
+
+enum Readiness {
+    Unknown,
+    Reserved(Permit),
+    /// It could not wait for room, so the next call is refused unless there is room by then.
+    Overloaded,
 }
 
 impl<F> BlockingService<F> {
@@ -63,7 +73,7 @@ impl<F> BlockingService<F> {
     fn unready(pool: &Pool, function: Arc<F>, location: &'static Location<'static>) -> Self {
         let (reserve, pool) = (pool.reserve(), pool.clone());
         BlockingService {
-            permit: None,
+            readiness: Readiness::Unknown,
             reserve,
             pool,
             function,
@@ -84,20 +94,31 @@ where
     type Future = ResponseFuture<Response>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        if self.permit.is_none() {
-            self.permit = Some(ready!(self.reserve.poll_unbudgeted(cx))?);
+        if let Readiness::Unknown = self.readiness {
+            self.readiness = match ready!(self.reserve.poll_unbudgeted(cx)) {
+                Ok(permit) => Readiness::Reserved(permit),
+                Err(rejected) if rejected.reason() == RejectReason::Full => Readiness::Overloaded,
+                Err(rejected) => {
+                    self.pool.executor().reject_reservation(&rejected);
+                    return Poll::Ready(Err(rejected.into()));
+                }
+            };
         }
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: Request) -> Self::Future {
-        let permit = self.permit.take().expect("call `poll_ready` before `call`");
         let function = Arc::clone(&self.function);
-        let handle =
-            permit.submit_from(self.location, move || function(request).map_err(Into::into));
-        ResponseFuture {
-            outcome: handle.cancel_on_drop(),
-        }
+        let task = move || function(request).map_err(Into::into);
+        let handle = match mem::replace(&mut self.readiness, Readiness::Unknown) {
+            Readiness::Reserved(permit) => Ok(permit.submit_from(self.location, task)),
+            Readiness::Overloaded => TaskBuilder::new(&self.pool, task, self.location).try_submit(),
+            Readiness::Unknown => panic!("call `poll_ready` before `call`"),
+        };
+        let outcome = handle
+            .map(JoinHandle::cancel_on_drop)
+            .map_err(Rejected::from);
+        ResponseFuture { outcome }
     }
 }
 
@@ -111,7 +132,7 @@ impl<F> fmt::Debug for BlockingService<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("BlockingService")
             .field("pool", &self.pool)
-            .field("ready", &self.permit.is_some())
+            .field("ready", &!matches!(self.readiness, Readiness::Unknown))
             .finish_non_exhaustive()
     }
 }
@@ -119,14 +140,15 @@ impl<F> fmt::Debug for BlockingService<F> {
 /// The future of a call to a [`BlockingService`]. Dropping it cancels the task.
 #[must_use = "dropping it cancels the task"]
 pub struct ResponseFuture<Response> {
-    outcome: CancelOnDrop<Result<Response, BoxError>>,
+    outcome: Result<CancelOnDrop<Result<Response, BoxError>>, Rejected>,
 }
 
 impl<Response> Future for ResponseFuture<Response> {
     type Output = Result<Response, BoxError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        Poll::Ready(ready!(Pin::new(&mut self.outcome).poll(cx))?)
+        let task = self.outcome.as_mut().map_err(|rejected| rejected.clone())?;
+        Poll::Ready(ready!(Pin::new(task).poll(cx))?)
     }
 }
 

@@ -64,6 +64,10 @@ impl PeriodicJob {
         state.is_live()
     }
 
+    pub(super) fn is_live(&self) -> bool {
+        self.join.lock().state.is_live()
+    }
+
     pub(super) fn current_run(&self) -> Option<TaskRef> {
         self.join.lock().state.run.clone()
     }

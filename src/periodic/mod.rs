@@ -102,7 +102,7 @@ impl<'a, F: FnMut(&Tick) + Send + 'static> Periodic<'a, F> {
         self
     }
 
-    /// Signals each run's token this long after that run's start. The series goes on.
+    /// Signals each run's token this long after that run's start. The job goes on.
     pub fn timeout(mut self, d: Duration) -> Self {
         self.options.timeout = Some(d);
         self
@@ -117,7 +117,7 @@ impl<'a, F: FnMut(&Tick) + Send + 'static> Periodic<'a, F> {
         self
     }
 
-    /// By default a panic ends the series and resolves the handle. Either way it is logged and
+    /// By default a panic ends the job and resolves the handle. Either way it is logged and
     /// counted.
     pub fn continue_after_panic(mut self, yes: bool) -> Self {
         self.options.continue_after_panic = yes;
@@ -125,7 +125,7 @@ impl<'a, F: FnMut(&Tick) + Send + 'static> Periodic<'a, F> {
     }
 
     /// Schedules the first run. The handle resolves `Ok` after [`Tick::stop`], and otherwise with
-    /// the reason that the series ended. Dropping it lets the series go on.
+    /// the reason that the job ended. Dropping it lets the job go on.
     ///
     /// # Panics
     ///

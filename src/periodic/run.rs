@@ -11,8 +11,8 @@ use std::time::Duration;
 use super::job::{PeriodicJob, StopReason};
 use super::schedule::Schedule;
 
-use crate::error::{AbortReason, JoinErrorKind};
-use crate::executor::{Executor, When};
+use crate::error::{AbortReason, JoinErrorKind, RejectReason};
+use crate::executor::{Executor, TimerGuard, When};
 use crate::pool::Pool;
 use crate::task::{
     Cancel, CancelToken, Header, JoinHandle, Joinable, OnShutdown, PoolShard, Task, TaskCell,
@@ -28,7 +28,7 @@ pub struct Tick {
 }
 
 impl Tick {
-    /// This run's token. It is signalled by the run's timeout, by cancelling the series, and by
+    /// This run's token. It is signalled by the run's timeout, by cancelling the job, and by
     /// `shutdown_now`.
     pub fn token(&self) -> &CancelToken {
         &self.token
@@ -67,11 +67,14 @@ pub(super) fn start(
         }),
         options,
         executor: Arc::clone(executor),
+        timer: TimerGuard::new(Arc::clone(executor)),
         shard: pool.shard(),
         context: executor.current_context(),
         guard: FinishGuard(Arc::clone(&job)),
     };
-    first.submit(When::At(executor.clock.now().plus(initial)));
+    let due = executor.clock.now().plus(initial);
+    first.timer.start();
+    first.submit(When::At(due));
     JoinHandle::new(job)
 }
 
@@ -80,6 +83,7 @@ struct PeriodicRun {
     options: PeriodicOptions,
     task_options: Arc<TaskOptions>,
     executor: Arc<Executor>,
+    timer: TimerGuard,
     shard: Arc<PoolShard>,
     /// The context of whoever started the job. A run's own would include what the hooks entered.
     context: TaskContext,
@@ -117,10 +121,10 @@ impl PeriodicRun {
         let header = Header::new(job.id(), self.options.location, shard, Some(options));
         header.mark_scheduled(match executor.config.periodic_after_shutdown {
             true => OnShutdown::Keep,
-            false => OnShutdown::RunIfDue,
+            false => OnShutdown::Cancel,
         });
         let context = self.context.duplicate();
-        let cell = TaskCell::new(header, self);
+        let cell = TaskCell::new(header, PendingRun(Some(self)));
         let _handle = JoinHandle::new(Arc::clone(&cell) as _);
         let holder = Arc::new(HandleHolder { _handle });
         let _ = cell.poll_finished(&mut Context::from_waker(&holder.into()));
@@ -161,8 +165,38 @@ impl PeriodicRun {
     }
 }
 
-impl Task for PeriodicRun {
+/// The task that a run is submitted as.
+struct PendingRun(Option<PeriodicRun>);
+
+impl Task for PendingRun {
     type Output = Option<FinishGuard>;
+
+    fn run(mut self, token: &CancelToken) -> Option<FinishGuard> {
+        self.0.take()?.run(token)
+    }
+}
+
+impl Drop for PendingRun {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(PeriodicRun::skip);
+    }
+}
+
+impl PeriodicRun {
+    /// Deals with a run that never started. If it only lacked a worker, the job goes on.
+    fn skip(self) {
+        if let Some(run) = self.guard.0.current_run()
+            && self.guard.0.is_live()
+            && let Some(AbortReason::Rejected(rejected)) = run.abort_reason()
+            && rejected.reason() == RejectReason::SpawnFailed
+            && self.timer.start()
+        {
+            let (schedule, now) = (self.options.schedule, self.executor.clock.now());
+            self.submit(When::Again(
+                schedule.after_lost_run(run.header().ready_at(), now),
+            ));
+        }
+    }
 
     fn run(mut self, token: &CancelToken) -> Option<FinishGuard> {
         if !self.guard.0.begin_run() {

@@ -38,6 +38,15 @@ impl Schedule {
             _ => due.plus(period),
         }
     }
+
+    /// The first time after `now` for a run, when the one that was `due` could not start.
+    pub(super) fn after_lost_run(self, due: Timestamp, now: Timestamp) -> Timestamp {
+        match self {
+            Schedule::Rate(period, _) => Schedule::Rate(period, MissedTickBehavior::Skip),
+            Schedule::Delay(_) => self,
+        }
+        .next(due, now, now)
+    }
 }
 
 /// A start that is this late is not a missed tick, or `Delay` would drift. tokio allows the same.

@@ -118,14 +118,16 @@ impl Builder {
         self
     }
 
-    /// The order in which queued tasks start. Default [`Order::Fifo`].
+    /// The order in which queued tasks start, and in which callers that wait for room are served.
+    /// Default [`Order::Fifo`].
     pub fn order(mut self, order: Order) -> Self {
         self.parts.queue = RunQueue::new(order);
         self
     }
 
-    /// When to go beyond the core size. Default [`Growth::QueueFirst`], but
-    /// [`Growth::ThreadsFirst`] with an unbounded queue, which is never full.
+    /// When to go beyond the core size. The default is [`Growth::ThreadsFirst`]. If
+    /// [`core_threads`](Self::core_threads) is set and the queue is not unbounded, the default is
+    /// the JDK's [`Growth::QueueFirst`].
     pub fn growth(mut self, growth: Growth) -> Self {
         self.growth = Some(growth);
         self
@@ -173,8 +175,8 @@ impl Builder {
         self
     }
 
-    /// Called when a task is refused for any reason, or meets a full pool's policy. It runs at
-    /// most once per task, before the policy.
+    /// Called when a task or a [`reserve`](Pool::reserve) is refused for any reason, or a task meets
+    /// a full pool's policy. It runs at most once per task, before the policy.
     pub fn on_reject(mut self, f: impl Fn(&Rejected) + Send + Sync + 'static) -> Self {
         self.parts.hooks.on_reject.push(Box::new(f));
         self
@@ -255,7 +257,7 @@ impl Builder {
     }
 
     /// Whether periodic jobs go on after `shutdown`, until they stop or are cancelled.
-    /// Default false: they resolve with `Shutdown`.
+    /// Default false: they resolve with `Shutdown`, and a run that is due does not start.
     #[doc(alias = "setContinueExistingPeriodicTasksAfterShutdownPolicy")]
     pub fn run_periodic_after_shutdown(mut self, yes: bool) -> Self {
         self.parts.config.periodic_after_shutdown = yes;
@@ -304,10 +306,12 @@ impl Builder {
         let (name, sizes) = (self.parts.name(), self.sizes());
         let limits = &mut self.parts.limits;
         (limits.core, limits.max) = sizes;
-        limits.growth = self.growth.unwrap_or(match limits.queue {
-            Queue::Unbounded => Growth::ThreadsFirst,
-            Queue::Bounded(_) | Queue::Rendezvous => Growth::QueueFirst,
-        });
+        let follows_the_jdk = self.core.is_some() && limits.queue != Queue::Unbounded;
+        limits.growth = match self.growth {
+            Some(growth) => growth,
+            None if follows_the_jdk => Growth::QueueFirst,
+            None => Growth::ThreadsFirst,
+        };
         let valid = match self.parts.hooks.policy {
             _ if name.contains('\0') => Err(ConfigErrorKind::NulInName),
             PolicySource::Always(RejectionPolicy::DiscardOldest)

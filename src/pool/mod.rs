@@ -20,7 +20,7 @@ pub use self::task_builder::TaskBuilder;
 
 use crate::config::State;
 use crate::error::{ConfigError, ConfigErrorKind};
-use crate::executor::Executor;
+use crate::executor::{Executor, UserCode};
 use crate::metrics::Metrics;
 use crate::task::PoolShard;
 
@@ -49,7 +49,7 @@ struct PoolInner {
 
 impl Drop for PoolInner {
     fn drop(&mut self) {
-        self.executor.shutdown();
+        self.executor.shutdown(UserCode::Here);
     }
 }
 

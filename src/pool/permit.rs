@@ -13,9 +13,10 @@ use crate::task::{JoinHandle, Task};
 use crate::util::budgeted;
 
 impl Pool {
-    /// Waits, first come first served, for room for one task.
+    /// Waits for room for one task. Callers are served in the pool's [`Order`](crate::Order).
     ///
     /// It fails at shutdown, or at once if [`max_waiters`](crate::Builder::max_waiters) are waiting.
+    /// That counts as a refused task in the metrics, and calls the `on_reject` hooks.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -46,13 +47,13 @@ pub struct Reserve {
 
 impl Reserve {
     /// Ignores tokio's budget, since a load shedder would take `Pending` for overload. After it is
-    /// ready, the next poll starts a new wait.
+    /// ready, the next poll starts a new wait. The caller must report a refusal.
     pub(crate) fn poll_unbudgeted(
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Permit, Rejected>> {
         let granted = ready!(self.waiter.poll(cx));
-        let granted = granted.inspect_err(|rejected| self.pool.executor().log_rejection(rejected));
+
         Poll::Ready(granted.map(|()| Permit {
             pool: self.pool.clone(),
             used: false,
@@ -64,7 +65,10 @@ impl Future for Reserve {
     type Output = Result<Permit, Rejected>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        budgeted(cx, |cx| self.poll_unbudgeted(cx))
+        let result = ready!(budgeted(cx, |cx| self.poll_unbudgeted(cx)));
+        Poll::Ready(
+            result.inspect_err(|rejected| self.pool.executor().reject_reservation(rejected)),
+        )
     }
 }
 

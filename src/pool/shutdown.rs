@@ -6,11 +6,18 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use crate::executor::{Executor, Sleep};
+use crate::executor::{Executor, Sleep, UserCode};
 use crate::pool::Pool;
 use crate::task::Unstarted;
 use crate::util::Seq;
 use crate::util::sync;
+
+/// After its deadline, `shutdown_timeout` waits this long for destructors and callbacks. It is ample
+/// for ordinary ones, so that the handles have resolved when it answers.
+const CLEANUP_GRACE: Duration = Duration::from_millis(25);
+
+/// How often it looks whether they are done.
+const CLEANUP_POLL: Duration = Duration::from_millis(1);
 
 impl Pool {
     /// Stops accepting tasks. Queued and running ones finish; callers waiting for room are refused.
@@ -27,7 +34,7 @@ impl Pool {
     /// # Ok(()) }
     /// ```
     pub fn shutdown(&self) -> Termination {
-        self.executor().shutdown();
+        self.executor().shutdown(UserCode::Here);
         self.await_termination()
     }
 
@@ -41,11 +48,14 @@ impl Pool {
     /// waiting for one of those.
     #[doc(alias = "shutdownNow")]
     pub fn shutdown_now(&self) -> Vec<Unstarted> {
-        self.executor().stop().unstarted
+        self.executor().stop(UserCode::Here).unstarted
     }
 
     /// Calls [`shutdown`](Pool::shutdown). The future waits for termination until `grace` has
     /// passed since this call, then calls [`shutdown_now`](Pool::shutdown_now) and answers.
+    ///
+    /// It answers on time whatever your code does. The destructors, callbacks and hooks that it
+    /// sets off run on helper threads, and it waits at most 25 ms for them after the deadline.
     ///
     /// ```
     /// # #[tokio::main] async fn main() {
@@ -62,8 +72,11 @@ impl Pool {
     /// If the future is dropped the shutdown goes on, with no deadline.
     pub fn shutdown_timeout(&self, grace: Duration) -> ShutdownTimeout {
         let wait = self.await_termination_timeout(grace);
-        self.executor().shutdown();
-        ShutdownTimeout { wait }
+        self.executor().shutdown(UserCode::OnHelper);
+        ShutdownTimeout {
+            wait,
+            stopped: None,
+        }
     }
 
     /// Waits until every thread that the pool ever had has run its stop hook and its thread-local
@@ -162,21 +175,34 @@ impl Future for TerminationTimeout {
 #[derive(Debug)]
 pub struct ShutdownTimeout {
     wait: TerminationTimeout,
+    /// After the deadline: the answer, and how long it may wait for the clean-up.
+    stopped: Option<(ShutdownReport, Sleep)>,
 }
 
 impl Future for ShutdownTimeout {
     type Output = ShutdownReport;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<ShutdownReport> {
-        let terminated = ready!(Pin::new(&mut self.wait).poll(cx));
-        // On a pool that has terminated, this finds nothing.
-        let stopped = self.wait.termination.executor.stop();
-        let (never_started, interrupted) = (stopped.unstarted.len(), stopped.interrupted);
-        Poll::Ready(ShutdownReport {
-            terminated,
-            never_started,
-            interrupted,
-        })
+        let ShutdownTimeout { wait, stopped } = &mut *self;
+        loop {
+            let terminated = ready!(Pin::new(&mut *wait).poll(cx));
+            let executor = &wait.termination.executor;
+            let (report, grace) = stopped.get_or_insert_with(|| {
+                let grace = Sleep::new(Arc::clone(executor), CLEANUP_GRACE);
+                // On a pool that has terminated, this finds nothing.
+                let stopped = executor.stop(UserCode::OnHelper);
+                let report = ShutdownReport {
+                    terminated,
+                    never_started: stopped.never_started,
+                    interrupted: stopped.interrupted,
+                };
+                (report, grace)
+            });
+            if terminated || executor.helpers_are_idle() || grace.is_elapsed() {
+                return Poll::Ready(*report);
+            }
+            wait.sleep = Sleep::new(Arc::clone(executor), CLEANUP_POLL);
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::mem;
 use std::task::Waker;
 
-use super::timers::Timer;
+use super::timers::TimerEntry;
 use super::waiters::Waiter;
 use super::workers::Handoff;
 use super::{Action, External, Scheduler};
@@ -100,17 +100,28 @@ impl Scheduler {
         self.waiters.is_empty() && self.capacity().has_room(would_run)
     }
 
+    /// Whether there may be one more waiter. Clean-ups that the queue has no slot for count too.
+    fn may_wait(&self) -> bool {
+        let limits = self.limits();
+        let past_bound = self
+            .capacity()
+            .backlog()
+            .saturating_sub(limits.queue.capacity());
+        self.waiters.len() + past_bound.min(self.cleanups) < limits.max_waiters
+    }
+
     fn admit_when_full(&mut self, task: TaskRef, on_full: OnFull) -> AdmitResult {
         let (limits, idle) = (self.limits(), self.workers.available());
         let threads = self.workers.len().max(limits.max) + self.lifecycle.overflow_threads();
         match on_full {
-            OnFull::WaitUntil(until) if self.waiters.len() < limits.max_waiters => {
+            OnFull::WaitUntil(until) if self.may_wait() => {
                 let seq = self.assign_seq(&task);
                 if until != Timestamp::NEVER {
                     self.timers
-                        .insert(until, seq, Timer::GiveUp, &mut self.actions);
+                        .insert(until, seq, TimerEntry::GiveUp, &mut self.actions);
                 }
-                self.waiters.insert(seq, Waiter::Task { task, until });
+                let key = self.queue.sort_key(task.header().priority(), seq);
+                self.waiters.insert(key, Waiter::Task { task, until });
             }
             OnFull::Evict => match self.queue.evict_for(task.header(), idle) {
                 Some(victim) => {
@@ -145,7 +156,7 @@ impl Scheduler {
     }
 
     /// Places a task, and leaves the start of any new worker to an action.
-    fn place_and_start(&mut self, task: TaskRef) {
+    pub(super) fn place_and_start(&mut self, task: TaskRef) {
         let past_bound = task.header().is_scheduled();
         if let Some(first) = self.place(task, past_bound) {
             self.actions.push(Action::StartWorker(Some(first)));
@@ -171,12 +182,16 @@ impl Scheduler {
     /// The first waiter, if there is room for it.
     #[inline]
     pub(super) fn next_waiter(&self) -> Option<Seq> {
-        let (seq, waiter) = self.waiters.iter_from(Seq::default()).next()?;
+        let (key, waiter) = self.waiters.first()?;
         let would_run = match waiter {
             Waiter::Task { task, .. } => self.queue.would_run(task.header()),
             Waiter::Caller(_) => true,
         };
-        self.capacity().has_room(would_run).then_some(seq)
+        // Due tasks are queued past the bound. If later ones took a waiter's room, a periodic job
+        // that overruns would keep it out for ever.
+        let mut capacity = self.capacity();
+        capacity.runnable -= self.queue.due_after(*key);
+        capacity.has_room(would_run).then_some(key.1)
     }
 
     pub(super) fn remove_waiter(&mut self, seq: Seq) -> Option<Waiter> {
@@ -203,12 +218,13 @@ impl Scheduler {
         } else if self.has_room(true) {
             self.permits += 1;
             ReserveResult::Granted
-        } else if self.waiters.len() < self.limits().max_waiters {
+        } else if self.may_wait() {
             let (seq, waker) = (
                 self.last_seq.advance(),
                 mem::replace(waker, Waker::noop().clone()),
             );
-            self.waiters.insert(seq, Waiter::Caller(waker));
+            self.waiters
+                .insert(self.queue.sort_key(0, seq), Waiter::Caller(waker));
             ReserveResult::Waiting(seq)
         } else {
             ReserveResult::Rejected(self.rejection(RejectReason::Full))
@@ -234,15 +250,15 @@ impl Scheduler {
         }
         let seq = self.assign_seq(&task);
         self.timers
-            .insert(due, seq, Timer::Start(task), &mut self.actions);
+            .insert(due, seq, TimerEntry::Start(task), &mut self.actions);
     }
 
     /// Handles the first timers that are due, and returns the time of the next one.
     pub(crate) fn tick(&mut self, now: Timestamp) -> Timestamp {
         for _ in 0..TIMER_BATCH {
             match self.timers.pop_due(now) {
-                Some((_, Timer::Start(task))) => self.place_and_start(task),
-                Some((seq, Timer::GiveUp)) => {
+                Some((_, TimerEntry::Start(task))) => self.place_and_start(task),
+                Some((seq, TimerEntry::GiveUp)) => {
                     if let Some(task) = self.waiters.remove(seq).and_then(Waiter::into_task) {
                         self.actions.abort(task, self.rejection(RejectReason::Full));
                     }
@@ -257,7 +273,7 @@ impl Scheduler {
     pub(crate) fn reject_timers(&mut self, rejected: &Rejected) {
         while self.timers.next_deadline() != Timestamp::NEVER {
             let task = match self.timers.pop_due(Timestamp::NEVER) {
-                Some((_, Timer::Start(task))) => Some(task),
+                Some((_, TimerEntry::Start(task))) => Some(task),
                 waiter => waiter.and_then(|(seq, _)| self.waiters.remove(seq)?.into_task()),
             };
             task.into_iter()

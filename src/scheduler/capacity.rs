@@ -10,7 +10,8 @@ pub(super) struct Capacity<'a> {
     pub(super) available: usize,
     /// Queued tasks that may start now.
     pub(super) runnable: usize,
-    /// Queued tasks that the queue is holding back.
+    /// Tasks that take a slot but cannot start: those that the queue is holding back, and those
+    /// that have ended but whose captures are still to be dropped.
     pub(super) held: usize,
     pub(super) permits: usize,
 }

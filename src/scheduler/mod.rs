@@ -53,6 +53,8 @@ pub(crate) struct Scheduler {
     workers: WorkerSet,
     /// Room that has been promised to a caller and not yet used.
     permits: usize,
+    /// Tasks that ended unstarted, and whose captures a helper thread has yet to drop.
+    cleanups: usize,
     waiters: Waiters,
     lifecycle: Lifecycle,
     actions: Actions,
@@ -69,6 +71,7 @@ impl Scheduler {
             queue,
             workers: WorkerSet::new(limits),
             permits: 0,
+            cleanups: 0,
             waiters: Waiters::default(),
             lifecycle: Lifecycle::new(follow_ups),
             actions: Actions::default(),
@@ -117,6 +120,15 @@ impl Scheduler {
         } else if self.queue.remove(task).is_none() {
             self.remove_unqueued(task);
         }
+    }
+
+    /// Keeps a removed task's room until `end_cleanup`, so that the bounds also bound the captures.
+    pub(crate) fn begin_cleanup(&mut self) {
+        self.cleanups += 1;
+    }
+
+    pub(crate) fn end_cleanup(&mut self) {
+        self.cleanups -= 1;
     }
 
     /// Removes a task that is waiting for its time or for room.
@@ -174,7 +186,7 @@ impl Scheduler {
             threads: self.workers.len(),
             available: self.workers.available(),
             runnable: self.queue.runnable(),
-            held: self.queue.held(),
+            held: self.queue.held() + self.cleanups,
             permits: self.permits,
         }
     }

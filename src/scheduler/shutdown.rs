@@ -3,7 +3,7 @@
 use std::iter;
 use std::task::Waker;
 
-use super::timers::Timer;
+use super::timers::TimerEntry;
 use super::waiters::Waiter;
 use super::{Action, External, Scheduler};
 use crate::config::State;
@@ -19,12 +19,19 @@ impl Scheduler {
         if !self.close(State::Shutdown) {
             return false;
         }
-        while self.tick(now) <= now {}
+        let queued = self.queue.due().chain(self.workers.handoffs());
+        let is_cancelled = |task: &TaskRef| task.header().on_shutdown() == OnShutdown::Cancel;
+        for task in Vec::from_iter(queued.filter(|task| is_cancelled(task)).cloned()) {
+            self.remove(task.header());
+            self.actions.abort(task, AbortReason::SHUTDOWN);
+        }
         for (seq, task) in self.drain_timers() {
-            if self.outlives_shutdown(&task) {
-                let due = task.header().ready_at();
+            let due = task.header().ready_at();
+            if due <= now && !is_cancelled(&task) {
+                self.place_and_start(task);
+            } else if self.outlives_shutdown(&task) {
                 self.timers
-                    .insert(due, seq, Timer::Start(task), &mut self.actions);
+                    .insert(due, seq, TimerEntry::Start(task), &mut self.actions);
             } else {
                 self.actions.abort(task, AbortReason::SHUTDOWN);
             }
@@ -65,8 +72,8 @@ impl Scheduler {
     /// Removes every timer, and returns the scheduled tasks by due time.
     fn drain_timers(&mut self) -> Vec<(Seq, TaskRef)> {
         let scheduled = |(seq, timer)| match timer {
-            Timer::Start(task) => Some((seq, task)),
-            Timer::GiveUp => None,
+            TimerEntry::Start(task) => Some((seq, task)),
+            TimerEntry::GiveUp => None,
         };
         let timers = iter::from_fn(|| self.timers.pop_due(Timestamp::NEVER));
         timers.filter_map(scheduled).collect()

@@ -6,7 +6,7 @@ use super::action::{Action, Actions};
 use crate::task::TaskRef;
 use crate::util::{Seq, Timestamp};
 
-pub(super) enum Timer {
+pub(super) enum TimerEntry {
     /// A scheduled task comes due.
     Start(TaskRef),
     /// The waiter with this timer's number has waited for room as long as it may.
@@ -15,7 +15,7 @@ pub(super) enum Timer {
 
 #[derive(Default)]
 pub(super) struct Timers {
-    timers: BTreeMap<(Timestamp, Seq), Timer>,
+    timers: BTreeMap<(Timestamp, Seq), TimerEntry>,
     scheduled: usize,
 }
 
@@ -30,11 +30,11 @@ impl Timers {
         first.map_or(Timestamp::NEVER, |((at, _), _)| *at)
     }
 
-    pub(super) fn insert(&mut self, at: Timestamp, seq: Seq, timer: Timer, out: &mut Actions) {
+    pub(super) fn insert(&mut self, at: Timestamp, seq: Seq, timer: TimerEntry, out: &mut Actions) {
         if at < self.next_deadline() {
             out.push(Action::ArmTimer(at));
         }
-        self.scheduled += usize::from(matches!(timer, Timer::Start(_)));
+        self.scheduled += usize::from(matches!(timer, TimerEntry::Start(_)));
         self.timers.insert((at, seq), timer);
     }
 
@@ -44,17 +44,17 @@ impl Timers {
         if self.next_deadline() == Timestamp::NEVER {
             out.push(Action::RecheckTimer);
         }
-        let Timer::Start(task) = timer else {
+        let TimerEntry::Start(task) = timer else {
             return None;
         };
         self.scheduled -= 1;
         Some(task)
     }
 
-    pub(super) fn pop_due(&mut self, now: Timestamp) -> Option<(Seq, Timer)> {
+    pub(super) fn pop_due(&mut self, now: Timestamp) -> Option<(Seq, TimerEntry)> {
         let first = self.timers.first_entry()?;
         let ((_, seq), timer) = (first.key().0 <= now).then(|| first.remove_entry())?;
-        self.scheduled -= usize::from(matches!(timer, Timer::Start(_)));
+        self.scheduled -= usize::from(matches!(timer, TimerEntry::Start(_)));
         Some((seq, timer))
     }
 }

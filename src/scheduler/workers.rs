@@ -113,6 +113,11 @@ impl WorkerSet {
         self.handoffs.remove(seq).inspect(|_| self.idle += 1)
     }
 
+    pub(super) fn handoffs(&self) -> impl Iterator<Item = &TaskRef> {
+        let handoffs = self.handoffs.iter_from(Seq::default());
+        handoffs.map(|(_, handoff)| &handoff.task)
+    }
+
     pub(super) fn drain_handoffs(&mut self) -> impl Iterator<Item = TaskRef> + use<> {
         self.idle += self.handoffs.len();
         self.handoffs.drain().map(|handoff| handoff.task)

@@ -1,5 +1,6 @@
 //! The one allocation that holds a task's closure, and later its outcome.
 
+use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -8,12 +9,12 @@ use super::context::TaskContext;
 use super::header::{Flag, Header};
 use super::join::{Cancel, JoinState, Joinable};
 use super::raw::{CancelOutcome, Cleanup, RawTask, RunEnv, RunRecord, TaskHook, TaskRef};
-use super::state::{Abort, Callbacks, Output, Stage};
+use super::state::{Abort, Output, Stage};
 use super::token::{CancelCallback, CancelToken};
 use super::work::Task;
 use crate::error::{AbortReason, JoinError, JoinErrorKind};
 use crate::metrics::{Counters, TaskInfo};
-use crate::util::{TaskId, Timestamp, unwind};
+use crate::util::{Seq, TaskId, Timestamp, unwind};
 
 pub(crate) struct TaskCell<T: Task> {
     header: Header,
@@ -76,7 +77,7 @@ impl<T: Task> TaskCell<T> {
                     .is(Flag::Detached)
                     .then(|| guard.state.take_output());
                 drop(guard);
-                unwind::dispose(callbacks);
+                callbacks.into_iter().for_each(unwind::dispose);
                 self.drop_unwanted(unwanted.flatten());
                 outcome
             }
@@ -144,14 +145,12 @@ impl<T: Task> RawTask for TaskCell<T> {
     fn abort(self: Arc<Self>, reason: AbortReason) -> Cleanup {
         let kind = reason.kind();
         let mut guard = self.join.lock();
-        let (outcome, captures, mut callbacks) = match guard.state.abort(reason) {
-            Abort::Unstarted(task, context) => (
-                CancelOutcome::BeforeStart,
-                Some((task, context)),
-                Callbacks::default(),
-            ),
+        let (outcome, captures, callbacks) = match guard.state.abort(reason) {
+            Abort::Unstarted(task, context) => {
+                (CancelOutcome::BeforeStart, Some((task, context)), None)
+            }
             Abort::Running(callbacks) => (CancelOutcome::WhileRunning, None, callbacks),
-            Abort::TooLate => (CancelOutcome::AlreadyFinished, None, Callbacks::default()),
+            Abort::TooLate => (CancelOutcome::AlreadyFinished, None, None),
         };
         if outcome != CancelOutcome::AlreadyFinished {
             self.count(&self.header.shard.counters, Err(kind));
@@ -166,10 +165,15 @@ impl<T: Task> RawTask for TaskCell<T> {
             self.header.set(Flag::Aborted);
         }
         drop(guard);
-        let wakers = callbacks.extract_if(.., |callback| callback.only_wakes);
-        wakers.for_each(CancelCallback::call);
+        let callbacks = callbacks.into_iter().flat_map(|mut list| list.drain());
+        let (wakers, callbacks): (Vec<_>, _) = callbacks.partition(|callback| callback.only_wakes);
+        wakers.into_iter().for_each(CancelCallback::call);
         unwind::wake(waker.flatten());
         Cleanup {
+            has_user_code: !callbacks.is_empty()
+                || captures
+                    .as_ref()
+                    .is_some_and(|(_, _context)| mem::needs_drop::<T>()),
             task: self,
             outcome,
             captures: captures.map(|(task, context)| (Box::new(task) as _, context)),
@@ -195,17 +199,16 @@ impl<T: Task> RawTask for TaskCell<T> {
         self.join.lock().state.abort_reason().cloned()
     }
 
-    fn add_callback(&self, callback: &Arc<CancelCallback>) -> bool {
-        let mut guard = self.join.lock();
-        if let Stage::Running(callbacks) = &mut guard.state {
-            callbacks.push(Arc::clone(callback));
+    fn add_callback(&self, callback: &Arc<CancelCallback>) -> Option<Seq> {
+        match &mut self.join.lock().state {
+            Stage::Running(list) => Some(list.get_or_insert_default().push(Arc::clone(callback))),
+            _ => None,
         }
-        guard.state.abort_reason().is_none()
     }
 
-    fn remove_callback(&self, callback: &Arc<CancelCallback>) {
-        if let Stage::Running(callbacks) = &mut self.join.lock().state {
-            callbacks.retain(|kept| !Arc::ptr_eq(kept, callback));
+    fn remove_callback(&self, seq: Seq) {
+        if let Stage::Running(Some(list)) = &mut self.join.lock().state {
+            list.remove(seq);
         }
     }
 }

@@ -42,6 +42,8 @@ pub(crate) enum OnShutdown {
     RunIfDue,
     /// It runs at its time, and termination waits for it.
     Keep,
+    /// It does not run, even if it is due.
+    Cancel,
 }
 
 /// A fact about a task. Once true it stays true.
@@ -64,6 +66,7 @@ pub(super) enum Flag {
     /// Once due, it is queued whatever the bound and is never evicted.
     Scheduled = 1 << 7,
     KeepOnShutdown = 1 << 8,
+    CancelOnShutdown = 1 << 9,
 }
 
 pub(crate) struct Header {
@@ -128,15 +131,20 @@ impl Header {
 
     pub(crate) fn mark_scheduled(&self, on_shutdown: OnShutdown) {
         self.set(Flag::Scheduled);
-        if on_shutdown == OnShutdown::Keep {
-            self.set(Flag::KeepOnShutdown);
+        match on_shutdown {
+            OnShutdown::RunIfDue => {}
+            OnShutdown::Keep => _ = self.set(Flag::KeepOnShutdown),
+            OnShutdown::Cancel => _ = self.set(Flag::CancelOnShutdown),
         }
     }
 
     pub(crate) fn on_shutdown(&self) -> OnShutdown {
-        match self.is(Flag::KeepOnShutdown) {
-            true => OnShutdown::Keep,
-            false => OnShutdown::RunIfDue,
+        if self.is(Flag::KeepOnShutdown) {
+            OnShutdown::Keep
+        } else if self.is(Flag::CancelOnShutdown) {
+            OnShutdown::Cancel
+        } else {
+            OnShutdown::RunIfDue
         }
     }
 

@@ -9,11 +9,11 @@ use super::context::TaskContext;
 use super::header::Header;
 use super::join::Cancel;
 use super::paused_clock::PausedClockGuard;
-use super::state::Callbacks;
+
 use super::token::{CancelCallback, CancelToken};
 use crate::error::AbortReason;
 use crate::metrics::{Counters, TaskInfo};
-use crate::util::{Clock, Timestamp, unwind};
+use crate::util::{Clock, Seq, Timestamp, unwind};
 
 /// What a call of `cancel` found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,10 +54,10 @@ pub(crate) trait RawTask: Cancel {
 
     fn abort_reason(&self) -> Option<AbortReason>;
 
-    /// Keeps `callback` for an abort. Returns false if the task has been aborted already.
-    fn add_callback(&self, callback: &Arc<CancelCallback>) -> bool;
+    /// Keeps `callback` for an abort. Returns `None` if the task is no longer running.
+    fn add_callback(&self, callback: &Arc<CancelCallback>) -> Option<Seq>;
 
-    fn remove_callback(&self, callback: &Arc<CancelCallback>);
+    fn remove_callback(&self, seq: Seq);
 }
 
 pub(crate) type TaskHook = Box<dyn Fn(&TaskInfo) + Send + Sync>;
@@ -113,12 +113,23 @@ pub(crate) struct Cleanup {
     pub(crate) task: TaskRef,
     pub(crate) outcome: CancelOutcome,
     pub(super) captures: Option<(Box<dyn Any + Send>, TaskContext)>,
-    pub(super) callbacks: Callbacks,
+    pub(super) callbacks: Vec<Arc<CancelCallback>>,
+    /// False if it is certain to be quick, because no destructor or callback is involved.
+    pub(crate) has_user_code: bool,
 }
 
 impl Cleanup {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.captures.is_none() && self.callbacks.is_empty()
+    /// Does what dropping does, and calls `before_publish` once the captures are gone.
+    pub(crate) fn run(&mut self, before_publish: impl FnOnce()) {
+        mem::take(&mut self.callbacks)
+            .into_iter()
+            .for_each(CancelCallback::call);
+        if let Some((captures, mut context)) = self.captures.take() {
+            let _paused_clock = context.take_paused_clock();
+            context.dispose(captures);
+            before_publish();
+            unwind::wake(self.task.publish());
+        }
     }
 
     /// The closure of a task that had not started, in place of dropping it.
@@ -130,13 +141,6 @@ impl Cleanup {
 
 impl Drop for Cleanup {
     fn drop(&mut self) {
-        mem::take(&mut self.callbacks)
-            .into_iter()
-            .for_each(CancelCallback::call);
-        if let Some((captures, mut context)) = self.captures.take() {
-            let _paused_clock = context.take_paused_clock();
-            context.dispose(captures);
-            unwind::wake(self.task.publish());
-        }
+        self.run(|| ());
     }
 }

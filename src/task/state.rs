@@ -17,9 +17,10 @@ use super::context::TaskContext;
 use super::token::CancelCallback;
 use super::work::Task;
 use crate::error::AbortReason;
-use crate::util::PanicPayload;
+use crate::util::{PanicPayload, WaitList};
 
-pub(super) type Callbacks = Vec<Arc<CancelCallback>>;
+/// Most tasks register none.
+pub(super) type Callbacks = Option<Box<WaitList<Arc<CancelCallback>>>>;
 pub(super) type Output<T> = Result<<T as Task>::Output, PanicPayload>;
 
 pub(super) enum Stage<T: Task> {
@@ -41,7 +42,7 @@ pub(super) enum Abort<T> {
 impl<T: Task> Stage<T> {
     pub(super) fn start(&mut self) -> Option<(T, TaskContext)> {
         let is_unstarted = matches!(self, Stage::Unstarted(..));
-        match self.replace_if(is_unstarted, Stage::Running(Callbacks::default()))? {
+        match self.replace_if(is_unstarted, Stage::Running(None))? {
             Stage::Unstarted(task, context) => Some((task, context)),
             _ => None,
         }
@@ -52,7 +53,7 @@ impl<T: Task> Stage<T> {
         let Stage::Running(callbacks) = self else {
             return Err(output);
         };
-        let callbacks = mem::take(callbacks);
+        let callbacks = callbacks.take();
         *self = Stage::Finished(output);
         Ok(callbacks)
     }

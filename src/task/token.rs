@@ -7,7 +7,7 @@ use std::{fmt, mem};
 
 use super::raw::TaskRef;
 use crate::util::sync::{self, Condvar, Mutex, Parker, thread};
-use crate::util::{Clock, unwind};
+use crate::util::{Clock, Seq, unwind};
 
 /// Tells a running task that it was cancelled, timed out or stopped by `shutdown_now`.
 ///
@@ -82,12 +82,14 @@ impl CancelToken {
             state: Mutex::new(CallbackState::Waiting(f)),
             done: Condvar::new(),
         });
-        if !self.task.add_callback(&callback) {
+        let seq = self.task.add_callback(&callback);
+        if seq.is_none() && self.is_cancelled() {
             Arc::clone(&callback).call();
         }
         OnCancel {
             task: Arc::clone(&self.task),
             callback,
+            seq,
         }
     }
 }
@@ -138,7 +140,7 @@ impl CancelCallback {
         let running = CallbackState::RunningOn(thread::current().id());
         let previous = mem::replace(&mut *self.state.lock(), running);
         if let CallbackState::Waiting(f) = previous {
-            unwind::contain("an on_cancel callback", f);
+            unwind::with_stack(|| unwind::contain("an on_cancel callback", f));
         }
         *self.state.lock() = CallbackState::Done;
         self.done.notify_all();
@@ -150,11 +152,14 @@ impl CancelCallback {
 pub struct OnCancel {
     task: TaskRef,
     callback: Arc<CancelCallback>,
+    seq: Option<Seq>,
 }
 
 impl Drop for OnCancel {
     fn drop(&mut self) {
-        self.task.remove_callback(&self.callback);
+        if let Some(seq) = self.seq {
+            self.task.remove_callback(seq);
+        }
         let mut state = self.callback.state.lock();
         // A callback that drops its own guard must not wait for itself.
         while matches!(*state, CallbackState::RunningOn(id) if id != thread::current().id()) {
@@ -162,7 +167,7 @@ impl Drop for OnCancel {
         }
         let unused = mem::replace(&mut *state, CallbackState::Done);
         drop(state);
-        drop(unused);
+        unwind::with_stack(|| drop(unused));
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::raw::{FinishedTask, TaskRef};
 use crate::error::AbortReason;
-use crate::util::TaskId;
+use crate::util::{TaskId, unwind};
 
 /// A task that never started, from [`Pool::shutdown_now`](crate::Pool::shutdown_now).
 ///
@@ -28,7 +28,7 @@ impl Unstarted {
     /// Runs the task on this thread, unless it has been cancelled since. Its handle gets the value
     /// or the panic. The pool's hooks and the task's timeout no longer apply.
     pub fn run(self) {
-        FinishedTask::run(Arc::clone(&self.task), None).publish();
+        unwind::with_stack(|| FinishedTask::run(Arc::clone(&self.task), None)).publish();
     }
 }
 

@@ -150,20 +150,6 @@ fn i10_submit_against_retirement() {
     );
 }
 
-/// With one searcher allowed, the second task counts on a worker that is not woken for it.
-#[test]
-fn i4_two_tasks_against_the_keep_alive() {
-    check(
-        || workers::<2>().allow_core_timeout(true).keep_alive(SECOND),
-        |pool| {
-            pool.prestart_all().unwrap();
-            pool.resize(0, 2).unwrap();
-            pool.executor().advance(SECOND);
-            meet::<2>(pool);
-        },
-    );
-}
-
 #[test]
 fn i9_submit_against_shutdown() {
     check(workers::<1>, |pool| {
@@ -336,6 +322,20 @@ mod large {
     #[test]
     fn i4_four_tasks_that_wait_for_each_other() {
         check(workers::<4>, meet::<4>);
+    }
+
+    /// Two searchers are allowed, so the third task counts on a worker that is not woken for it.
+    #[test]
+    fn i4_three_tasks_against_the_keep_alive() {
+        check(
+            || workers::<3>().keep_alive(SECOND),
+            |pool| {
+                pool.prestart_all().unwrap();
+                pool.resize(0, 3).unwrap();
+                pool.executor().advance(SECOND);
+                meet::<3>(pool);
+            },
+        );
     }
 
     #[test]

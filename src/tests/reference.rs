@@ -221,7 +221,12 @@ impl Reference {
     pub(super) fn settle(&mut self) {
         self.threads = self.threads.min(self.settings.max.max(self.running.len()));
         while self.has_room() {
-            match self.waiters.pop_front() {
+            let priority = |at: &usize| match self.waiters[*at] {
+                Waiter::Caller => Reverse(0),
+                Waiter::Task { id, .. } => Reverse(self.tasks[id].priority),
+            };
+            let first = (0..self.waiters.len()).min_by_key(priority);
+            match first.and_then(|at| self.waiters.remove(at)) {
                 Some(Waiter::Caller) => self.permits += 1,
                 Some(Waiter::Task { id, .. }) => self.accept(id),
                 None => break,

@@ -1,10 +1,12 @@
 //! Waiting for room: `run`, `try_run`, `reserve` and permits.
 
-use coremax::{JoinErrorKind, Pool, RejectReason, RejectionPolicy};
+use coremax::{JoinErrorKind, Order, Pool, RejectReason, RejectionPolicy};
 use futures::executor::block_on;
 use tokio_test::{assert_pending, assert_ready_err, assert_ready_ok, task};
 
-use crate::support::{Gate, Journal, bounded, error_now, finish, join, occupy, until, until_eq};
+use crate::support::{
+    Counter, Gate, Journal, SOON, bounded, error_now, finish, join, occupy, until, until_eq,
+};
 
 #[test]
 fn waiters_are_served_first_come_first_served() {
@@ -155,7 +157,7 @@ async fn a_crowd_gets_through_a_small_pool_within_its_bounds() {
 async fn an_endless_stream_is_read_only_as_fast_as_it_is_mapped() {
     use futures::{StreamExt, stream};
     const IN_FLIGHT: usize = 8;
-    let (pool, pulled) = (Pool::fixed(2), crate::support::Counter::default());
+    let (pool, pulled) = (Pool::fixed(2), Counter::default());
     let endless = stream::repeat_with(|| pulled.add());
     let mut doubled = endless.map(|n| pool.run(move || 2 * n)).buffered(IN_FLIGHT);
     for n in 1..=5_000 {
@@ -164,4 +166,65 @@ async fn an_endless_stream_is_read_only_as_fast_as_it_is_mapped() {
     }
     drop(doubled);
     assert!(finish(&pool).submitted() <= 5_000 + IN_FLIGHT as u64);
+}
+
+#[test]
+fn waiters_follow_the_order_of_priority() {
+    let pool = bounded(1, 0).order(Order::Priority).build().unwrap();
+    let (gate, journal) = (occupy(&pool, 1), Journal::default());
+    let mut runs =
+        [('a', 0), ('b', -1), ('c', 100), ('d', 0), ('e', 100)].map(|(letter, priority)| {
+            task::spawn(pool.task(journal.note(letter)).priority(priority).run())
+        });
+    runs.iter_mut().for_each(|run| assert_pending!(run.poll()));
+    // A `reserve` has the default priority.
+    let mut reserve = task::spawn(pool.reserve());
+    assert_pending!(reserve.poll());
+    gate.open();
+    until(|| reserve.is_woken());
+    assert_eq!(String::from_iter(journal.entries()), "cead");
+    drop(reserve);
+    until_eq(|| String::from_iter(journal.entries()), "ceadb".into());
+}
+
+#[test]
+fn a_periodic_job_that_overruns_keeps_no_waiter_out() {
+    for (order, slots) in [(Order::Fifo, 0), (Order::Priority, 0), (Order::Fifo, 1)] {
+        let pool = bounded(1, slots).order(order).build().unwrap();
+        // Each run takes longer than the period, so the next is always due.
+        let period = std::time::Duration::from_nanos(1);
+        let jobs = [(); 3].map(|()| pool.schedule_at_fixed_rate(SOON, period, |_| ()).start());
+        until(|| pool.metrics().completed() > 10);
+        block_on(pool.run(|| ())).unwrap();
+        join(block_on(pool.reserve()).unwrap().submit(|| ())).unwrap();
+        assert!(
+            block_on(pool.invoke_all([|| (); 3]))
+                .iter()
+                .all(Result::is_ok)
+        );
+        assert!(jobs.iter().all(|job| !job.is_finished()));
+        finish(&pool);
+    }
+}
+
+#[test]
+fn a_refused_reserve_is_counted_and_reported() {
+    let reasons = Journal::default();
+    let shared = reasons.clone();
+    let pool = bounded(1, 0)
+        .max_waiters(0)
+        .on_reject(move |rejected| shared.push(rejected.reason()));
+    let pool = pool.build().unwrap();
+    let _permit = block_on(pool.reserve()).unwrap();
+    block_on(pool.reserve()).unwrap_err();
+    pool.shutdown();
+    block_on(pool.reserve()).unwrap_err();
+    let metrics = finish(&pool);
+    let failed =
+        [JoinErrorKind::Rejected, JoinErrorKind::Shutdown].map(|kind| metrics.failed(kind));
+    assert_eq!(failed, [1, 1]);
+    assert_eq!(
+        reasons.entries(),
+        [RejectReason::Full, RejectReason::Shutdown]
+    );
 }

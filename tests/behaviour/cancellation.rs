@@ -152,3 +152,15 @@ fn a_callback_under_way_cannot_reach_the_next_task() {
     finish(&pool);
     assert_eq!(journal.entries(), ["leaving", "callback ends", "next task"]);
 }
+
+#[test]
+fn many_callbacks_can_be_removed_in_any_order() {
+    // With a scan for each removal, this would not end before the watchdog.
+    let pool = Pool::fixed(1);
+    let task = cancellable(|token| {
+        let mut guards = Vec::from_iter((0..300_000).map(|_| token.on_cancel(|| ())));
+        fastrand::shuffle(&mut guards);
+        guards.len()
+    });
+    assert_eq!(join(pool.submit(task)).unwrap(), 300_000);
+}

@@ -142,3 +142,16 @@ fn the_largest_bounds_do_not_overflow() {
     assert_eq!(join(queued).unwrap(), 1);
     assert_eq!(join(pool.submit(|| 2)).unwrap(), 2);
 }
+
+#[test]
+fn growth_defaults_to_threads_first_unless_the_core_size_is_given() {
+    let max = thread::available_parallelism().unwrap().get() + 6;
+    let builder = || Pool::builder().max_threads(max).queue(Queue::Bounded(64));
+    let pool = builder().build().unwrap();
+    let _gate = occupy(&pool, max);
+
+    let pool = builder().core_threads(1).build().unwrap();
+    let _gate = occupy(&pool, 1);
+    pool.execute(|| ()).unwrap();
+    assert_eq!((pool.metrics().threads(), pool.metrics().queued()), (1, 1));
+}

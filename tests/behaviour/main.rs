@@ -5,6 +5,7 @@ mod support;
 
 mod backpressure;
 mod cancellation;
+mod chains;
 mod config;
 mod context;
 #[cfg(feature = "rayon")]
@@ -20,6 +21,7 @@ mod prometheus;
 mod rejection;
 mod scheduling;
 mod shutdown;
+mod slow_user_code;
 mod spawn_failure;
 mod task_set;
 mod timeouts;

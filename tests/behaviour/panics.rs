@@ -136,3 +136,40 @@ fn only_a_panic_that_no_one_awaits_is_logged() {
     assert!(first.contains("detached") && first.contains("sweep") && first.contains(file!()));
     assert!(second.contains("abandoned"));
 }
+
+#[test]
+fn p3_a_waker_whose_destructor_panics_loses_no_room() {
+    struct Faulty(#[expect(dead_code)] OnDrop);
+
+    impl Wake for Faulty {
+        fn wake(self: Arc<Self>) {}
+    }
+
+    /// Polls twice, so that the second poll drops the first one's waker.
+    fn replace_faulty_waker(mut future: std::pin::Pin<&mut impl Future>) {
+        let waker = Waker::from(Arc::new(Faulty(bomb())));
+        assert!(
+            future
+                .as_mut()
+                .poll(&mut Context::from_waker(&waker))
+                .is_pending()
+        );
+        drop(waker);
+        assert!(
+            future
+                .poll(&mut Context::from_waker(Waker::noop()))
+                .is_pending()
+        );
+    }
+
+    let pool = bounded(1, 0).build().unwrap();
+    let permit = futures::executor::block_on(pool.reserve());
+    replace_faulty_waker(pin!(pool.reserve()));
+    drop(permit);
+    assert_unharmed(&pool);
+
+    let latch = coremax::LimitLatch::new(0);
+    replace_faulty_waker(pin!(latch.acquire()));
+    latch.set_limit(1);
+    assert_eq!(latch.in_use(), 0);
+}

@@ -236,3 +236,38 @@ fn a_series_that_has_stopped_is_not_overruled() {
     assert_eq!(job.cancel(), CancelOutcome::AlreadyFinished);
     assert!(join(job).is_ok());
 }
+
+#[test]
+fn shutdown_ends_a_periodic_run_that_is_due_but_not_a_task_that_is() {
+    let (pool, runs) = (Pool::fixed(1), Counter::default());
+    let (gate, count) = (occupy(&pool, 1), runs.calls());
+    let job = pool
+        .schedule_at_fixed_rate(SOON, HOUR, move |_| count())
+        .start();
+    let once = pool.schedule(SOON, || ());
+    until_eq(|| pool.metrics().queued(), 2);
+    pool.shutdown();
+    assert_eq!(error_now(job).kind(), JoinErrorKind::Shutdown);
+    gate.open();
+    join(once).unwrap();
+    finish(&pool);
+    assert_eq!(runs.get(), 0);
+}
+
+#[test]
+fn shutdown_ends_a_periodic_run_whose_worker_is_starting() {
+    let (starting, runs) = (Gate::default(), Counter::default());
+    let pool = Pool::builder()
+        .on_thread_start(starting.wait())
+        .build()
+        .unwrap();
+    let count = runs.calls();
+    let job = pool
+        .schedule_at_fixed_rate(SOON, HOUR, move |_| count())
+        .start();
+    starting.await_arrivals(1);
+    pool.shutdown();
+    assert_eq!(error_now(job).kind(), JoinErrorKind::Shutdown);
+    starting.open();
+    assert_eq!((finish(&pool).completed(), runs.get()), (0, 0));
+}

@@ -132,3 +132,32 @@ async fn it_serves_an_axum_route() {
     pool.shutdown();
     assert_eq!(get().await.status(), StatusCode::SERVICE_UNAVAILABLE);
 }
+
+#[tokio::test]
+async fn a_buffer_outlives_a_call_that_may_not_wait() {
+    let reports = crate::support::Counter::default();
+    let count = reports.calls();
+    let pool = bounded(1, 0)
+        .max_waiters(0)
+        .on_reject(move |_| count())
+        .build()
+        .unwrap();
+    let service = ServiceBuilder::new()
+        .buffer(4)
+        .service(BlockingService::new(&pool, parse));
+    let all_the_room = pool.reserve().await.unwrap();
+    assert!(
+        service
+            .clone()
+            .oneshot("1")
+            .await
+            .unwrap_err()
+            .is::<Rejected>()
+    );
+    drop(all_the_room);
+    assert_eq!(service.oneshot("2").await.unwrap(), 2);
+    assert_eq!(
+        (finish(&pool).failed(JoinErrorKind::Rejected), reports.get()),
+        (1, 1)
+    );
+}

@@ -1,63 +1,96 @@
 //! Threads that run user code for the timer, so that a slow callback delays no other deadline.
 
-use std::collections::VecDeque;
 use std::time::Duration;
+use std::{iter, mem};
 
 use super::LINGER;
 use crate::util::sync::{Mutex, Parker, Unparker};
 use crate::util::{Clock, Timestamp, WaitList, unwind};
 
-/// If no job is taken for this long, another helper starts. So many quick jobs need one thread, and
-/// a stuck job delays the next by this much.
+/// Once a job has waited this long, more helpers start. So a few quick jobs need one thread, and a
+/// stuck job delays the next by about this much.
 const STALL: Duration = Duration::from_millis(1);
 
-/// Stuck callbacks must not use up the process's threads. This is tokio's blocking limit too.
+/// While jobs are being finished, the helpers double up to this many. More would mostly take CPU
+/// time from the timer thread.
+const MAX_BUSY_HELPERS: usize = 16;
+
+/// Beyond that, more start only when all are stuck, up to this many. It is tokio's limit too.
 const MAX_HELPERS: usize = 512;
 
-type HelperJob = Box<dyn FnOnce() + Send>;
+/// The pause after the system has refused a helper, so that its warnings do not flood the log.
+const RETRY: Duration = Duration::from_millis(100);
+
+pub(crate) type HelperJob = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
 pub(crate) struct HelperPool(Mutex<HelperState>);
 
 #[derive(Default)]
 struct HelperState {
-    jobs: VecDeque<HelperJob>,
+    /// The newest runs first, so that a backlog does not delay the tasks that time out after it.
+    jobs: Vec<HelperJob>,
+    running: usize,
     helpers: usize,
     idle: WaitList<Unparker>,
-    stalls_at: Option<Timestamp>,
+    /// When to start more helpers, if jobs are still waiting then.
+    grow_at: Option<Timestamp>,
+    has_finished_a_job: bool,
     closed: bool,
 }
 
 #[must_use]
 pub(super) struct HelperCheck {
-    /// The caller must start a thread that calls [`HelperPool::run`], or call `run_here`.
-    pub(super) start_helper: bool,
+    /// The caller must start this many threads that call `run`, or call `undo_start`.
+    pub(super) helpers_to_start: usize,
     pub(super) next_check: Timestamp,
 }
 
 impl HelperPool {
-    pub(super) fn push(&self, job: HelperJob) {
-        self.0.lock().jobs.push_back(job);
+    pub(super) fn push(&self, jobs: Vec<HelperJob>, now: Timestamp) {
+        let mut state = self.0.lock();
+        if state.jobs.is_empty() {
+            state.grow_at = Some(now.plus(STALL));
+        }
+        state.jobs.extend(jobs);
     }
 
-    /// Wakes a helper for the queued jobs, or decides that one must start.
+    pub(super) fn is_idle(&self) -> bool {
+        let state = self.0.lock();
+        state.jobs.len() + state.running == 0
+    }
+
+    /// Wakes helpers for the queued jobs, and decides how many more must start.
     pub(super) fn check(&self, now: Timestamp) -> HelperCheck {
         let mut state = self.0.lock();
-        let (mut start_helper, mut next_check) = (false, Timestamp::NEVER);
-        if !state.jobs.is_empty() {
-            next_check = now.plus(STALL);
-            let stalled = state.helpers == 0 || *state.stalls_at.get_or_insert(next_check) <= now;
-            if let Some(helper) = state.idle.pop_newest() {
-                drop(state);
-                helper.unpark();
-            } else if stalled && state.helpers < MAX_HELPERS {
-                state.helpers += 1;
-                (start_helper, state.stalls_at) = (true, Some(next_check));
-            }
+        let (jobs, next_check) = (state.jobs.len(), now.plus(STALL));
+        let woken = Vec::from_iter(iter::from_fn(|| state.idle.pop_newest()).take(jobs));
+        let mut wanted = usize::from(state.helpers == 0);
+        if woken.is_empty() && state.grow_at.is_some_and(|at| at <= now) {
+            state.grow_at = Some(next_check);
+            let all_are_stuck =
+                !mem::take(&mut state.has_finished_a_job) && state.running == state.helpers;
+            let limit = if all_are_stuck {
+                MAX_HELPERS
+            } else {
+                MAX_BUSY_HELPERS
+            };
+            wanted = state
+                .helpers
+                .clamp(1, MAX_BUSY_HELPERS)
+                .min(limit.saturating_sub(state.helpers));
         }
+        let helpers_to_start = wanted.min(jobs);
+        state.helpers += helpers_to_start;
+        drop(state);
+        woken.iter().for_each(|helper| helper.unpark());
         HelperCheck {
-            start_helper,
-            next_check,
+            helpers_to_start,
+            next_check: if jobs == 0 {
+                Timestamp::NEVER
+            } else {
+                next_check
+            },
         }
     }
 
@@ -83,11 +116,16 @@ impl HelperPool {
         }
     }
 
-    /// Runs the queued jobs on the timer thread, because no helper could start. This may delay
-    /// timeouts, but no job is lost.
-    pub(super) fn run_here(&self) {
-        self.0.lock().helpers -= 1;
-        self.run_jobs();
+    /// Stops counting helpers whose threads did not start. If there is no other, this thread runs
+    /// the jobs. That may delay timeouts, but no job is lost.
+    pub(super) fn undo_start(&self, helpers: usize, now: Timestamp) {
+        let mut state = self.0.lock();
+        state.helpers -= helpers;
+        state.grow_at = Some(now.plus(RETRY));
+        if state.helpers == 0 {
+            drop(state);
+            self.run_jobs();
+        }
     }
 
     /// Has the helpers exit as soon as no job is left.
@@ -100,14 +138,16 @@ impl HelperPool {
     }
 
     fn run_jobs(&self) {
-        while let Some(job) = self.pop() {
-            unwind::contain("a clean-up", job);
-        }
-    }
-
-    fn pop(&self) -> Option<HelperJob> {
         let mut state = self.0.lock();
-        state.stalls_at = None;
-        state.jobs.pop_front()
+        while let Some(job) = state.jobs.pop() {
+            state.running += 1;
+            drop(state);
+            unwind::contain("a clean-up", job);
+            state = self.0.lock();
+            state.running -= 1;
+            state.has_finished_a_job = true;
+        }
+        // A flood's buffer is not kept.
+        state.jobs = Vec::new();
     }
 }

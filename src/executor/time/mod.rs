@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, iter};
 
+pub(super) use self::helpers::HelperJob;
 pub(crate) use self::sleep::Sleep;
 
 use self::helpers::HelperPool;
@@ -64,11 +65,13 @@ impl Executor {
         })
     }
 
-    /// Makes the timer fire no later than `at`, or else refuses everything that needs it.
-    pub(super) fn arm_timer(&self, at: Timestamp, out: &mut Actions) {
-        if let Err(rejected) = self.start_timer(at) {
-            self.reject_timers(&rejected, out);
-        }
+    /// Makes the timer fire no later than `at`. If its thread cannot start, this refuses everything
+    /// that needs it, and returns false.
+    pub(super) fn arm_timer(&self, at: Timestamp, out: &mut Actions) -> bool {
+        let started = self.start_timer(at);
+        started
+            .inspect_err(|rejected| self.reject_timers(rejected, out))
+            .is_ok()
     }
 
     fn start_timer(&self, at: Timestamp) -> Result<(), Rejected> {
@@ -105,23 +108,37 @@ impl Executor {
         self.expire_timeouts(now, &AbortReason::TIMED_OUT, &mut out);
         self.apply_with(&mut out, Vec::new(), UserCode::OnHelper);
 
-        let check = self.time.helpers.check(self.clock.now());
-        let run = |pool: &Executor| pool.time.helpers.run(&pool.clock);
-        if check.start_helper
-            && self
-                .spawn_service(&self.spawner.threads, "helper", run)
-                .is_err()
-        {
-            self.time.helpers.run_here();
-        }
-        let next_timeout = self.time.timeouts.next_deadline();
-        next_timer.min(next_timeout).min(check.next_check)
+        let next_check = self.check_helpers();
+        next_timer
+            .min(next_check)
+            .min(self.time.timeouts.next_deadline())
     }
 
-    /// Queues user code for the helper threads. The timer's tick sees that it gets one.
-    pub(super) fn run_on_helper(&self, job: impl FnOnce(&Executor) + Send + 'static) {
-        let pool = self.arc();
-        self.time.helpers.push(Box::new(move || job(&pool)));
+    pub(super) fn run_on_helpers(&self, jobs: Vec<HelperJob>) {
+        self.time.helpers.push(jobs, self.clock.now());
+        let mut out = Actions::default();
+        self.arm_timer(self.check_helpers(), &mut out);
+        self.apply_with(&mut out, Vec::new(), UserCode::OnHelper);
+    }
+
+    pub(crate) fn helpers_are_idle(&self) -> bool {
+        self.time.helpers.is_idle()
+    }
+
+    /// Starts any helpers that the queued jobs need, and returns when to look again.
+    fn check_helpers(&self) -> Timestamp {
+        let check = self.time.helpers.check(self.clock.now());
+        for left in (1..=check.helpers_to_start).rev() {
+            let run = |pool: &Executor| pool.time.helpers.run(&pool.clock);
+            if self
+                .spawn_service(&self.spawner.threads, "helper", run)
+                .is_err()
+            {
+                self.time.helpers.undo_start(left, self.clock.now());
+                break;
+            }
+        }
+        check.next_check
     }
 
     /// Starts a thread that runs no tasks, and so has no factory and no hooks.
@@ -135,5 +152,27 @@ impl Executor {
         let pool = self.arc();
         let spawned = threads.start(|main| builder.spawn(main), move || body(&pool));
         spawned.inspect_err(|error| self.events.spawn_failed(error))
+    }
+}
+
+/// Keeps the timer thread from exiting, so that its holder does not depend on a new one starting.
+pub(crate) struct TimerGuard(Arc<Executor>);
+
+impl TimerGuard {
+    pub(crate) fn new(pool: Arc<Executor>) -> TimerGuard {
+        pool.time.timer.retain();
+        TimerGuard(pool)
+    }
+
+    /// Starts the thread if there is none. Returns false if the system refuses it.
+    pub(crate) fn start(&self) -> bool {
+        let pool = &self.0;
+        pool.with_actions(|out| pool.arm_timer(pool.clock.now().plus(LINGER), out))
+    }
+}
+
+impl Drop for TimerGuard {
+    fn drop(&mut self) {
+        self.0.time.timer.release();
     }
 }

@@ -1,13 +1,17 @@
 //! A timeout for the pool's own futures.
 
-use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
+use std::{fmt, thread};
 
 use super::timeouts::{TimeoutEntry, TimeoutKey};
 use crate::executor::Executor;
 use crate::util::{TaskId, Timestamp};
+
+/// How long a poll blocks if the timer thread cannot start. It is long enough that waiting takes
+/// little CPU time, and short enough that the runtime's other tasks still get their turns.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// It runs on real time and needs no runtime (P8, P9).
 pub(crate) struct Sleep {
@@ -38,6 +42,12 @@ impl Sleep {
             let entry = TimeoutEntry::Wake(cx.waker().clone());
             if self.executor.insert_timeout(self.key, entry).is_err() {
                 // With no timer thread, being polled again is the only way to see the time pass.
+                thread::sleep(
+                    self.key
+                        .0
+                        .since(self.executor.clock.now())
+                        .min(POLL_INTERVAL),
+                );
                 cx.waker().wake_by_ref();
             }
         }

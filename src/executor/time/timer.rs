@@ -12,6 +12,8 @@ pub(crate) struct Timer(Mutex<TimerState>);
 struct TimerState {
     next: Timestamp,
     thread: TimerThread,
+    /// While this is above zero, the thread stays even with no deadline.
+    users: usize,
 }
 
 impl Default for TimerState {
@@ -19,6 +21,7 @@ impl Default for TimerState {
         TimerState {
             next: Timestamp::NEVER,
             thread: TimerThread::Absent,
+            users: 0,
         }
     }
 }
@@ -77,11 +80,26 @@ impl Timer {
     pub(super) fn undo_start(&self) {
         let mut state = self.0.lock();
         if let TimerThread::Starting = state.thread {
-            *state = TimerState::default();
+            (state.next, state.thread) = (Timestamp::NEVER, TimerThread::Absent);
         }
     }
 
-    /// Ends the thread for good.
+    pub(super) fn retain(&self) {
+        self.0.lock().users += 1;
+    }
+
+    pub(super) fn release(&self) {
+        self.0.lock().users -= 1;
+        self.unpark();
+    }
+
+    /// Undoes `close`, once the thread has been joined.
+    pub(crate) fn reopen(&self) {
+        let mut state = self.0.lock();
+        (state.next, state.thread) = (Timestamp::NEVER, TimerThread::Absent);
+    }
+
+    /// Ends the thread, and lets no other start.
     pub(crate) fn close(&self) {
         let thread = mem::replace(&mut self.0.lock().thread, TimerThread::Closed);
         if let TimerThread::Running(thread) = thread {
@@ -102,7 +120,7 @@ impl Timer {
                 TimerThread::Absent | TimerThread::Running(_) => {}
             }
             state.next = state.next.min(requested);
-            let is_idle = state.next == Timestamp::NEVER;
+            let is_idle = state.next == Timestamp::NEVER && state.users == 0;
             if state.next <= now {
                 // Cleared first, so that a deadline set during the tick is not lost.
                 state.next = Timestamp::NEVER;

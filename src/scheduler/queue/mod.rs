@@ -4,16 +4,19 @@ mod ready;
 
 use std::{iter, mem};
 
+pub(super) use self::ready::SortKey;
+
 use self::ready::ReadyQueue;
 use crate::config::Order;
 use crate::task::{Header, TaskRef};
+use crate::util::Seq;
 
 /// A rule that holds some tasks back until others have ended.
 pub(crate) trait StartRule: Send + Sync {
     /// Whether `task` may start now.
     fn allows(&self, task: &Header) -> bool;
 
-    /// Notes that an allowed task is going to start. `release` follows exactly once.
+    /// Notes that an allowed task has become runnable. `release` follows exactly once.
     fn acquire(&mut self, task: &Header);
 
     /// Notes that `task` has ended, and returns a held task that has acquired its place.
@@ -60,6 +63,20 @@ impl RunQueue {
     #[inline]
     pub(super) fn held(&self) -> usize {
         self.rule.as_ref().map_or(0, |rule| rule.held_len())
+    }
+
+    pub(super) fn sort_key(&self, priority: i32, seq: Seq) -> SortKey {
+        self.ready.sort_key(priority, seq)
+    }
+
+    /// See [`ReadyQueue::due_after`].
+    pub(super) fn due_after(&self, key: SortKey) -> usize {
+        self.ready.due_after(key)
+    }
+
+    /// The scheduled tasks that have come due.
+    pub(super) fn due(&self) -> impl Iterator<Item = &TaskRef> {
+        self.ready.due()
     }
 
     /// Whether `task` would be runnable if it were pushed now.

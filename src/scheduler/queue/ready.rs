@@ -9,7 +9,7 @@ use crate::task::{Header, TaskRef};
 use crate::util::{Seq, SeqQueue};
 
 /// Tasks start in ascending order of this: the highest priority first, and then the oldest.
-type SortKey = (Reverse<i32>, Seq);
+pub(crate) type SortKey = (Reverse<i32>, Seq);
 
 const FIRST: SortKey = (Reverse(i32::MAX), Seq(0));
 
@@ -47,7 +47,7 @@ impl ReadyQueue {
     #[inline]
     pub(super) fn push(&mut self, task: TaskRef) {
         let header = task.header();
-        let key = self.sort_key(header);
+        let key = self.key_of(header);
         match &mut self.submitted {
             _ if header.is_scheduled() => drop(self.due.insert(key, task)),
             Sorted::Fifo(queue) => queue.insert(key.1, task),
@@ -68,7 +68,7 @@ impl ReadyQueue {
     }
 
     pub(super) fn remove(&mut self, task: &Header) -> Option<TaskRef> {
-        self.remove_key(self.sort_key(task))
+        self.remove_key(self.key_of(task))
     }
 
     /// Removes the oldest task of the lowest priority, unless `newcomer` has a lower one still.
@@ -78,7 +78,7 @@ impl ReadyQueue {
             Sorted::Fifo(_) => Reverse(0),
             Sorted::Priority(map) => map.last_key_value()?.0.0,
         };
-        if self.sort_key(newcomer).0 > lowest {
+        if self.key_of(newcomer).0 > lowest {
             return None;
         }
         let from = self.keys().nth(spared)?.max((lowest, Seq(0)));
@@ -86,11 +86,25 @@ impl ReadyQueue {
         self.remove_key(victim)
     }
 
-    fn sort_key(&self, task: &Header) -> SortKey {
+    /// How many due tasks there are, if they would all start after a task with `key`.
+    pub(super) fn due_after(&self, key: SortKey) -> usize {
+        let are_after = self.due.keys().next().is_some_and(|first| key < *first);
+        if are_after { self.due.len() } else { 0 }
+    }
+
+    pub(super) fn due(&self) -> impl Iterator<Item = &TaskRef> {
+        self.due.values()
+    }
+
+    pub(super) fn sort_key(&self, priority: i32, seq: Seq) -> SortKey {
         match self.submitted {
-            Sorted::Fifo(_) => (Reverse(0), task.seq()),
-            Sorted::Priority(_) => (Reverse(task.priority()), task.seq()),
+            Sorted::Fifo(_) => (Reverse(0), seq),
+            Sorted::Priority(_) => (Reverse(priority), seq),
         }
+    }
+
+    fn key_of(&self, task: &Header) -> SortKey {
+        self.sort_key(task.priority(), task.seq())
     }
 
     fn remove_key(&mut self, key: SortKey) -> Option<TaskRef> {
