@@ -92,29 +92,5 @@ pub use integrations::prometheus;
 pub use integrations::tower;
 pub use local::WorkerLocal;
 
-/// Compiles and runs the snippets in the manual.
-#[cfg(doctest)]
-mod manual {
-    #[doc = include_str!("../README.md")]
-    mod readme {}
-    #[doc = include_str!("../docs/cancellation.md")]
-    mod cancellation {}
-    #[cfg(feature = "rayon")]
-    #[doc = include_str!("../docs/fork-join.md")]
-    mod fork_join {}
-    #[doc = include_str!("../docs/from-spawn-blocking.md")]
-    mod from_spawn_blocking {}
-    #[doc = include_str!("../docs/observability.md")]
-    mod observability {}
-    #[doc = include_str!("../docs/scheduling.md")]
-    mod scheduling {}
-    #[doc = include_str!("../docs/shutdown.md")]
-    mod shutdown {}
-    #[doc = include_str!("../docs/sizing.md")]
-    mod sizing {}
-    #[doc = include_str!("../docs/testing.md")]
-    mod testing {}
-    #[cfg(feature = "tower")]
-    #[doc = include_str!("../docs/tower-and-streams.md")]
-    mod tower_and_streams {}
-}
+#[cfg(any(doc, doctest))]
+pub mod manual;
