@@ -137,6 +137,8 @@ pub(crate) struct Config {
     pub(crate) fixed_size: bool,
     /// Whether threads must park at once instead of polling for a moment first.
     pub(crate) no_spin: bool,
+    /// Whether `poll` must return at once instead of waiting a moment for a short task.
+    pub(crate) no_spin_in_poll: bool,
 
     pub(crate) report_interval: Option<Duration>,
     pub(crate) delayed_after_shutdown: bool,

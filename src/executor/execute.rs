@@ -4,8 +4,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Executor;
 use super::registry::WorkerSlot;
+use super::{Executor, wake_batch};
 
 use crate::error::AbortReason;
 use crate::scheduler::{Actions, External, Scheduler, WorkerCommand};
@@ -31,21 +31,53 @@ impl Executor {
         if let Some(finished) = &finished {
             state.remove(finished);
         }
-        let command = self.step(&mut out, |scheduler| {
+        let (command, backlog) = self.step(&mut out, |scheduler| {
             if let Some(finished) = &finished {
                 scheduler.on_finish(finished.task.header());
             }
-            next(scheduler)
+            (next(scheduler), scheduler.unserved())
         });
         if let WorkerCommand::Run(task) = &command {
             state.tasks.push(Arc::clone(task));
         }
         drop(state);
         if let Some(finished) = &finished {
-            finished.publish();
+            self.publish(
+                finished,
+                matches!(command, WorkerCommand::Run(_)).then_some(backlog),
+                &mut out,
+            );
         }
         self.apply(&mut out);
         command
+    }
+
+    /// Publishes a finished task and wakes its caller, now or in a batch. `backlog` is `None` if
+    /// this thread has no next task.
+    #[inline]
+    fn publish(&self, finished: &FinishedTask, backlog: Option<usize>, out: &mut Actions) {
+        let (waker, header) = (finished.publish(), finished.task.header());
+        let Some(record) = &finished.record else {
+            return self.wake_batch.flush();
+        };
+        let run_time = Duration::from_nanos(record.run_nanos);
+        self.poll_spin.after_task(run_time, backlog.is_none());
+        // A paused clock is released with the task, and would jump before a later wake-up.
+        let may_batch = run_time < wake_batch::MAX_AGE
+            && !header.must_wake_at_once()
+            && !self.hooks.context.hold_paused_clock;
+        match (waker, backlog.filter(|backlog| *backlog > 1 && may_batch)) {
+            (Some(waker), Some(backlog)) => {
+                if let Some(at) = self.wake_batch.push(waker, backlog, record.ended_at) {
+                    self.arm_timer(at, out);
+                }
+            }
+            (None, Some(_)) => {}
+            (waker, None) => {
+                self.wake_batch.flush();
+                unwind::wake(waker);
+            }
+        }
     }
 
     /// Runs a task that `next_task` has recorded in `slot`. With `nested`, the thread is in the

@@ -5,10 +5,12 @@
 mod backend;
 mod events;
 mod hooks;
+mod poll_spin;
 mod registry;
 mod spawner;
 mod spin;
 mod time;
+mod wake_batch;
 
 // A task's way through the pool, and the pool's end.
 mod execute;
@@ -32,9 +34,11 @@ pub(crate) use crate::scheduler::{OnFull, RejectedTask, RunQueue, When};
 
 use self::events::Events;
 use self::hooks::Hooks;
+use self::poll_spin::PollSpin;
 use self::registry::WorkerRegistry;
 use self::spawner::Spawner;
 use self::time::{HelperJob, Time};
+use self::wake_batch::WakeBatch;
 use crate::config::{CPUS, Config, Limits, State};
 use crate::error::{ConfigErrorKind, check_limits};
 use crate::metrics::{Counters, Metrics};
@@ -67,6 +71,8 @@ pub(crate) struct Executor {
     /// Whether a task is runnable. Searching workers poll this instead of taking the lock. It is
     /// only a hint, since a worker always looks under the lock before it parks.
     has_work: CachePadded<AtomicBool>,
+    poll_spin: CachePadded<PollSpin>,
+    wake_batch: CachePadded<WakeBatch>,
     time: CachePadded<Time>,
     registry: WorkerRegistry,
     spawner: Spawner,
@@ -99,6 +105,8 @@ impl Executor {
         Arc::new_cyclic(|this| Executor {
             scheduler: CachePadded(Mutex::new(scheduler)),
             has_work: CachePadded(AtomicBool::new(false)),
+            poll_spin: CachePadded::default(),
+            wake_batch: CachePadded::default(),
             time: CachePadded::default(),
             registry: WorkerRegistry::default(),
             spawner: parts.spawner,
@@ -157,10 +165,10 @@ impl Executor {
     #[inline]
     fn step<R>(&self, out: &mut Actions, f: impl FnOnce(&mut Scheduler) -> R) -> R {
         let mut scheduler = self.scheduler.lock();
-        let had_work = scheduler.has_runnable_task();
+        let had_work = scheduler.runnable() > 0;
         let result = f(&mut scheduler);
         scheduler.rebalance(out);
-        if scheduler.has_runnable_task() != had_work {
+        if (scheduler.runnable() > 0) != had_work {
             self.has_work.store(!had_work, Relaxed);
         }
         result

@@ -71,7 +71,16 @@ impl Executor {
         when: When,
         now: Timestamp,
     ) -> Result<(), RejectedTask> {
-        match self.step_and_apply(|scheduler| scheduler.admit(task, when, now)) {
+        let (id, mut has_idle_worker) = (task.header().id, false);
+        let result = self.step_and_apply(|scheduler| {
+            let result = scheduler.admit(task, when, now);
+            has_idle_worker = scheduler.runnable() > 0 && scheduler.unserved() == 0;
+            result
+        });
+        if let (When::Now(_), false) = (when, self.config.no_spin_in_poll) {
+            self.poll_spin.after_submit(id, has_idle_worker);
+        }
+        match result {
             AdmitResult::Done => Ok(()),
             AdmitResult::Rejected(task) => match (when, task.rejected.reason) {
                 (When::Now(OnFull::Policy), RejectReason::Full) => self.apply_policy(task),

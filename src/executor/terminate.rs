@@ -76,6 +76,11 @@ impl TaskHost for Executor {
         self.terminate_and_apply(task, reason).outcome
     }
 
+    fn wait_briefly(&self, task: &Header) -> Duration {
+        self.poll_spin
+            .wait(task.id, &self.clock, || task.is_published())
+    }
+
     fn is_on_worker(&self) -> bool {
         self.current_slot().is_some()
     }

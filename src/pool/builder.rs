@@ -248,6 +248,17 @@ impl Builder {
         self
     }
 
+    /// Whether polling a task's handle may wait up to 30 µs for its outcome. Default true.
+    ///
+    /// That is cheaper than parking the tokio worker and waking it again. It happens only on a
+    /// lightly loaded pool whose recent tasks took under 20 µs, only for the last task that the
+    /// thread submitted, and never on a single CPU. The wait counts against tokio's cooperative
+    /// budget. Turn it off if other async tasks must not be delayed even that long.
+    pub fn spin_in_poll(mut self, yes: bool) -> Self {
+        self.parts.config.no_spin_in_poll = !yes;
+        self
+    }
+
     /// Whether scheduled tasks still run at their times after `shutdown`, which then waits for
     /// them. Default false: those not yet due resolve with `Shutdown`.
     #[doc(alias = "setExecuteExistingDelayedTasksAfterShutdownPolicy")]
@@ -306,6 +317,7 @@ impl Builder {
         let (name, sizes) = (self.parts.name(), self.sizes());
         let limits = &mut self.parts.limits;
         (limits.core, limits.max) = sizes;
+        self.parts.config.no_spin_in_poll |= *CPUS == 1;
         let follows_the_jdk = self.core.is_some() && limits.queue != Queue::Unbounded;
         limits.growth = match self.growth {
             Some(growth) => growth,

@@ -150,8 +150,14 @@ impl Scheduler {
     }
 
     #[inline]
-    pub(crate) fn has_runnable_task(&self) -> bool {
-        self.queue.runnable() > 0
+    pub(crate) fn runnable(&self) -> usize {
+        self.queue.runnable()
+    }
+
+    /// The runnable tasks that no idle worker is there for.
+    #[inline]
+    pub(crate) fn unserved(&self) -> usize {
+        self.runnable().saturating_sub(self.workers.available())
     }
 
     pub(crate) fn gauges(&self) -> Gauges {

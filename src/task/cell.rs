@@ -14,7 +14,7 @@ use super::token::{CancelCallback, CancelToken};
 use super::work::Task;
 use crate::error::{AbortReason, JoinError, JoinErrorKind};
 use crate::metrics::{Counters, TaskInfo};
-use crate::util::{Seq, TaskId, Timestamp, unwind};
+use crate::util::{Seq, TaskId, Timestamp, spend_budget, unwind};
 
 pub(crate) struct TaskCell<T: Task> {
     header: Header,
@@ -219,7 +219,7 @@ impl<T: Task> Cancel for TaskCell<T> {
     }
 
     fn is_finished(&self) -> bool {
-        self.header.is(Flag::Published)
+        self.header.is_published()
     }
 
     fn cancel(self: Arc<Self>, reason: AbortReason) -> CancelOutcome {
@@ -230,10 +230,19 @@ impl<T: Task> Cancel for TaskCell<T> {
 
 impl<T: Task> Joinable<T::Output> for TaskCell<T> {
     fn poll_finished(&self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.is_finished() {
-            return Poll::Ready(());
-        }
+        self.header.set(Flag::WakeAtOnce);
         self.join.poll(cx, |_| self.is_finished())
+    }
+
+    fn poll_awaited(&self, cx: &mut Context<'_>) -> Poll<()> {
+        if !self.is_finished() {
+            let waited = self.header.shard.host.wait_briefly(&self.header);
+            if !self.is_finished() {
+                return self.join.poll(cx, |_| self.is_finished());
+            }
+            spend_budget(cx, waited);
+        }
+        Poll::Ready(())
     }
 
     fn take_outcome(&self) -> Result<T::Output, JoinError> {

@@ -107,7 +107,7 @@ impl<T> Future for JoinHandle<T> {
     type Output = Result<T, JoinError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        budgeted(cx, |cx| self.task.poll_finished(cx)).map(|()| self.task.take_outcome())
+        budgeted(cx, |cx| self.task.poll_awaited(cx)).map(|()| self.task.take_outcome())
     }
 }
 

@@ -21,6 +21,9 @@ pub(crate) trait TaskHost: Send + Sync {
     /// Ends `task` with `reason`, and runs its clean-up on this thread.
     fn cancel(&self, task: TaskRef, reason: AbortReason) -> CancelOutcome;
 
+    /// Waits for the outcome of `task` if that is about to come. Returns how long it waited.
+    fn wait_briefly(&self, task: &Header) -> Duration;
+
     fn is_on_worker(&self) -> bool;
 
     /// On one of the pool's workers, runs `task` here if it is waiting for a worker. If it is not
@@ -67,6 +70,8 @@ pub(super) enum Flag {
     Scheduled = 1 << 7,
     KeepOnShutdown = 1 << 8,
     CancelOnShutdown = 1 << 9,
+    /// Its waker is part of the pool, so it must not wait in a batch.
+    WakeAtOnce = 1 << 10,
 }
 
 pub(crate) struct Header {
@@ -114,6 +119,15 @@ impl Header {
 
     pub(crate) fn is_submitted(&self) -> bool {
         self.is(Flag::Submitted)
+    }
+
+    #[inline]
+    pub(crate) fn is_published(&self) -> bool {
+        self.is(Flag::Published)
+    }
+
+    pub(crate) fn must_wake_at_once(&self) -> bool {
+        self.is(Flag::WakeAtOnce)
     }
 
     pub(crate) fn has_started(&self) -> bool {

@@ -25,6 +25,12 @@ pub(crate) trait Joinable<T>: Cancel {
     /// The latest waker is woken once, when the outcome is published.
     fn poll_finished(&self, cx: &mut Context<'_>) -> Poll<()>;
 
+    /// `poll_finished` for a caller that awaits the handle. The poll may wait for a moment, and
+    /// the waker may be woken in a batch with others.
+    fn poll_awaited(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.poll_finished(cx)
+    }
+
     /// Takes the outcome of a finished task. Panics the second time.
     fn take_outcome(&self) -> Result<T, JoinError>;
 

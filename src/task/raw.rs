@@ -99,10 +99,11 @@ impl FinishedTask {
         FinishedTask { task, record }
     }
 
-    /// A task that did not start is published by whoever aborted it (I1).
+    /// See [`RawTask::publish`]. A task that did not start is published by whoever aborted it (I1).
     #[inline]
-    pub(crate) fn publish(&self) {
-        unwind::wake(self.record.as_ref().and_then(|_| self.task.publish()));
+    #[must_use]
+    pub(crate) fn publish(&self) -> Option<Waker> {
+        self.record.as_ref().and_then(|_| self.task.publish())
     }
 }
 

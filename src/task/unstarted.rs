@@ -28,7 +28,8 @@ impl Unstarted {
     /// Runs the task on this thread, unless it has been cancelled since. Its handle gets the value
     /// or the panic. The pool's hooks and the task's timeout no longer apply.
     pub fn run(self) {
-        unwind::with_stack(|| FinishedTask::run(Arc::clone(&self.task), None)).publish();
+        let finished = unwind::with_stack(|| FinishedTask::run(Arc::clone(&self.task), None));
+        unwind::wake(finished.publish());
     }
 }
 

@@ -21,6 +21,6 @@ impl crate::Builder {
     fn manual_clock(mut self) -> Self {
         self.parts.clock = crate::util::Clock::manual();
         self.parts.config.no_spin = true;
-        self
+        self.spin_in_poll(false)
     }
 }

@@ -2,6 +2,8 @@
 
 use std::task::{Context, Poll, ready};
 
+use std::time::Duration;
+
 use tokio::task::coop;
 
 /// Calls `poll` if there is budget left, and spends a unit if it is ready.
@@ -14,4 +16,16 @@ pub(crate) fn budgeted<T>(
     let value = ready!(poll(cx));
     unit.made_progress();
     Poll::Ready(value)
+}
+
+/// Spends budget for time that a poll has waited, so that a tokio task which waits again and again
+/// lets the others run. tokio's budget of 128 units lasts for 32 µs.
+pub(crate) fn spend_budget(cx: &mut Context<'_>, waited: Duration) {
+    const NANOS_PER_UNIT: u128 = 250;
+    for _ in 0..waited.as_nanos() / NANOS_PER_UNIT {
+        match coop::has_budget_remaining().then(|| coop::poll_proceed(cx)) {
+            Some(Poll::Ready(unit)) => unit.made_progress(),
+            _ => return,
+        }
+    }
 }

@@ -9,7 +9,7 @@ mod thread_set;
 pub(crate) mod unwind;
 
 pub(crate) use clock::{Clock, Timestamp};
-pub(crate) use coop::budgeted;
+pub(crate) use coop::{budgeted, spend_budget};
 pub(crate) use seq_queue::{Seq, SeqQueue, WaitList};
 pub use task_id::TaskId;
 pub(crate) use thread_set::{ThreadMain, ThreadSet};

@@ -88,6 +88,7 @@ impl Executor {
 
     /// With no timer thread, a refusal is the only way to keep anyone from waiting for ever.
     fn reject_timers(&self, rejected: &Rejected, out: &mut Actions) {
+        self.wake_batch.pause(self.clock.now());
         self.step(out, |scheduler| scheduler.reject_timers(rejected));
         self.expire_timeouts(Timestamp::NEVER, &rejected.clone().into(), out);
     }
@@ -103,6 +104,7 @@ impl Executor {
 
     /// Handles what is due, on the timer thread, and returns when to do so again.
     fn tick(&self, now: Timestamp) -> Timestamp {
+        let next_wake = self.wake_batch.tick(now);
         let mut out = Actions::default();
         let next_timer = self.step(&mut out, |scheduler| scheduler.tick(now));
         self.expire_timeouts(now, &AbortReason::TIMED_OUT, &mut out);
@@ -111,6 +113,7 @@ impl Executor {
         let next_check = self.check_helpers();
         next_timer
             .min(next_check)
+            .min(next_wake)
             .min(self.time.timeouts.next_deadline())
     }
 
