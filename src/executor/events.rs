@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fmt, io};
 
+use tracing::subscriber::NoSubscriber;
 use tracing::{Dispatch, debug, dispatcher, warn};
 
 use crate::config::State;
 use crate::error::Rejected;
 use crate::metrics::{Metrics, WorkerInfo};
-use crate::task::has_subscriber;
 use crate::util::{Timestamp, unwind};
 
 const STATE: &str = "coremax::engine";
@@ -102,6 +102,10 @@ impl Events {
             _ => event(),
         });
     }
+}
+
+fn has_subscriber() -> bool {
+    dispatcher::get_default(|current| !current.is::<NoSubscriber>())
 }
 
 /// A worker's entry in the report. Names are quoted, so they cannot forge a line of the log.

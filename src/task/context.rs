@@ -1,11 +1,12 @@
 //! What follows a task from its submitter to the thread that runs it (P8).
 
+use std::mem;
+
 use tokio::runtime::Handle;
 use tokio::task::LocalKey;
-use tracing::subscriber::NoSubscriber;
-use tracing::{Dispatch, dispatcher, span};
 
 use super::paused_clock::PausedClockGuard;
+use super::trace::{GlobalSpan, Trace};
 use crate::util::unwind;
 
 /// What a pool captures beyond the runtime, the dispatcher and the span.
@@ -51,11 +52,12 @@ impl ContextConfig {
     /// The calling thread's context.
     #[inline]
     pub(crate) fn capture(&self) -> TaskContext {
-        TaskContext::or_empty(|| TaskContext {
-            runtime: Handle::try_current().ok(),
-            trace: TraceContext::current(),
-            extras: (!self.keys.is_empty())
-                .then(|| Extras::of(self.keys.iter().filter_map(|key| key.read()))),
+        TaskContext::or_empty(|| {
+            let mut context = TaskContext::new(Handle::try_current().ok(), Trace::current());
+            for local in self.keys.iter().filter_map(|key| key.read()) {
+                context.extras().locals.push(local);
+            }
+            context
         })
     }
 }
@@ -63,60 +65,135 @@ impl ContextConfig {
 #[derive(Default)]
 pub(crate) struct TaskContext {
     runtime: Option<Handle>,
-    trace: Option<TraceContext>,
-    extras: Option<Box<Extras>>,
+    rest: Rest,
+}
+
+/// Every queued task holds one, so it is two words, and the usual contexts need no allocation.
+enum Rest {
+    Span(GlobalSpan),
+    Boxed(Option<Box<Extras>>),
+}
+
+const _: () = assert!(size_of::<Rest>() <= 2 * size_of::<u64>());
+
+impl Default for Rest {
+    fn default() -> Rest {
+        Rest::Boxed(None)
+    }
 }
 
 #[derive(Default)]
 struct Extras {
+    trace: Trace,
     locals: Vec<Box<dyn LocalValue>>,
     paused_clock: Option<PausedClockGuard>,
 }
 
+impl Rest {
+    fn boxed(extras: Extras) -> Rest {
+        Rest::Boxed(Some(Box::new(extras)))
+    }
+
+    #[inline]
+    fn unpack(self) -> Extras {
+        match self {
+            Rest::Boxed(None) => Extras::default(),
+            Rest::Span(span) => Extras::of(Trace::Global(span)),
+            Rest::Boxed(Some(extras)) => *extras,
+        }
+    }
+}
+
 impl Extras {
-    fn of(locals: impl Iterator<Item = Box<dyn LocalValue>>) -> Box<Extras> {
-        Box::new(Extras {
-            locals: locals.collect(),
+    #[inline]
+    fn of(trace: Trace) -> Extras {
+        Extras {
+            trace,
+            locals: Vec::new(),
             paused_clock: None,
-        })
+        }
     }
 }
 
 impl TaskContext {
+    #[inline]
+    fn new(runtime: Option<Handle>, trace: Trace) -> TaskContext {
+        let rest = match trace {
+            Trace::Empty => Rest::Boxed(None),
+            Trace::Global(span) => Rest::Span(span),
+            scoped @ Trace::Scoped(_) => Rest::boxed(Extras::of(scoped)),
+        };
+        TaskContext { runtime, rest }
+    }
+
     /// Making a context runs user code. If that panics, the task runs with no context (P3).
     #[inline]
     fn or_empty(make: impl FnOnce() -> TaskContext) -> TaskContext {
         unwind::contain("a subscriber or task-local", make).unwrap_or_default()
     }
 
+    /// Moves the rest into a box, unless it is in one.
+    fn extras(&mut self) -> &mut Extras {
+        if let Rest::Span(_) = self.rest {
+            self.rest = Rest::boxed(mem::take(&mut self.rest).unpack());
+        }
+        match &mut self.rest {
+            Rest::Boxed(extras) => extras.get_or_insert_default(),
+            Rest::Span(_) => unreachable!("the span has been boxed"),
+        }
+    }
+
     /// A copy for another task. It holds no clock.
     pub(crate) fn duplicate(&self) -> TaskContext {
-        let locals =
-            |extras: &Extras| Extras::of(extras.locals.iter().map(|local| local.duplicate()));
         TaskContext::or_empty(|| TaskContext {
             runtime: self.runtime.clone(),
-            trace: self.trace.clone(),
-            extras: self.extras.as_deref().map(locals),
+            rest: match &self.rest {
+                Rest::Boxed(None) => Rest::Boxed(None),
+                Rest::Span(span) => Rest::Span(span.clone()),
+                Rest::Boxed(Some(extras)) => Rest::boxed(Extras {
+                    trace: extras.trace.clone(),
+                    locals: Vec::from_iter(extras.locals.iter().map(|local| local.duplicate())),
+                    paused_clock: None,
+                }),
+            },
         })
+    }
+
+    /// Whether it has no span, task-local or scoped dispatcher, whose drops would run user code.
+    #[allow(dead_code)]
+    #[inline]
+    pub(crate) fn is_trivial_to_drop(&self) -> bool {
+        match &self.rest {
+            Rest::Boxed(None) => true,
+            Rest::Span(_) => false,
+            Rest::Boxed(Some(extras)) => {
+                matches!(extras.trace, Trace::Empty) && extras.locals.is_empty()
+            }
+        }
     }
 
     /// Holds the runtime's paused clock until the task is done.
     pub(crate) fn hold_paused_clock(&mut self) {
         if let Some(runtime) = &self.runtime {
-            self.extras.get_or_insert_default().paused_clock = PausedClockGuard::new(runtime);
+            self.extras().paused_clock = PausedClockGuard::new(runtime);
         }
     }
 
     /// Drops a task's captures on any thread, in the runtime that their destructors may need.
     pub(super) fn dispose<T>(mut self, captures: T) {
-        // The caller may be inside `LocalKey::with`, where entering a scope panics.
-        unwind::dispose(self.extras.take());
+        if let Rest::Boxed(Some(extras)) = &mut self.rest {
+            // The caller may be inside `LocalKey::with`, where entering a scope panics.
+            unwind::dispose(mem::take(&mut extras.locals));
+        }
         self.run(true, || unwind::dispose(captures));
     }
 
     #[inline]
     pub(super) fn take_paused_clock(&mut self) -> Option<PausedClockGuard> {
-        self.extras.as_mut()?.paused_clock.take()
+        match &mut self.rest {
+            Rest::Boxed(Some(extras)) => extras.paused_clock.take(),
+            _ => None,
+        }
     }
 
     /// Calls `body`, which must not panic, in this context. If entering fails, it is called anyway.
@@ -135,11 +212,8 @@ impl TaskContext {
 
     fn enter(self, nested: bool, body: &mut dyn FnMut()) {
         unwind::contain("a subscriber or task-local", || {
-            let TaskContext {
-                runtime,
-                trace,
-                extras,
-            } = self;
+            let runtime = self.runtime;
+            let Extras { trace, locals, .. } = self.rest.unpack();
             // A thread-local's destructor can cancel a task after tokio's own have gone.
             let too_late =
                 || Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed());
@@ -147,81 +221,14 @@ impl TaskContext {
                 .as_ref()
                 .filter(|_| !(nested && too_late()))
                 .map(Handle::enter);
-            let _dispatcher = match &trace {
-                Some(trace) => Some(dispatcher::set_default(&trace.dispatch)),
-                None if nested || !has_subscriber() => None,
-                None => Some(dispatcher::set_default(&Dispatch::none())),
-            };
-            let _span = trace.as_ref().and_then(TraceContext::enter);
-            with_locals(extras.map_or_else(Vec::new, |extras| extras.locals), body);
+            trace.in_scope(nested, || with_locals(locals, body));
         });
     }
 }
 
 fn with_locals(mut locals: Vec<Box<dyn LocalValue>>, body: &mut dyn FnMut()) {
     match locals.pop() {
-        Some(local) => local.scope(&mut || with_locals(std::mem::take(&mut locals), body)),
+        Some(local) => local.scope(&mut || with_locals(mem::take(&mut locals), body)),
         None => body(),
-    }
-}
-
-#[inline]
-pub(crate) fn has_subscriber() -> bool {
-    dispatcher::get_default(|current| !current.is::<NoSubscriber>())
-}
-
-/// A dispatcher and its current span, in half the space of a `Dispatch` beside a `Span`.
-struct TraceContext {
-    dispatch: Dispatch,
-    span: Option<span::Id>,
-}
-
-struct SpanGuard<'a>(&'a Dispatch, &'a span::Id);
-
-impl TraceContext {
-    #[inline]
-    fn current() -> Option<TraceContext> {
-        has_subscriber().then(|| {
-            dispatcher::get_default(|dispatch| TraceContext {
-                span: dispatch
-                    .current_span()
-                    .id()
-                    .map(|id| dispatch.clone_span(id)),
-                dispatch: dispatch.clone(),
-            })
-        })
-    }
-
-    fn enter(&self) -> Option<SpanGuard<'_>> {
-        let span = self.span.as_ref()?;
-        self.dispatch.enter(span);
-        Some(SpanGuard(&self.dispatch, span))
-    }
-}
-
-impl Clone for TraceContext {
-    fn clone(&self) -> TraceContext {
-        TraceContext {
-            span: self.span.as_ref().map(|id| self.dispatch.clone_span(id)),
-            dispatch: self.dispatch.clone(),
-        }
-    }
-}
-
-impl Drop for SpanGuard<'_> {
-    fn drop(&mut self) {
-        unwind::contain("a subscriber", || self.0.exit(self.1));
-    }
-}
-
-impl Drop for TraceContext {
-    fn drop(&mut self) {
-        if let Some(span) = self.span.take() {
-            // A registry closes the span's parents through the thread's default dispatcher.
-            let close = || self.dispatch.try_close(span);
-            unwind::contain("a subscriber", || {
-                dispatcher::with_default(&self.dispatch, close)
-            });
-        }
     }
 }

@@ -10,11 +10,12 @@ mod paused_clock;
 mod raw;
 mod state;
 mod token;
+mod trace;
 mod unstarted;
 mod work;
 
 pub(crate) use cell::TaskCell;
-pub(crate) use context::{ContextConfig, TaskContext, has_subscriber};
+pub(crate) use context::{ContextConfig, TaskContext};
 pub use handle::{CancelHandle, CancelOnDrop, JoinHandle};
 pub(crate) use header::{Header, OnShutdown, PoolShard, TaskHost};
 pub(crate) use join::{Cancel, JoinState, Joinable};

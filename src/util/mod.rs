@@ -2,6 +2,7 @@
 
 mod clock;
 mod coop;
+pub(crate) mod dispatch;
 mod seq_queue;
 pub(crate) mod sync;
 mod task_id;

@@ -24,7 +24,7 @@ pub(crate) fn report(what: &'static str, payload: PanicPayload) {
 
 /// Emits a `tracing` event. The subscriber is user code too, but its panic cannot be logged.
 pub(crate) fn log(event: impl FnOnce()) {
-    if let Err(payload) = catch(event) {
+    if let Err(payload) = catch(|| super::dispatch::unless_reentered(event)) {
         discard(payload);
     }
 }

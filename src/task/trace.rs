@@ -1,0 +1,160 @@
+//! The span and the dispatcher that follow a task.
+
+use tracing::dispatcher::{self, DefaultGuard};
+use tracing::{Dispatch, span};
+
+use crate::util::dispatch::{self, Current};
+use crate::util::unwind;
+
+#[derive(Clone, Default)]
+pub(super) enum Trace {
+    /// The submitter had no span, and the global dispatcher or none.
+    #[default]
+    Empty,
+    Global(GlobalSpan),
+    Scoped(ScopedTrace),
+}
+
+/// Keeps a span of the global dispatcher open.
+pub(super) struct GlobalSpan(TaskSpan);
+
+/// A dispatcher that the submitter had set. Keeps its span open.
+pub(super) struct ScopedTrace {
+    dispatch: Dispatch,
+    span: Option<TaskSpan>,
+}
+
+impl Trace {
+    #[inline]
+    pub(super) fn current() -> Trace {
+        match dispatch::current() {
+            Current::None | Current::Unavailable => Trace::Empty,
+            Current::Global(global) => match TaskSpan::current(global) {
+                Some(span) => Trace::Global(GlobalSpan(span)),
+                None => Trace::Empty,
+            },
+            Current::Scoped(dispatch) => Trace::Scoped(ScopedTrace {
+                span: TaskSpan::current(&dispatch),
+                dispatch,
+            }),
+        }
+    }
+
+    /// With `nested`, the thread is in the middle of other work, whose dispatcher stays if there is
+    /// no global one.
+    #[inline]
+    pub(super) fn in_scope(&self, nested: bool, body: impl FnOnce()) {
+        let _dispatcher = match self {
+            Trace::Scoped(scoped) => set_scoped(&scoped.dispatch),
+            _ if nested && dispatch::global().is_none() => None,
+            _ => uncover_global(),
+        };
+        let _span = match self {
+            Trace::Empty => None,
+            Trace::Global(span) => Some(span.0.enter(global())),
+            Trace::Scoped(ScopedTrace { dispatch, span }) => {
+                span.as_ref().map(|span| span.enter(dispatch))
+            }
+        };
+        body();
+    }
+}
+
+fn set_scoped(scoped: &Dispatch) -> Option<DefaultGuard> {
+    match dispatch::current() {
+        Current::Unavailable => None,
+        _ => Some(dispatcher::set_default(scoped)),
+    }
+}
+
+/// Sets a dispatcher only if this thread has one of its own, which would hide the global one.
+#[inline]
+fn uncover_global() -> Option<DefaultGuard> {
+    matches!(dispatch::current(), Current::Scoped(_))
+        .then(|| dispatcher::set_default(dispatch::global().unwrap_or(&Dispatch::none())))
+}
+
+#[inline]
+fn global() -> &'static Dispatch {
+    dispatch::global().expect("the span came from the global dispatcher")
+}
+
+impl Clone for GlobalSpan {
+    fn clone(&self) -> GlobalSpan {
+        GlobalSpan(self.0.reopen(global()))
+    }
+}
+
+impl Clone for ScopedTrace {
+    fn clone(&self) -> ScopedTrace {
+        ScopedTrace {
+            span: self.span.as_ref().map(|span| span.reopen(&self.dispatch)),
+            dispatch: self.dispatch.clone(),
+        }
+    }
+}
+
+impl Drop for GlobalSpan {
+    fn drop(&mut self) {
+        self.0.close(global(), uncover_global);
+    }
+}
+
+impl Drop for ScopedTrace {
+    fn drop(&mut self) {
+        if let Some(span) = &self.span {
+            span.close(&self.dispatch, || set_scoped(&self.dispatch));
+        }
+    }
+}
+
+struct TaskSpan {
+    id: span::Id,
+}
+
+impl TaskSpan {
+    /// Takes a reference to the current span, which must be given up with `close`.
+    #[inline]
+    fn current(dispatch: &Dispatch) -> Option<TaskSpan> {
+        let current = dispatch.current_span();
+        let id = current.id()?;
+        Some(TaskSpan {
+            id: dispatch.clone_span(id),
+        })
+    }
+
+    /// Takes another reference.
+    fn reopen(&self, dispatch: &Dispatch) -> TaskSpan {
+        TaskSpan {
+            id: dispatch.clone_span(&self.id),
+        }
+    }
+
+    #[inline]
+    fn enter<'a>(&'a self, dispatch: &'a Dispatch) -> EnteredSpan<'a> {
+        dispatch.enter(&self.id);
+        EnteredSpan {
+            dispatch,
+            id: &self.id,
+        }
+    }
+
+    /// A registry closes the span's parents through the thread's dispatcher, so that must be set.
+    fn close(&self, dispatch: &Dispatch, set_dispatcher: impl FnOnce() -> Option<DefaultGuard>) {
+        unwind::contain("a subscriber", || {
+            let _dispatcher = set_dispatcher();
+            dispatch.try_close(self.id.clone());
+        });
+    }
+}
+
+struct EnteredSpan<'a> {
+    dispatch: &'a Dispatch,
+    id: &'a span::Id,
+}
+
+impl Drop for EnteredSpan<'_> {
+    fn drop(&mut self) {
+        unwind::contain("a subscriber", || self.dispatch.exit(self.id));
+    }
+}

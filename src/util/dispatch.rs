@@ -1,0 +1,98 @@
+//! Finds out which `tracing` dispatcher a thread has.
+//!
+//! While any thread has set a dispatcher, tracing takes a slower path on all of them, on which a
+//! layer cannot see the current span. So the pool must tell the global one, which needs no setting,
+//! from a scoped one. Only the address that `get_default` passes tells them apart.
+
+use std::cell::{Cell, OnceCell};
+use std::ptr;
+use std::sync::OnceLock;
+
+use tracing::subscriber::NoSubscriber;
+use tracing::{Dispatch, dispatcher};
+
+pub(crate) enum Current {
+    /// The thread has set no dispatcher, and there is no global one.
+    None,
+    Global(&'static Dispatch),
+    /// One that the thread has set, which may be `Dispatch::none()`.
+    Scoped(Dispatch),
+    /// The thread is inside a subscriber, where setting a dispatcher panics, or is exiting. Tracing
+    /// keeps track of this only while some thread has a scoped dispatcher.
+    Unavailable,
+}
+
+struct Global {
+    address: usize,
+    dispatch: Dispatch,
+}
+
+static GLOBAL: OnceLock<Global> = OnceLock::new();
+
+/// The global dispatcher, once [`current`] has found it on any thread.
+#[inline]
+pub(crate) fn global() -> Option<&'static Dispatch> {
+    GLOBAL.get().map(|global| &global.dispatch)
+}
+
+#[inline]
+pub(crate) fn current() -> Current {
+    match GLOBAL.get() {
+        Some(global) if current_address() == global.address => Current::Global(&global.dispatch),
+        None if !dispatcher::has_been_set() => Current::None,
+        _ => classify(),
+    }
+}
+
+/// Calls `emit`, unless this thread is known to be inside a subscriber. A layer that uses the pool
+/// would otherwise be called for the events that it causes, without end.
+pub(crate) fn unless_reentered(emit: impl FnOnce()) {
+    thread_local!(static EMITTING: Cell<bool> = const { Cell::new(false) });
+
+    struct Reset;
+
+    impl Drop for Reset {
+        fn drop(&mut self) {
+            EMITTING.set(false);
+        }
+    }
+
+    if !matches!(current(), Current::Unavailable) && !EMITTING.replace(true) {
+        let _reset = Reset;
+        emit();
+    }
+}
+
+fn classify() -> Current {
+    let look = |outer: &Dispatch| (address_of(outer), current_address(), outer.clone());
+    let Some((address, nested_address, dispatch)) = tracing_core::dispatcher::get_current(look)
+    else {
+        return Current::Unavailable;
+    };
+    // A nested call never sees a scoped dispatcher, so equal addresses are those of a static.
+    if address != nested_address && address == scoped_address() {
+        Current::Scoped(dispatch)
+    } else if dispatch.is::<NoSubscriber>() {
+        Current::None
+    } else {
+        Current::Global(&GLOBAL.get_or_init(|| Global { address, dispatch }).dispatch)
+    }
+}
+
+/// Where this thread keeps a scoped dispatcher. Finding out sets one for a moment, so it is asked
+/// only when tracing is on its slower path already.
+fn scoped_address() -> usize {
+    thread_local!(static ADDRESS: OnceCell<usize> = const { OnceCell::new() });
+    let find = || dispatcher::with_default(&Dispatch::none(), current_address);
+    ADDRESS.with(|address| *address.get_or_init(find))
+}
+
+#[inline]
+fn current_address() -> usize {
+    dispatcher::get_default(address_of)
+}
+
+#[inline]
+fn address_of(dispatch: &Dispatch) -> usize {
+    ptr::from_ref(dispatch).addr()
+}

@@ -1,0 +1,42 @@
+//! Tests that install a global subscriber or could abort. Each runs in a process of its own.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod dispatchers;
+
+use std::env;
+use std::process::Command;
+
+const CHILD: &str = "COREMAX_ISOLATED_CHILD";
+
+/// Runs the calling test again in a new process, which must pass and print no panic.
+fn alone(test: impl FnOnce()) {
+    if env::var_os(CHILD).is_some() {
+        return test();
+    }
+    // The harness names each test's thread after the test.
+    let name = support::thread_name();
+    let child = Command::new(env::current_exe().unwrap())
+        .args([&name, "--exact", "--nocapture"])
+        .env(CHILD, "1")
+        .output()
+        .unwrap();
+    let report = [child.stdout, child.stderr].concat();
+    let report = String::from_utf8_lossy(&report);
+    assert!(
+        child.status.success() && report.contains("1 passed") && !report.contains("panicked"),
+        "{}\n{report}",
+        child.status
+    );
+}
+
+/// Installs the stock `fmt` subscriber as the global one, and as the only one that tracing knows.
+fn global_logs() -> support::Logs {
+    let logs = support::Logs::default();
+    let writer = logs.clone();
+    let subscriber = tracing_subscriber::fmt().without_time();
+    let subscriber = subscriber.with_writer(move || writer.clone()).finish();
+    tracing::subscriber::set_global_default(subscriber).unwrap();
+    logs
+}
