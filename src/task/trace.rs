@@ -1,10 +1,24 @@
 //! The span and the dispatcher that follow a task.
 
+use std::cell::Cell;
+
 use tracing::dispatcher::{self, DefaultGuard};
 use tracing::{Dispatch, span};
 
 use crate::util::dispatch::{self, Current};
+use crate::util::sync::thread_local;
 use crate::util::unwind;
+
+/// How many tasks in a row may each add spans to those that they inherited. A span keeps its parent
+/// open and closes it by recursion, so an endless chain would fill the heap and then the stack.
+/// This is deeper than real work nests, and closes within a small stack.
+const MAX_GENERATIONS: u8 = 64;
+
+thread_local! {
+    /// The span that the running task was given.
+    #[allow(clippy::missing_const_for_thread_local, reason = "the model checkers' macros lack it")]
+    static INHERITED: Cell<Option<TaskSpan>> = Cell::new(None);
+}
 
 #[derive(Clone, Default)]
 pub(super) enum Trace {
@@ -108,8 +122,11 @@ impl Drop for ScopedTrace {
     }
 }
 
+#[derive(Clone)]
 struct TaskSpan {
     id: span::Id,
+    /// How many tasks have added to this span's ancestry.
+    generation: u8,
 }
 
 impl TaskSpan {
@@ -118,8 +135,10 @@ impl TaskSpan {
     fn current(dispatch: &Dispatch) -> Option<TaskSpan> {
         let current = dispatch.current_span();
         let id = current.id()?;
-        Some(TaskSpan {
+        let generation = generation_of(id);
+        (generation <= MAX_GENERATIONS).then(|| TaskSpan {
             id: dispatch.clone_span(id),
+            generation,
         })
     }
 
@@ -127,6 +146,7 @@ impl TaskSpan {
     fn reopen(&self, dispatch: &Dispatch) -> TaskSpan {
         TaskSpan {
             id: dispatch.clone_span(&self.id),
+            ..*self
         }
     }
 
@@ -136,6 +156,7 @@ impl TaskSpan {
         EnteredSpan {
             dispatch,
             id: &self.id,
+            outer: replace_inherited(Some(self.clone())),
         }
     }
 
@@ -148,13 +169,31 @@ impl TaskSpan {
     }
 }
 
+/// A task that passes on the span that it was given makes the chain no longer.
+#[inline]
+fn generation_of(id: &span::Id) -> u8 {
+    INHERITED.with(|inherited| {
+        let span = inherited.take();
+        inherited.set(span.clone());
+        span.map_or(0, |span| span.generation + u8::from(span.id != *id))
+    })
+}
+
+#[inline]
+fn replace_inherited(span: Option<TaskSpan>) -> Option<TaskSpan> {
+    INHERITED.with(|inherited| inherited.replace(span))
+}
+
 struct EnteredSpan<'a> {
     dispatch: &'a Dispatch,
     id: &'a span::Id,
+    /// What the task that this one runs inside was given.
+    outer: Option<TaskSpan>,
 }
 
 impl Drop for EnteredSpan<'_> {
     fn drop(&mut self) {
+        replace_inherited(self.outer.take());
         unwind::contain("a subscriber", || self.dispatch.exit(self.id));
     }
 }

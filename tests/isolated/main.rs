@@ -4,6 +4,7 @@
 mod support;
 
 mod dispatchers;
+mod span_chains;
 
 use std::env;
 use std::process::Command;
