@@ -9,6 +9,7 @@ use super::hooks::call_all;
 use super::registry::WorkerSlot;
 use super::spin::Spinner;
 use super::{Executor, RejectedTask};
+use crate::local;
 use crate::scheduler::{Actions, External, WorkerCommand, WorkerEvent};
 use crate::task::TaskRef;
 use crate::util::sync::{Parker, thread_local};
@@ -47,6 +48,7 @@ impl Executor {
             });
             event = match command {
                 WorkerCommand::Run(task) => {
+                    local::drop_orphans();
                     let now = self.clock.now();
                     let idle_for = now.since(idle_since);
                     let done = finished.insert(self.run_task(task, slot, now, false));

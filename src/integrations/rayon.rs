@@ -11,6 +11,7 @@ use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use crate::error::{ConfigError, ConfigErrorKind};
 use crate::executor::{Backend, Executor};
+use crate::local;
 use crate::pool::{Builder, Pool};
 use crate::scheduler::{WakeToken, WorkerCommand, WorkerEvent};
 use crate::util::{Seq, unwind};
@@ -117,6 +118,7 @@ fn run_job(pool: &Executor) {
     };
     let nested = !slot.state.lock().tasks.is_empty();
     if let WorkerCommand::Run(task) = next(None, GAVE_UP) {
+        local::drop_orphans();
         let finished = pool.run_task(task, &slot, pool.clock.now(), nested);
         let _ = next(Some(finished), WorkerEvent::Finished { park: true });
     }

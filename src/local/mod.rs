@@ -1,17 +1,20 @@
 //! One lazily built value per thread.
 
-use std::any::Any;
-use std::cell::RefCell;
-use std::fmt;
-use std::sync::{Arc, Weak};
+mod loan;
+mod owner;
+mod table;
 
-use crate::util::unwind;
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) use self::loan::Loan;
+use self::owner::Owner;
+pub(crate) use self::table::{drop_all, drop_orphans};
 
 /// One lazily built value per thread, such as a database connection.
 ///
-/// The value need not be `Send`. It is dropped on its own thread when that exits, and is rebuilt
-/// after a failed `init` or a panic in [`with`](Self::with). Used only from a pool's tasks, there
-/// are never more values than the pool has threads. Clones share the values.
+/// The value need not be `Send`. It is rebuilt after a failed `init`, a panic in
+/// [`with`](Self::with), or [`discard`](Self::discard). Clones share the values.
 ///
 /// ```
 /// use coremax::{Pool, WorkerLocal};
@@ -25,84 +28,42 @@ use crate::util::unwind;
 /// assert_eq!(sum, 3);
 /// # Ok(()) }
 /// ```
+///
+/// # When values are dropped
+///
+/// A value is dropped on its own thread, inside the tokio runtime that was current at `init`. A
+/// pool's thread does that as it exits, after its `on_thread_stop` hooks, and the destructor may
+/// log or call `Handle::block_on`. Any other thread does it in a thread-local's destructor, when
+/// the thread-locals that it began to use after its first value, such as a logger's, are gone. If
+/// the destructor needs those, call `discard` before such a thread ends.
+///
+/// When the last clone is dropped, the thread that drops it drops its value at once, and each
+/// worker by its next task. Other threads do when they next use any `WorkerLocal`.
+///
+/// # Limits
+///
+/// Used only from a pool's tasks, there is one value for each worker. That is not a hard bound: a
+/// worker that is exiting may still hold its value when its replacement builds one, and under
+/// `CallerRuns` or `NewThread` every thread that runs a task builds its own. If the bound must
+/// hold, have `init` take a permit from a semaphore, and keep that in the value.
+///
+/// It cannot be re-entered, not even through an inline join: inside `with`, do not `blocking_join`
+/// a task that uses the same `WorkerLocal`, since that task may run on this thread.
 pub struct WorkerLocal<V, E> {
-    init: Arc<Init<V, E>>,
+    shared: Arc<Shared<V, E>>,
 }
 
-struct Init<V, E>(Box<dyn Fn() -> Result<V, E> + Send + Sync>);
-
-thread_local! {
-    /// A list, since a thread seldom has more than a few.
-    static SLOTS: RefCell<Vec<Slot>> = const { RefCell::new(Vec::new()) };
-}
-
-struct Slot {
-    /// Keeps the owner's address from being reused, so that address can be the key.
-    owner: Weak<dyn Any>,
-    /// `None` while a call of `with` has it.
-    value: Option<Value>,
-}
-
-/// A panic in a thread-local's destructor would abort the process (P3).
-struct Value(Option<Box<dyn Any>>);
-
-impl Drop for Value {
-    fn drop(&mut self) {
-        unwind::dispose(self.0.take());
-    }
-}
-
-/// A value that is out of its slot. Unless it is given back, the slot is removed.
-struct Loan {
-    owner: Weak<dyn Any>,
-    returned: Option<Value>,
-}
-
-impl Loan {
-    #[track_caller]
-    fn take(owner: Weak<dyn Any>) -> (Loan, Option<Value>) {
-        let (value, _orphans) = SLOTS.with_borrow_mut(|slots| {
-            if let Some(slot) = slots.iter_mut().find(|slot| slot.owner.ptr_eq(&owner)) {
-                return (slot.value.take().map(Some), Vec::new());
-            }
-            let orphans = slots
-                .extract_if(.., |slot| slot.owner.strong_count() == 0)
-                .collect();
-            slots.push(Slot {
-                owner: Weak::clone(&owner),
-                value: None,
-            });
-            (Some(None), orphans)
-        });
-        let value = value.expect("`WorkerLocal::with` was re-entered; pass the value down instead");
-        (
-            Loan {
-                owner,
-                returned: None,
-            },
-            value,
-        )
-    }
-}
-
-impl Drop for Loan {
-    fn drop(&mut self) {
-        SLOTS.with_borrow_mut(|slots| {
-            let index = slots.iter().position(|slot| slot.owner.ptr_eq(&self.owner));
-            let index = index.expect("a slot stays while it is on loan");
-            match self.returned.take() {
-                Some(value) => slots[index].value = Some(value),
-                None => drop(slots.swap_remove(index)),
-            }
-        });
-    }
+struct Shared<V, E> {
+    owner: Owner,
+    init: Box<dyn Fn() -> Result<V, E> + Send + Sync>,
 }
 
 impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     /// `init` builds a thread's value when that thread first needs it.
     pub fn new(init: impl Fn() -> Result<V, E> + Send + Sync + 'static) -> Self {
+        let (owner, init) = (Owner::new(), Box::new(init));
         WorkerLocal {
-            init: Arc::new(Init(Box::new(init))),
+            shared: Arc::new(Shared { owner, init }),
         }
     }
 
@@ -114,25 +75,63 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     /// If it is re-entered on the same thread, from `f` or from `init`.
     #[track_caller]
     pub fn with<R>(&self, f: impl FnOnce(&mut V) -> Result<R, E>) -> Result<R, E> {
-        if SLOTS.try_with(|_| ()).is_err() {
-            return f(&mut (self.init.0)()?);
-        }
-        let (mut loan, value) = Loan::take(Arc::downgrade(&self.init) as Weak<dyn Any>);
-        let mut value = match value {
-            Some(value) => value,
-            None => Value(Some(Box::new((self.init.0)()?))),
-        };
-        let typed = value.0.as_mut().and_then(|value| value.downcast_mut());
-        let result = f(typed.expect("a slot holds its owner's type"));
-        loan.returned = Some(value);
+        self.try_with(f)
+    }
+
+    /// Like [`with`](Self::with), but `f` has its own error type, to which an error from `init` is
+    /// converted.
+    ///
+    /// ```
+    /// use std::error::Error;
+    ///
+    /// let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+    /// let port = db.try_with(|db| -> Result<u16, Box<dyn Error>> {
+    ///     let text: String = db.query_row("SELECT '8080'", [], |row| row.get(0))?;
+    ///     Ok(text.parse()?)
+    /// })?;
+    /// assert_eq!(port, 8080);
+    /// # Ok::<(), Box<dyn Error>>(())
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// As for `with`.
+    #[track_caller]
+    pub fn try_with<R, E2: From<E>>(
+        &self,
+        f: impl FnOnce(&mut V) -> Result<R, E2>,
+    ) -> Result<R, E2> {
+        let mut loan = self.borrow()?;
+        let result = f(&mut loan);
+        loan.give_back();
         result
+    }
+
+    /// Drops this thread's value, if it has one, so that the next use builds another. Inside
+    /// [`with`](Self::with), it is dropped when the closure returns.
+    ///
+    /// ```
+    /// let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+    /// let result = db.with(|connection| {
+    ///     connection.execute_batch("not SQL").inspect_err(|_| db.discard())
+    /// });
+    /// assert!(result.is_err());
+    /// ```
+    pub fn discard(&self) {
+        table::discard(self.shared.owner.key());
+    }
+
+    /// Takes this thread's value, building it if need be. Panics if it is on loan already.
+    #[track_caller]
+    pub(crate) fn borrow(&self) -> Result<Loan<V>, E> {
+        Loan::take(&self.shared.owner, &self.shared.init)
     }
 }
 
 impl<V, E> Clone for WorkerLocal<V, E> {
     fn clone(&self) -> Self {
         WorkerLocal {
-            init: Arc::clone(&self.init),
+            shared: Arc::clone(&self.shared),
         }
     }
 }

@@ -1,0 +1,159 @@
+//! The values of one thread. A destructor may use any `WorkerLocal`, so no value is dropped while
+//! the table is borrowed.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::mem;
+use std::sync::Arc;
+
+use super::owner::{Key, Orphans, Owner, Watch};
+use crate::util::sync::thread_local;
+
+/// How often an exiting thread drops the values that destructors have built. Real chains are a few
+/// long. Destructors that build each other would never end, so what is left then is leaked.
+const MAX_EXIT_ROUNDS: usize = 1_000;
+
+thread_local! {
+    #[allow(clippy::missing_const_for_thread_local, reason = "the model checkers' macros lack it")]
+    static TABLE: RefCell<Option<Table>> = RefCell::new(None);
+
+    /// For threads that are not a pool's. Thread-locals are destroyed newest first, so this is
+    /// first used only after a value has been, and the thread-locals that the value used outlast
+    /// it.
+    #[allow(clippy::missing_const_for_thread_local, reason = "the model checkers' macros lack it")]
+    static AT_EXIT: DropAll = DropAll;
+}
+
+#[derive(Default)]
+struct Table {
+    slots: HashMap<Key, Slot>,
+    orphans: Arc<Orphans>,
+    built: u64,
+    dropping_orphans: bool,
+    dropping_all: bool,
+}
+
+struct Slot {
+    /// `None` while it is on loan.
+    value: Option<Box<dyn Any>>,
+    /// Set if it was discarded while on loan.
+    discarded: bool,
+    /// Its place in the order in which the values were first given back.
+    position: Option<u64>,
+    _watch: Watch,
+}
+
+/// `None` if the thread has never had a value, or its table has been destroyed.
+#[inline]
+fn with_table<R>(f: impl FnOnce(&mut Table) -> R) -> Option<R> {
+    let result = TABLE.try_with(|table| table.borrow_mut().as_mut().map(f));
+    result.ok().flatten()
+}
+
+/// Marks the owner's slot as on loan, and returns the value if one has been built.
+#[track_caller]
+pub(super) fn lend(owner: &Owner) -> Option<Box<dyn Any>> {
+    let lent = TABLE.try_with(|table| {
+        let mut table = table.borrow_mut();
+        let table = table.get_or_insert_default();
+        if let Some(slot) = table.slots.get_mut(&owner.key()) {
+            return slot.value.take().map(Some);
+        }
+        let slot = Slot {
+            value: None,
+            discarded: false,
+            position: None,
+            _watch: owner.watch(&table.orphans),
+        };
+        table.slots.insert(owner.key(), slot);
+        Some(None)
+    });
+    lent.ok()?
+        .expect("`WorkerLocal::with` was re-entered; pass the value down instead")
+}
+
+/// Ends a loan. The value is dropped if it was discarded, or if nothing would drop it later.
+pub(super) fn give_back(key: Key, value: Box<dyn Any>) {
+    let (mut value, before_exit) = (Some(value), AT_EXIT.try_with(|_| ()).is_ok());
+    with_table(|table| match table.slots.get_mut(&key) {
+        Some(slot) if !slot.discarded && (before_exit || table.dropping_all) => {
+            slot.value = value.take();
+            slot.position.get_or_insert_with(|| {
+                table.built += 1;
+                table.built
+            });
+        }
+        _ => drop(table.slots.remove(&key)),
+    });
+}
+
+pub(super) fn remove(key: Key) {
+    drop(with_table(|table| table.slots.remove(&key)));
+}
+
+/// Drops the value now, or when its loan ends.
+pub(super) fn discard(key: Key) {
+    drop(with_table(|table| {
+        let slot = table.slots.get_mut(&key)?;
+        slot.discarded = true;
+        slot.value.as_ref()?;
+        table.slots.remove(&key)
+    }));
+}
+
+/// Drops this thread's values whose `WorkerLocal` is gone.
+#[inline]
+pub(crate) fn drop_orphans() {
+    // A value may own the last clone of another local, and a chain of those must not recurse.
+    let begin =
+        |table: &mut Table| table.orphans.any() && !mem::replace(&mut table.dropping_orphans, true);
+    if with_table(begin) == Some(true) {
+        drain_orphans();
+    }
+}
+
+#[cold]
+fn drain_orphans() {
+    while let Some(keys) = with_table(|table| table.orphans.take())
+        && !keys.is_empty()
+    {
+        keys.into_iter().for_each(discard);
+    }
+    with_table(|table| table.dropping_orphans = false);
+}
+
+/// Drops this thread's values. A pool's thread calls this last, while its thread-locals are whole.
+pub(crate) fn drop_all() {
+    with_table(|table| table.dropping_all = true);
+    for _ in 0..MAX_EXIT_ROUNDS {
+        let keys = with_table(|table| table.newest_first()).unwrap_or_default();
+        if keys.is_empty() {
+            break;
+        }
+        keys.into_iter().for_each(discard);
+    }
+    with_table(|table| {
+        table.dropping_all = false;
+        for (_, slot) in table.slots.extract_if(|_, slot| slot.value.is_some()) {
+            mem::forget(slot.value);
+        }
+    });
+}
+
+impl Table {
+    /// The values that are not on loan. Each comes before those that its `init` used.
+    fn newest_first(&self) -> Vec<Key> {
+        let mut slots = Vec::from_iter(self.slots.iter().filter(|(_, slot)| slot.value.is_some()));
+        slots.sort_unstable_by_key(|(_, slot)| slot.position);
+        slots.into_iter().rev().map(|(key, _)| *key).collect()
+    }
+}
+
+struct DropAll;
+
+impl Drop for DropAll {
+    fn drop(&mut self) {
+        drop_all();
+    }
+}
