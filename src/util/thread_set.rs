@@ -41,6 +41,7 @@ impl ThreadSet {
         let threads = Arc::clone(self);
         let spawned = spawn(Box::new(move || {
             body();
+            crate::local::drop_all();
             threads.exit(key);
         }));
 

@@ -5,6 +5,7 @@ mod support;
 
 mod dispatchers;
 mod span_chains;
+mod worker_local;
 
 use std::env;
 use std::process::Command;
