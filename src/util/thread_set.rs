@@ -6,7 +6,7 @@ use std::{io, mem};
 use slab::Slab;
 
 use crate::util::sync::{self, Condvar, JoinHandle, Mutex, thread};
-use crate::util::unwind;
+use crate::util::{thread_name, unwind};
 
 pub(crate) type ThreadMain = Box<dyn FnOnce() + Send>;
 
@@ -40,6 +40,7 @@ impl ThreadSet {
         };
         let threads = Arc::clone(self);
         let spawned = spawn(Box::new(move || {
+            thread_name::keep_suffix_visible();
             body();
             crate::local::drop_all();
             threads.exit(key);

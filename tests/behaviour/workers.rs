@@ -233,3 +233,30 @@ fn hooks_add_up_and_run_in_order() {
     ];
     assert_eq!(journal.entries(), expected);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_systems_name_for_a_thread_keeps_its_suffix() {
+    fn names() -> (String, String) {
+        let system = std::fs::read_to_string("/proc/thread-self/comm").unwrap();
+        (thread_name(), system.trim_end().to_owned())
+    }
+
+    for (name, system) in [
+        ("db", "db-1"),
+        ("exactly-fills", "exactly-fills-1"),
+        ("password-hashing", "password-hash-1"),
+        ("хеширование", "хеширо-1"),
+    ] {
+        let pool = Pool::builder().name(name).build().unwrap();
+        let expected = (format!("{name}-1"), system.to_owned());
+        assert_eq!(join(pool.submit(names)).unwrap(), expected);
+    }
+
+    let (pool, seen) = (bounded(1, 1).name("checksumming"), Journal::default());
+    let (pool, shared) = (pool.build().unwrap(), seen.clone());
+    let _gate = occupy(&pool, 1);
+    let capture = crate::support::OnDrop::new(move || shared.push(names().1));
+    let _handle = pool.task(capture.in_task()).timeout(SOON).submit();
+    until_eq(|| seen.entries(), vec!["checksum-helper".to_owned()]);
+}
