@@ -1,5 +1,6 @@
 //! A collector for the `prometheus-client` crate. Needs the feature `prometheus`.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Weak};
 
@@ -37,13 +38,53 @@ use crate::util::sync::Mutex;
 /// ```
 #[derive(Clone, Default)]
 pub struct PoolCollector {
-    pools: Arc<Mutex<Vec<RegisteredPool>>>,
+    pools: Arc<Mutex<PoolList>>,
+}
+
+#[derive(Default)]
+struct PoolList {
+    by_name: HashMap<Arc<str>, RegisteredPool>,
+    added: u64,
+    /// The length at which the pools that are gone are next removed.
+    prune_at: usize,
 }
 
 #[derive(Clone)]
 struct RegisteredPool {
-    name: Arc<str>,
+    /// Pools are exported in the order that they were added.
+    position: u64,
+    /// Task handles keep the executor alive, so it does not tell whether the pool was dropped.
+    clones: Weak<dyn Send + Sync>,
     executor: Weak<Executor>,
+}
+
+impl PoolList {
+    fn insert(&mut self, pool: &Pool) {
+        if self.by_name.len() >= self.prune_at {
+            self.by_name
+                .retain(|_, registered| registered.executor.strong_count() > 0);
+            // Waiting for the list to double spreads the cost of the scan over the additions.
+            self.prune_at = 2 * self.by_name.len();
+            self.by_name.shrink_to(self.prune_at);
+        }
+        self.added += 1;
+        let name = &pool.executor().name;
+        let registered = RegisteredPool {
+            position: self.added,
+            clones: pool.clones(),
+            executor: Arc::downgrade(pool.executor()),
+        };
+        self.by_name.insert(Arc::clone(name), registered);
+    }
+}
+
+impl RegisteredPool {
+    /// `None` once the pool has been dropped and has terminated.
+    fn exported(&self) -> Option<Arc<Executor>> {
+        let executor = self.executor.upgrade()?;
+        let is_over = self.clones.strong_count() == 0 && executor.state() == State::Terminated;
+        (!is_over).then_some(executor)
+    }
 }
 
 impl PoolCollector {
@@ -60,20 +101,13 @@ impl PoolCollector {
     pub fn add(&self, pool: &Pool) -> Result<(), ConfigError> {
         let executor = pool.executor();
         let mut pools = self.pools.lock();
-        pools.retain(|registered| registered.executor.strong_count() > 0);
-        let same_name = pools
-            .iter()
-            .position(|registered| registered.name == executor.name);
-        let rival = same_name.and_then(|index| pools[index].executor.upgrade());
+        let same_name = pools.by_name.get(&executor.name);
+        let rival = same_name.and_then(|registered| registered.executor.upgrade());
         let clashes = rival
             .as_ref()
             .is_some_and(|rival| rival.state() == State::Running);
         if !clashes {
-            pools.retain(|registered| registered.name != executor.name);
-            pools.push(RegisteredPool {
-                name: Arc::clone(&executor.name),
-                executor: Arc::downgrade(executor),
-            });
+            pools.insert(pool);
         }
         // `rival` may be the last reference to its pool, whose hooks have destructors of the user's.
         drop(pools);
@@ -82,6 +116,12 @@ impl PoolCollector {
         } else {
             Ok(())
         }
+    }
+
+    fn exported(&self) -> impl Iterator<Item = Arc<Executor>> {
+        let mut pools = Vec::from_iter(self.pools.lock().by_name.values().cloned());
+        pools.sort_unstable_by_key(|pool| pool.position);
+        pools.into_iter().filter_map(|pool| pool.exported())
     }
 }
 
@@ -123,9 +163,8 @@ const BOUNDS_NANOS: std::ops::RangeInclusive<u128> = 1 << 12..=1 << 36;
 
 impl Collector for PoolCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let registered = self.pools.lock().clone();
-        let read = |pool: RegisteredPool| Some((pool.name, pool.executor.upgrade()?.metrics()));
-        let pools: Vec<(Arc<str>, Metrics)> = registered.into_iter().filter_map(read).collect();
+        let read = |pool: Arc<Executor>| (Arc::clone(&pool.name), pool.metrics());
+        let pools: Vec<(Arc<str>, Metrics)> = self.exported().map(read).collect();
 
         type Sample<'a> = &'a dyn Fn(&mut MetricEncoder, &str, &Metrics) -> fmt::Result;
         let mut family = |name: &str, help: &str, kind: MetricType, sample: Sample| {
@@ -203,9 +242,8 @@ fn label(kind: JoinErrorKind) -> &'static str {
 
 impl fmt::Debug for PoolCollector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let pools = self.pools.lock().clone();
         f.debug_list()
-            .entries(pools.iter().map(|pool| &pool.name))
+            .entries(self.exported().map(|pool| Arc::clone(&pool.name)))
             .finish()
     }
 }

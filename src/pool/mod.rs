@@ -130,6 +130,12 @@ impl Pool {
         &self.inner.executor
     }
 
+    /// Has a strong count for as long as any clone of the pool lives.
+    #[cfg(feature = "prometheus")]
+    pub(crate) fn clones(&self) -> std::sync::Weak<dyn Send + Sync> {
+        Arc::downgrade(&self.inner) as _
+    }
+
     /// The calling thread's shard of the pool.
     #[inline]
     pub(crate) fn shard(&self) -> Arc<PoolShard> {

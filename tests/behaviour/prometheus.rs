@@ -8,7 +8,7 @@ use coremax::prometheus::PoolCollector;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
 
-use crate::support::{join, occupy, until};
+use crate::support::{finish, join, occupy, until};
 
 const AWKWARD_NAME: &str = "a \"quoted\"\nback\\slash} 1";
 
@@ -104,4 +104,39 @@ for family in parse(sys.stdin.read()):
         String::from_utf8(output.stdout).unwrap(),
         format!("db=0;{AWKWARD_NAME}=3;")
     );
+}
+
+#[test]
+fn a_terminated_pool_is_exported_until_it_is_dropped_whatever_handles_live() {
+    let pool = named("db");
+    let scrape = scraper(&[&pool]);
+    let (_handle, _termination) = (pool.submit(|| ()), pool.await_termination());
+    finish(&pool);
+    assert!(scrape().contains("pool=\"db\""));
+    drop(pool);
+    assert!(!scrape().contains("pool="));
+}
+
+#[test]
+fn a_dropped_pool_is_exported_until_it_has_terminated() {
+    let pool = named("db");
+    let scrape = scraper(&[&pool]);
+    let (gate, _handle) = (occupy(&pool, 1), pool.submit(|| ()));
+    drop(pool);
+    assert!(scrape().contains("pool=\"db\""));
+    gate.open();
+    until(|| !scrape().contains("pool="));
+}
+
+#[test]
+fn many_pools_can_be_added_and_keep_their_order() {
+    let adding = std::thread::spawn(|| {
+        let collector = PoolCollector::new();
+        let pools = Vec::from_iter((0..60_000).map(|n| named(&n.to_string())));
+        pools.iter().for_each(|pool| collector.add(pool).unwrap());
+        let names = Vec::from_iter(pools.iter().map(Pool::name));
+        assert!(format!("{collector:?}") == format!("{names:?}"));
+    });
+    until(|| adding.is_finished());
+    adding.join().unwrap();
 }
