@@ -25,7 +25,18 @@ pub fn interruptibly<T>(
     // Not `on_cancel` with `sqlite3_interrupt`, which is lost if it comes between two statements.
     let token = token.clone();
     db.progress_handler(CHECK_EVERY, Some(move || token.is_cancelled()))?;
-    query(db)
+    let guard = Interruptible(db);
+    query(guard.0)
+}
+
+/// Takes the token off the connection, even after a panic, or it would interrupt later queries.
+struct Interruptible<'a>(&'a mut Connection);
+
+impl Drop for Interruptible<'_> {
+    fn drop(&mut self) {
+        // This fails only where setting the handler would have.
+        let _ = self.0.progress_handler(0, None::<fn() -> bool>);
+    }
 }
 
 pub fn create(path: &Path) -> rusqlite::Result<()> {
