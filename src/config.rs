@@ -143,4 +143,5 @@ pub(crate) struct Config {
     pub(crate) report_interval: Option<Duration>,
     pub(crate) delayed_after_shutdown: bool,
     pub(crate) periodic_after_shutdown: bool,
+    pub(crate) drain_on_shutdown: bool,
 }

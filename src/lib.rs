@@ -58,8 +58,11 @@ mod executor;
 mod pool;
 
 mod batch;
+mod global;
+mod lease;
 mod limit_latch;
 mod periodic;
+mod stream;
 
 mod integrations;
 
@@ -71,9 +74,12 @@ mod tests;
 pub use batch::{Failure, InvokeAll, InvokeAny, InvokeAnyError, InvokeAnyErrorKind, TaskSet};
 pub use config::{Growth, MAX_THREADS, Order, Queue, RejectionPolicy, State};
 pub use error::{ConfigError, JoinError, JoinErrorKind, RejectReason, Rejected, TrySubmitError};
+pub use global::{global, set_global, spawn_blocking};
+pub use lease::Lease;
 pub use limit_latch::{LatchPermit, LimitLatch};
 pub use metrics::{Histogram, Metrics, TaskInfo, WorkerInfo};
 pub use periodic::{Periodic, Tick};
+pub use stream::Sender;
 
 pub use pool::{
     Builder, Permit, Pool, Reserve, Run, ShutdownReport, ShutdownTimeout, TaskBuilder, Termination,
@@ -82,7 +88,7 @@ pub use pool::{
 
 pub use task::{
     CancelHandle, CancelOnDrop, CancelOutcome, CancelToken, Cancellable, Cancelled, JoinHandle,
-    OnCancel, Task, Unstarted, cancellable,
+    OnCancel, Task, TaskOptions, Unstarted, cancellable,
 };
 pub use util::TaskId;
 

@@ -88,12 +88,12 @@ impl<V, E> Future for InvokeAny<V, E> {
         loop {
             // Results come first, so that nothing is submitted after a success.
             match this.submitted.poll_next(cx) {
-                Poll::Ready(Some((_, Ok(Ok(value))))) => {
+                Poll::Ready(Some((_, Ok((_, Ok(value)))))) => {
                     this.submitter.cancel_all(&AbortReason::CANCELLED);
                     this.submitted.cancel_all(&AbortReason::CANCELLED);
                     return Poll::Ready(Ok(value));
                 }
-                Poll::Ready(Some((index, Ok(Err(error))))) => {
+                Poll::Ready(Some((index, Ok((_, Err(error)))))) => {
                     this.failures.push((index, Failure::Returned(error)));
                 }
                 Poll::Ready(Some((index, Err(error)))) => {

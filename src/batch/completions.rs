@@ -8,6 +8,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use crate::error::{AbortReason, JoinError};
 use crate::task::JoinHandle;
+use crate::util::TaskId;
 
 /// Handles, numbered from 0 as they are added. Dropping it cancels their tasks.
 ///
@@ -18,6 +19,9 @@ pub(crate) struct Completions<T> {
     report: UnboundedSender<usize>,
     finished: UnboundedReceiver<usize>,
 }
+
+/// A task's number and its outcome.
+pub(crate) type Completion<T> = (usize, Result<(TaskId, T), JoinError>);
 
 /// A handle's waker. It is woken once, when the task has finished.
 struct CompletionWaker {
@@ -62,16 +66,30 @@ impl<T> Completions<T> {
     }
 
     /// Spends the cooperative budget, through the channel.
-    pub(crate) fn poll_next(
-        &mut self,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<(usize, Result<T, JoinError>)>> {
+    pub(crate) fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Completion<T>>> {
         if self.handles.is_empty() {
             return Poll::Ready(None);
         }
         let number = ready!(self.finished.poll_recv(cx)).expect("this holds a sender");
+        Poll::Ready(Some(self.take(number)))
+    }
+
+    pub(crate) fn try_next(&mut self) -> Option<Completion<T>> {
+        let number = self.finished.try_recv().ok()?;
+        Some(self.take(number))
+    }
+
+    /// One future for each task, which resolves when that task has stopped.
+    pub(crate) fn stopped(&self) -> Vec<impl Future<Output = ()> + use<T>> {
+        self.handles.values().map(JoinHandle::stopped).collect()
+    }
+
+    fn take(&mut self, number: usize) -> Completion<T> {
         let handle = self.handles.remove(&number).expect("a task finishes once");
-        Poll::Ready(Some((number, handle.task.take_outcome())))
+        (
+            number,
+            handle.task.take_outcome().map(|value| (handle.id(), value)),
+        )
     }
 
     /// Ends every task, newest first, so that freeing a worker does not start one of them.

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use crate::error::{AbortReason, RejectReason};
-use crate::executor::{OnFull, PermitWaiter, RejectedTask, Sleep, When};
+use crate::executor::{BatchGuard, OnFull, PermitWaiter, RejectedTask, Sleep, When};
 use crate::pool::Pool;
 use crate::pool::TaskBuilder;
 use crate::task::{JoinHandle, Task, TaskContext, TaskRef};
@@ -24,6 +24,8 @@ pub(super) struct BatchSubmitter<T> {
     timeout: Option<Duration>,
     sleep: Option<Sleep>,
     ended: bool,
+    /// Held until the last task is submitted.
+    guard: Option<BatchGuard>,
     pool: Pool,
 }
 
@@ -47,6 +49,7 @@ impl<T> BatchSubmitter<T> {
             timeout,
             sleep: None,
             ended: false,
+            guard: None,
             pool: pool.clone(),
         }
     }
@@ -62,7 +65,8 @@ impl<T> BatchSubmitter<T> {
             self.sleep = self
                 .timeout
                 .map(|timeout| Sleep::new(Arc::clone(executor), timeout));
-            self.origin = Some((executor.clock.now(), executor.current_context()));
+            self.origin = Some((executor.clock.now(), self.pool.current_context()));
+            self.guard = BatchGuard::new(executor);
         }
         let Some(sleep) = &mut self.sleep else {
             return Poll::Pending;
@@ -79,6 +83,7 @@ impl<T> BatchSubmitter<T> {
 
     fn poll_next_unbudgeted(&mut self, cx: &mut Context<'_>) -> Poll<Option<JoinHandle<T>>> {
         let Some((task, _)) = self.pending.front() else {
+            self.guard = None;
             return Poll::Ready(None);
         };
         if self.sleep.as_ref().is_some_and(Sleep::is_elapsed) {
@@ -90,7 +95,11 @@ impl<T> BatchSubmitter<T> {
         {
             drop(self.pool.executor().reject(refusal));
         }
-        Poll::Ready(self.pending.pop_front().map(|(_, handle)| handle))
+        let next = self.pending.pop_front();
+        if self.pending.is_empty() {
+            self.guard = None;
+        }
+        Poll::Ready(next.map(|(_, handle)| handle))
     }
 
     fn poll_submit(
@@ -104,17 +113,32 @@ impl<T> BatchSubmitter<T> {
         let waiter = match &mut self.waiter {
             Some(waiter) => waiter,
             None => {
+                if self.guard.is_some() {
+                    task.header().mark_follow_up();
+                }
                 if let Err(rejected) = executor.prepare(&task, context.duplicate(), *start) {
                     return Poll::Ready(Err(RejectedTask { task, rejected }));
                 }
                 match admit(Arc::clone(&task), OnFull::Reject) {
                     Err(full) if full.rejected.reason() == RejectReason::Full => {
-                        self.waiter.insert(PermitWaiter::new(Arc::clone(executor)))
+                        let (pool, options) = (Arc::clone(executor), self.pool.options.clone());
+                        self.waiter.insert(PermitWaiter::new(
+                            pool,
+                            options,
+                            task.header().is_follow_up(),
+                        ))
                     }
                     admitted => return Poll::Ready(admitted),
                 }
             }
         };
+        // The task may time out while it waits.
+        if task.header().expires_at().is_some()
+            && self.pending[0].1.task.poll_finished(cx).is_ready()
+        {
+            self.waiter = None;
+            return Poll::Ready(Ok(()));
+        }
         let granted = ready!(waiter.poll(cx));
         self.waiter = None;
         Poll::Ready(match granted {
@@ -125,7 +149,7 @@ impl<T> BatchSubmitter<T> {
 
     /// Ends the tasks that the pool has yet to take.
     pub(super) fn cancel_all(&mut self, reason: &AbortReason) {
-        (self.waiter, self.ended) = (None, true);
+        (self.waiter, self.guard, self.ended) = (None, None, true);
         for (_, handle) in &self.pending {
             handle.cancel_with(reason);
         }

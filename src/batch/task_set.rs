@@ -8,9 +8,10 @@ use std::task::{Context, Poll};
 use futures_core::Stream;
 
 use super::completions::Completions;
-use crate::error::JoinError;
+use crate::error::{AbortReason, JoinError};
 use crate::pool::Pool;
 use crate::task::{CancelHandle, JoinHandle, Task};
+use crate::util::TaskId;
 
 /// Tasks whose results come out in completion order. It is also a [`Stream`] of them.
 ///
@@ -20,7 +21,7 @@ use crate::task::{CancelHandle, JoinHandle, Task};
 /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
 /// let mut set = coremax::TaskSet::new(&coremax::Pool::fixed(2));
 /// for n in 1..=4 {
-///     set.submit(move || n * n);
+///     set.enqueue(move || n * n);
 /// }
 /// let mut sum = 0;
 /// while let Some(square) = set.join_next().await {
@@ -47,7 +48,18 @@ impl<V: Send + 'static> TaskSet<V> {
     /// Submits a task as [`Pool::submit`] does. A refusal comes out as that task's result.
     #[track_caller]
     pub fn submit(&mut self, task: impl Task<Output = V>) -> CancelHandle {
-        let handle = self.pool.submit(task);
+        self.adopt(self.pool.submit(task))
+    }
+
+    /// Submits a task as [`Pool::enqueue`] does, so it waits for room if the pool is full. This is
+    /// the counterpart of `JoinSet::spawn_blocking`. Dropping the set still cancels the task.
+    #[track_caller]
+    #[doc(alias = "spawn_blocking")]
+    pub fn enqueue(&mut self, task: impl Task<Output = V>) -> CancelHandle {
+        self.adopt(self.pool.enqueue(task))
+    }
+
+    fn adopt(&mut self, handle: JoinHandle<V>) -> CancelHandle {
         let cancel = handle.cancel_handle();
         self.push(handle);
         cancel
@@ -69,6 +81,51 @@ impl<V> TaskSet<V> {
         poll_fn(|cx| Pin::new(&mut *self).poll_next(cx)).await
     }
 
+    /// [`join_next`](Self::join_next), with the id of the task. An error has it in [`JoinError::id`].
+    pub async fn join_next_with_id(&mut self) -> Option<Result<(TaskId, V), JoinError>> {
+        Some(poll_fn(|cx| self.tasks.poll_next(cx)).await?.1)
+    }
+
+    /// The result of a task that has finished, or `None` if there is none just now.
+    pub fn try_join_next(&mut self) -> Option<Result<V, JoinError>> {
+        Some(self.try_join_next_with_id()?.map(|(_, value)| value))
+    }
+
+    /// [`try_join_next`](Self::try_join_next), with the id of the task.
+    pub fn try_join_next_with_id(&mut self) -> Option<Result<(TaskId, V), JoinError>> {
+        Some(self.tasks.try_next()?.1)
+    }
+
+    /// Cancels every task in the set. Their results stay in it: `Cancelled` for each task that had
+    /// not finished.
+    #[doc(alias = "abort_all")]
+    pub fn cancel_all(&mut self) {
+        self.tasks.cancel_all(&AbortReason::CANCELLED);
+    }
+
+    /// Cancels every task, empties the set, and waits until the running tasks have returned.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
+    /// let mut set = coremax::TaskSet::new(&coremax::Pool::fixed(2));
+    /// for text in ["1", "two", "3"] {
+    ///     set.enqueue(move || text.parse::<u32>());
+    /// }
+    /// while let Some(result) = set.join_next().await {
+    ///     if result?.is_err() {
+    ///         set.shutdown().await;
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn shutdown(&mut self) {
+        self.cancel_all();
+        for stopped in self.tasks.stopped() {
+            stopped.await;
+        }
+        self.tasks = Completions::new();
+    }
+
     /// How many results have yet to be taken.
     pub fn len(&self) -> usize {
         self.tasks.len()
@@ -86,7 +143,7 @@ impl<V> Stream for TaskSet<V> {
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         self.tasks
             .poll_next(cx)
-            .map(|next| next.map(|(_, outcome)| outcome))
+            .map(|next| next.map(|(_, outcome)| outcome.map(|(_, value)| value)))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

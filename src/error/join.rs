@@ -93,6 +93,17 @@ impl JoinError {
         }
     }
 
+    /// The same error again. A panic's payload cannot be copied, so only its text is.
+    pub(crate) fn duplicate(&self) -> JoinError {
+        match (&self.detail, self.panic_message()) {
+            (Detail::Aborted(reason), _) => {
+                JoinError::aborted(self.id, self.started, reason.clone())
+            }
+            (_, Some(message)) => JoinError::panicked(self.id, Box::new(message)),
+            (_, None) => JoinError::panicked(self.id, Box::new(())),
+        }
+    }
+
     /// The task that failed.
     pub fn id(&self) -> TaskId {
         self.id

@@ -1,6 +1,9 @@
 //! The one way to run a task: take it with `next_task`, call `run_task`, and hand the result to
 //! `next_task` again. Workers, inline joins and the rejection policies all do this.
 
+use crate::util::sync::thread_local;
+use std::cell::Cell;
+use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +12,14 @@ use super::{Executor, wake_batch};
 
 use crate::error::AbortReason;
 use crate::scheduler::{Actions, External, Scheduler, WorkerCommand};
-use crate::task::{FinishedTask, Header, RunEnv, TaskRef};
+use crate::task::{FinishedTask, Header, RunEnv, TaskRef, Wakers};
 use crate::util::{Timestamp, unwind};
+
+thread_local! {
+    /// The pool whose task this thread is running under `CallerRuns` or `NewThread`, or null.
+    #[allow(clippy::missing_const_for_thread_local, reason = "the model checkers' macros lack it")]
+    static EXTERNAL_TASK_OF: Cell<*const Executor> = Cell::new(ptr::null());
+}
 
 impl Executor {
     /// Removes the `finished` task from the slot, asks the scheduler what to do next, and records
@@ -40,10 +49,12 @@ impl Executor {
         if let WorkerCommand::Run(task) = &command {
             state.tasks.push(Arc::clone(task));
         }
+        let wakers = finished.as_ref().map(FinishedTask::publish);
         drop(state);
-        if let Some(finished) = &finished {
-            self.publish(
+        if let Some((finished, wakers)) = finished.as_ref().zip(wakers) {
+            self.wake_caller(
                 finished,
+                wakers,
                 matches!(command, WorkerCommand::Run(_)).then_some(backlog),
                 &mut out,
             );
@@ -52,11 +63,18 @@ impl Executor {
         command
     }
 
-    /// Publishes a finished task and wakes its caller, now or in a batch. `backlog` is `None` if
+    /// Wakes those who wait for a finished task, now or in a batch. `backlog` is `None` if
     /// this thread has no next task.
     #[inline]
-    fn publish(&self, finished: &FinishedTask, backlog: Option<usize>, out: &mut Actions) {
-        let (waker, header) = (finished.publish(), finished.task.header());
+    fn wake_caller(
+        &self,
+        finished: &FinishedTask,
+        mut wakers: Wakers,
+        backlog: Option<usize>,
+        out: &mut Actions,
+    ) {
+        let (waker, header) = (wakers.handle.take(), finished.task.header());
+        wakers.wake();
         let Some(record) = &finished.record else {
             return self.wake_batch.flush();
         };
@@ -120,9 +138,17 @@ impl Executor {
     /// Runs a task that `CallerRuns` or `NewThread` has given to this thread.
     pub(super) fn run_external(&self, task: TaskRef, nested: bool) {
         let slot = &self.registry.external_slot;
+        let outer = EXTERNAL_TASK_OF.with(|pool| pool.replace(ptr::from_ref(self)));
         self.run_one(slot, nested, |scheduler| {
             Some(scheduler.claim_external(task))
         });
+        EXTERNAL_TASK_OF.with(|pool| pool.set(outer));
+    }
+
+    /// Whether this thread is running one of the pool's tasks, which may submit while it drains.
+    pub(super) fn may_follow_up(&self) -> bool {
+        let is_external = || EXTERNAL_TASK_OF.with(|pool| ptr::eq(pool.get(), self));
+        self.config.drain_on_shutdown && (self.current_slot().is_some() || is_external())
     }
 
     pub(super) fn end_external(&self, kind: External) {

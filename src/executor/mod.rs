@@ -5,6 +5,7 @@
 mod backend;
 mod events;
 mod hooks;
+mod milestone;
 mod poll_spin;
 mod registry;
 mod spawner;
@@ -27,14 +28,17 @@ use std::sync::{Arc, Weak};
 
 pub(crate) use self::backend::{Backend, ThreadBackend};
 pub(crate) use self::hooks::PolicySource;
+pub(crate) use self::milestone::MilestoneWait;
+pub(crate) use self::poll_spin::PollSpin;
+pub(crate) use self::spin::Spinner;
 
-pub(crate) use self::submit::{PermitWaiter, SubmitResult};
+pub(crate) use self::submit::{BatchGuard, PermitWaiter, SubmitResult};
 pub(crate) use self::time::{Sleep, TimerGuard};
-pub(crate) use crate::scheduler::{OnFull, RejectedTask, RunQueue, When};
+pub(crate) use crate::scheduler::{Milestone, OnFull, RejectedTask, RunQueue, When};
 
 use self::events::Events;
 use self::hooks::Hooks;
-use self::poll_spin::PollSpin;
+
 use self::registry::WorkerRegistry;
 use self::spawner::Spawner;
 use self::time::{HelperJob, Time};
@@ -42,7 +46,7 @@ use self::wake_batch::WakeBatch;
 use crate::config::{CPUS, Config, Limits, State};
 use crate::error::{ConfigErrorKind, check_limits};
 use crate::metrics::{Counters, Metrics};
-use crate::scheduler::{Action, Actions, Scheduler};
+use crate::scheduler::{Action, Actions, Scheduler, ShutdownRules};
 use crate::task::{Cleanup, PoolShard};
 use crate::util::sync::{AtomicBool, CachePadded, Mutex};
 use crate::util::{Clock, unwind};
@@ -98,8 +102,11 @@ pub(crate) enum UserCode {
 impl Executor {
     pub(crate) fn new(parts: Parts, backend: Box<dyn Backend>) -> Arc<Executor> {
         let (name, config) = (parts.name(), parts.config);
-        let follow_ups = config.periodic_after_shutdown;
-        let scheduler = Scheduler::new(Arc::clone(&name), parts.limits, parts.queue, follow_ups);
+        let rules = ShutdownRules {
+            follow_ups: config.periodic_after_shutdown || config.drain_on_shutdown,
+            drain: config.drain_on_shutdown,
+        };
+        let scheduler = Scheduler::new(Arc::clone(&name), parts.limits, parts.queue, rules);
         // Twice the CPUs, so that a runtime's threads seldom share one.
         let shards = (2 * *CPUS).next_power_of_two();
         Arc::new_cyclic(|this| Executor {

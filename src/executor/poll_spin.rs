@@ -35,7 +35,7 @@ thread_local! {
 }
 
 #[derive(Default)]
-pub(super) struct PollSpin {
+pub(crate) struct PollSpin {
     streak: AtomicU32,
     skips_left: AtomicU32,
     skips_after_miss: AtomicU32,
@@ -59,8 +59,8 @@ impl PollSpin {
         }
     }
 
-    /// Waits for `is_finished` if that is likely to pay off, and returns how long it waited.
-    pub(super) fn wait(
+    /// [`wait`](Self::wait), if `task` is the one that this thread expects to finish soon.
+    pub(super) fn wait_for(
         &self,
         task: TaskId,
         clock: &Clock,
@@ -70,6 +70,11 @@ impl PollSpin {
             return Duration::ZERO;
         }
         CANDIDATE.set(None);
+        self.wait(clock, is_finished)
+    }
+
+    /// Waits for `is_finished`, unless recent waits have missed. Returns how long it waited.
+    pub(crate) fn wait(&self, clock: &Clock, is_finished: impl Fn() -> bool) -> Duration {
         if let Some(left) = self.skips_left.load(Relaxed).checked_sub(1) {
             self.skips_left.store(left, Relaxed);
             return Duration::ZERO;

@@ -11,8 +11,7 @@ use crate::util::sync::Mutex;
 
 /// One worker's tasks and statistics.
 ///
-/// Locks are taken in this order: registry, slot, scheduler. A task's own lock is never held with
-/// another.
+/// Locks are taken in this order: registry, slot, and then the scheduler's or a task's.
 #[derive(Default)]
 pub(crate) struct WorkerSlot {
     pub(super) name: String,
@@ -81,6 +80,17 @@ impl WorkerRegistry {
         slots
             .flat_map(|slot| slot.state.lock().tasks.clone())
             .collect()
+    }
+
+    /// Returns once every task that the scheduler has seen finish is published. That happens under
+    /// the slot's lock.
+    pub(super) fn wait_for_publishing(&self) {
+        let state = self.state.lock();
+        state
+            .slots
+            .iter()
+            .for_each(|(_, slot)| drop(slot.state.lock()));
+        drop(self.external_slot.state.lock());
     }
 
     /// The part of the metrics that the slots hold.

@@ -1,14 +1,15 @@
 //! Shutting down, and joining every thread.
 
 use std::sync::Weak;
-use std::task::Waker;
 
 use super::hooks::call_all;
 use super::{Executor, UserCode};
 use crate::error::AbortReason;
+use crate::local;
 use crate::scheduler::{Actions, External, Scheduler};
-use crate::task::{CancelOutcome, Cleanup, Unstarted};
-use crate::util::Seq;
+use crate::task::{CancelOutcome, Cleanup, TaskRef, Unstarted};
+use crate::util::thread_name;
+
 use crate::util::sync::ThreadBuilder;
 
 /// What `stop` found.
@@ -18,6 +19,7 @@ pub(crate) struct StopResult {
     pub(crate) unstarted: Vec<Unstarted>,
     pub(crate) never_started: usize,
     pub(crate) interrupted: usize,
+    pub(crate) still_running: usize,
 }
 
 impl Executor {
@@ -30,13 +32,17 @@ impl Executor {
     /// Shuts down, signals the running tasks, and takes out those that have not started.
     pub(crate) fn stop(&self, user_code: UserCode) -> StopResult {
         let (mut result, mut out) = (StopResult::default(), Actions::default());
-        let Some(stored) = self.step(&mut out, Scheduler::stop) else {
-            self.apply(&mut out);
-            return result;
-        };
+        let stored = self.step(&mut out, Scheduler::stop);
         // A task that a worker has taken but not begun is returned like any other.
         let mut taken = self.registry.tasks();
         taken.sort_by_key(|task| task.header().seq());
+        let is_running =
+            |task: &&TaskRef| task.header().has_started() && !task.header().has_stopped();
+        result.still_running = taken.iter().filter(is_running).count();
+        let Some(stored) = stored else {
+            self.apply(&mut out);
+            return result;
+        };
 
         let mut cleanups = Vec::new();
         for task in taken.into_iter().chain(stored) {
@@ -56,6 +62,8 @@ impl Executor {
             result.interrupted += usize::from(cleanup.outcome == CancelOutcome::WhileRunning);
             cleanups.push(cleanup);
         }
+        // A task may have begun since they were counted.
+        result.still_running = result.still_running.max(result.interrupted);
         self.finish_closing(true, out, cleanups, user_code);
         result
     }
@@ -87,17 +95,22 @@ impl Executor {
         {
             let pool = self.arc();
             let reaper = ThreadBuilder::new().name(format!("{}-reaper", self.name));
-            match reaper.spawn(move || pool.join_threads()) {
+            let body = move || {
+                thread_name::keep_suffix_visible();
+                pool.join_threads(local::drop_all);
+            };
+            match reaper.spawn(body) {
                 Ok(_) => return,
                 Err(error) => self.events.spawn_failed(&error),
             }
         }
-        self.join_threads();
+        self.join_threads(|| ());
     }
 
-    fn join_threads(&self) {
+    fn join_threads(&self, after_hooks: fn()) {
         self.spawner.threads.join_all();
         call_all("an on_terminated hook", &self.hooks.on_terminated);
+        after_hooks();
         // The timer is closed last, because a timed wait for termination needs it until then.
         loop {
             self.time.timer.close();
@@ -113,14 +126,8 @@ impl Executor {
         self.step_and_apply(Scheduler::set_terminated);
     }
 
-    /// Keeps `waker` until termination, under the number that is returned. `None` means that the
-    /// pool has terminated.
-    pub(crate) fn add_termination_waker(&self, waker: Waker) -> Option<Seq> {
-        let mut scheduler = self.scheduler.lock();
-        Some(scheduler.termination_wakers()?.push(waker))
-    }
-
-    pub(crate) fn remove_termination_waker(&self, seq: Seq) -> Option<Waker> {
-        self.scheduler.lock().termination_wakers()?.remove(seq)
+    /// How many waiters a shutdown has refused.
+    pub(crate) fn refused(&self) -> usize {
+        self.scheduler.lock().refused()
     }
 }

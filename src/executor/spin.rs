@@ -13,7 +13,7 @@ const WINDOW: Duration = Duration::from_micros(40);
 const NEAR_MISS: Duration = Duration::from_micros(200);
 
 #[derive(Default)]
-pub(super) struct Spinner {
+pub(crate) struct Spinner {
     /// When the present search ends, if there is to be one.
     until: Option<Timestamp>,
 }
@@ -29,8 +29,18 @@ impl Spinner {
         self.until = Some(now.plus(WINDOW));
     }
 
+    /// Searches once, for a thread that expects an answer from a caller soon.
+    pub(crate) fn spin(mut found: impl FnMut() -> bool) -> bool {
+        let clock = Clock::default();
+        found()
+            || Spinner {
+                until: Some(clock.now().plus(WINDOW)),
+            }
+            .search(&clock, found)
+    }
+
     /// Waits until `found` or the end of the window, and returns whether it found a task.
-    pub(super) fn search(&self, clock: &Clock, found: impl Fn() -> bool) -> bool {
+    pub(super) fn search(&self, clock: &Clock, mut found: impl FnMut() -> bool) -> bool {
         let Some(until) = self.until else {
             return false;
         };

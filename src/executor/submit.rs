@@ -7,18 +7,20 @@ use std::time::Duration;
 use super::Executor;
 use crate::config::RejectionPolicy;
 use crate::error::{AbortReason, RejectReason, Rejected};
-use crate::scheduler::{AdmitResult, External, OnFull, RejectedTask, ReserveResult, When};
-use crate::task::{Cleanup, TaskContext, TaskRef};
-use crate::util::{Seq, Timestamp, unwind};
+use crate::scheduler::{AdmitResult, Claim, External, OnFull, RejectedTask, ReserveResult, When};
+use crate::task::{Cleanup, TaskContext, TaskOptions, TaskRef};
+use crate::util::{Timestamp, unwind};
 
 /// Dropping the error drops the refused task's captures and resolves its handle.
 pub(crate) type SubmitResult = Result<(), Box<(Rejected, Cleanup)>>;
 
 impl Executor {
-    /// The calling thread's context.
+    /// The calling thread's context, for a task with these options.
     #[inline]
-    pub(crate) fn current_context(&self) -> TaskContext {
-        self.hooks.context.capture()
+    pub(crate) fn current_context(&self, options: Option<&TaskOptions>) -> TaskContext {
+        self.hooks
+            .context
+            .capture(options.is_some_and(|options| options.detached))
     }
 
     /// Prepares and admits a task.
@@ -84,6 +86,11 @@ impl Executor {
             AdmitResult::Done => Ok(()),
             AdmitResult::Rejected(task) => match (when, task.rejected.reason) {
                 (When::Now(OnFull::Policy), RejectReason::Full) => self.apply_policy(task),
+                (_, RejectReason::Shutdown)
+                    if self.may_follow_up() && task.task.header().mark_follow_up() =>
+                {
+                    self.admit(task.task, when, now)
+                }
                 _ => Err(task),
             },
             AdmitResult::StartWorker(first) => {
@@ -91,9 +98,9 @@ impl Executor {
                 started.or_else(|failure| failure.task.map_or(Ok(()), Err))
             }
             AdmitResult::RunExternal(task, External::Overflow) => self.spawn_overflow(task),
-            AdmitResult::RunExternal(task, External::Caller) => {
+            AdmitResult::RunExternal(task, kind) => {
                 self.run_external(task, true);
-                self.end_external(External::Caller);
+                self.end_external(kind);
                 Ok(())
             }
         }
@@ -157,16 +164,41 @@ impl Executor {
     }
 }
 
+/// Lets a batch that has begun go on submitting while the pool drains.
+pub(crate) struct BatchGuard(Arc<Executor>);
+
+impl BatchGuard {
+    /// `None` if the pool does not drain, or is already shut down.
+    pub(crate) fn new(pool: &Arc<Executor>) -> Option<BatchGuard> {
+        let has_begun = pool.config.drain_on_shutdown && pool.scheduler.lock().begin_batch();
+        has_begun.then(|| BatchGuard(Arc::clone(pool)))
+    }
+}
+
+impl Drop for BatchGuard {
+    fn drop(&mut self) {
+        self.0.end_external(External::Batch);
+    }
+}
+
 /// A caller's wait for a permit. Dropping it passes its place, or its permit, to the next waiter.
 pub(crate) struct PermitWaiter {
     executor: Arc<Executor>,
-    waiting: Option<Seq>,
+    claim: Claim,
 }
 
 impl PermitWaiter {
-    pub(crate) fn new(executor: Arc<Executor>) -> PermitWaiter {
-        let waiting = None;
-        PermitWaiter { executor, waiting }
+    pub(crate) fn new(
+        executor: Arc<Executor>,
+        options: Option<Arc<TaskOptions>>,
+        is_follow_up: bool,
+    ) -> PermitWaiter {
+        let claim = Claim {
+            options,
+            is_follow_up,
+            waiting: None,
+        };
+        PermitWaiter { executor, claim }
     }
 
     /// After `Ready(Ok)` the caller owns a permit, for [`OnFull::UsePermit`] or
@@ -174,14 +206,16 @@ impl PermitWaiter {
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Rejected>> {
         // The waker's `clone` and `drop` may panic, which must not lose a place or a permit.
         let mut waker = cx.waker().clone();
-        let (pool, waiting) = (&self.executor, self.waiting.take());
-        let result = pool.step_and_apply(|scheduler| scheduler.reserve(waiting, &mut waker));
+        let (pool, claim) = (&self.executor, &mut self.claim);
+        claim.is_follow_up |= pool.may_follow_up();
+        let result = pool.step_and_apply(|scheduler| scheduler.reserve(claim, &mut waker));
+        claim.waiting = None;
         unwind::dispose(waker);
         match result {
             ReserveResult::Granted => Poll::Ready(Ok(())),
             ReserveResult::Rejected(rejected) => Poll::Ready(Err(rejected)),
             ReserveResult::Waiting(seq) => {
-                self.waiting = Some(seq);
+                claim.waiting = Some(seq);
                 Poll::Pending
             }
         }
@@ -190,7 +224,7 @@ impl PermitWaiter {
 
 impl Drop for PermitWaiter {
     fn drop(&mut self) {
-        if let (pool, waiting @ Some(_)) = (&self.executor, self.waiting) {
+        if let (pool, waiting @ Some(_)) = (&self.executor, self.claim.waiting) {
             pool.step_and_apply(|scheduler| scheduler.unreserve(waiting));
         }
     }

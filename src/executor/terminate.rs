@@ -78,7 +78,7 @@ impl TaskHost for Executor {
 
     fn wait_briefly(&self, task: &Header) -> Duration {
         self.poll_spin
-            .wait(task.id, &self.clock, || task.is_published())
+            .wait_for(task.id, &self.clock, || task.is_published())
     }
 
     fn is_on_worker(&self) -> bool {

@@ -175,6 +175,8 @@ impl Executor {
         call_all("an on_thread_start hook", &self.hooks.on_thread_start);
         body();
         call_all("an on_thread_stop hook", &self.hooks.on_thread_stop);
+        // Now, while the thread-locals that their destructors may need still exist.
+        local::drop_all();
         self.events.thread_stopped(name);
     }
 }

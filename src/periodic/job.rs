@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use crate::error::{AbortReason, JoinError};
-use crate::task::{AbortListener, Cancel, CancelOutcome, JoinState, Joinable, TaskRef};
+use crate::task::{AbortListener, Cancel, CancelOutcome, JoinState, Joinable, StopSignal, TaskRef};
 use crate::util::{PanicPayload, TaskId, unwind};
 
 /// How often a worker that has joined a job looks for its next run, while another has this one.
@@ -31,6 +31,8 @@ struct JobState {
     reason: Option<StopReason>,
     /// The reason has become the outcome.
     published: bool,
+    /// No run is under way, and the job's closure is gone.
+    stopped: bool,
     outcome: Option<Result<(), JoinError>>,
 }
 
@@ -102,6 +104,14 @@ impl PeriodicJob {
         unwind::wake(waker);
     }
 
+    pub(super) fn set_stopped(&self) {
+        let mut guard = self.join.lock();
+        guard.state.stopped = true;
+        let wakers = guard.take_wakers();
+        drop(guard);
+        wakers.wake();
+    }
+
     /// Stops the job from outside. Unless it had stopped, returns the run that must be aborted.
     fn interrupt(&self, reason: AbortReason) -> Option<TaskRef> {
         let run = self.stop(StopReason::Aborted(reason))?;
@@ -145,6 +155,15 @@ impl Cancel for PeriodicJob {
         };
         self.publish();
         outcome
+    }
+
+    fn forbid_start(&self) -> bool {
+        self.current_run().is_some_and(|run| run.forbid_start())
+    }
+
+    fn stop_signal(&self) -> Option<StopSignal> {
+        let mut guard = self.join.lock();
+        (!guard.state.stopped).then(|| guard.stop_signal())
     }
 }
 

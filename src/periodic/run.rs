@@ -58,18 +58,18 @@ pub(super) fn start(
     body: JobFn,
 ) -> JoinHandle<()> {
     let (job, executor) = (Arc::new(PeriodicJob::new()), pool.executor());
+    let mut task_options = pool.options.as_deref().cloned().unwrap_or_default();
+    task_options.name = options.name.clone().or(task_options.name);
+    task_options.timeout = task_options.timeout.filter(|_| options.timeout.is_none());
+    task_options.listener = Some(Arc::downgrade(&job) as _);
     let first = PeriodicRun {
         body,
-        task_options: Arc::new(TaskOptions {
-            name: options.name.clone(),
-            listener: Some(Arc::downgrade(&job) as _),
-            ..TaskOptions::default()
-        }),
+        task_options: Arc::new(task_options),
         options,
         executor: Arc::clone(executor),
         timer: TimerGuard::new(Arc::clone(executor)),
         shard: pool.shard(),
-        context: executor.current_context(),
+        context: pool.current_context(),
         guard: FinishGuard(Arc::clone(&job)),
     };
     let due = executor.clock.now().plus(initial);
@@ -101,6 +101,7 @@ impl Drop for FinishGuard {
         let reason = reason.unwrap_or(AbortReason::SHUTDOWN);
         self.0.stop(StopReason::Aborted(reason));
         self.0.publish();
+        self.0.set_stopped();
     }
 }
 
@@ -185,13 +186,24 @@ impl Drop for PendingRun {
 impl PeriodicRun {
     /// Deals with a run that never started. If it only lacked a worker, the job goes on.
     fn skip(self) {
-        if let Some(run) = self.guard.0.current_run()
-            && self.guard.0.is_live()
-            && let Some(AbortReason::Rejected(rejected)) = run.abort_reason()
-            && rejected.reason() == RejectReason::SpawnFailed
-            && self.timer.start()
-        {
-            let (schedule, now) = (self.options.schedule, self.executor.clock.now());
+        let Some(run) = self
+            .guard
+            .0
+            .current_run()
+            .filter(|_| self.guard.0.is_live())
+        else {
+            return;
+        };
+        let (schedule, now) = (self.options.schedule, self.executor.clock.now());
+        let goes_on = match run.abort_reason() {
+            Some(AbortReason::Rejected(rejected)) => rejected.reason() == RejectReason::SpawnFailed,
+            Some(AbortReason::Plain(JoinErrorKind::TimedOut)) => self
+                .task_options
+                .deadline
+                .is_none_or(|deadline| now < deadline),
+            _ => false,
+        };
+        if goes_on && self.timer.start() {
             self.submit(When::Again(
                 schedule.after_lost_run(run.header().ready_at(), now),
             ));

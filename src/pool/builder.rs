@@ -259,6 +259,26 @@ impl Builder {
         self
     }
 
+    /// Whether `shutdown` also finishes the work that is on its way in. Default false, as in the JDK.
+    ///
+    /// Callers that were already waiting for room keep their places, permits stay valid, and a batch
+    /// that has begun submits the rest of its tasks. The pool's running tasks may still submit.
+    /// Termination waits for all of that. Any other submission is refused.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let pool = coremax::Pool::builder().drain_on_shutdown(true).build()?;
+    /// let inner = pool.clone();
+    /// pool.enqueue(move || inner.enqueue(|| println!("the second step is not lost")));
+    /// pool.shutdown().await;
+    /// assert_eq!(pool.metrics().succeeded(), 2);
+    /// # Ok(()) }
+    /// ```
+    pub fn drain_on_shutdown(mut self, yes: bool) -> Self {
+        self.parts.config.drain_on_shutdown = yes;
+        self
+    }
+
     /// Whether scheduled tasks still run at their times after `shutdown`, which then waits for
     /// them. Default false: those not yet due resolve with `Shutdown`.
     #[doc(alias = "setExecuteExistingDelayedTasksAfterShutdownPolicy")]
@@ -286,7 +306,7 @@ impl Builder {
     }
 
     #[track_caller]
-    fn build_preset(self) -> Pool {
+    pub(crate) fn build_preset(self) -> Pool {
         match self.build() {
             Ok(pool) => pool,
             Err(error) => panic!("{error}"),

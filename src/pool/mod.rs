@@ -20,9 +20,9 @@ pub use self::task_builder::TaskBuilder;
 
 use crate::config::State;
 use crate::error::{ConfigError, ConfigErrorKind};
-use crate::executor::{Executor, UserCode};
+use crate::executor::{Executor, Milestone, MilestoneWait, UserCode};
 use crate::metrics::Metrics;
-use crate::task::PoolShard;
+use crate::task::{PoolShard, TaskContext, TaskOptions};
 
 /// A pool of threads for blocking work. Clones are cheap and share the pool.
 ///
@@ -35,10 +35,16 @@ use crate::task::PoolShard;
 /// | [`try_run`](Pool::try_run) | at the first poll | is refused | cancels |
 /// | [`submit`](Pool::submit), [`execute`](Pool::execute) | now | follows the policy | carries on |
 /// | [`try_submit`](Pool::try_submit) | now | hands the task back | carries on |
+/// | [`enqueue`](Pool::enqueue) | now | waits its turn | carries on |
+///
+/// A result is `#[must_use]` if dropping it means that nothing happens, or if it is the only place
+/// where a full pool's refusal would show.
 #[derive(Clone)]
 #[doc(alias = "ThreadPoolExecutor", alias = "ExecutorService")]
 pub struct Pool {
     inner: Arc<PoolInner>,
+    /// The options of a view, from `with`.
+    pub(crate) options: Option<Arc<TaskOptions>>,
 }
 
 /// What the clones share. Tasks and threads hold the executor, but not this.
@@ -54,6 +60,52 @@ impl Drop for PoolInner {
 }
 
 impl Pool {
+    /// A view of this pool: a clone whose tasks have these options.
+    ///
+    /// They apply to every way of submitting: permits, batches, task sets, leases, streams, periodic
+    /// jobs and tower services. An option that is set later, on a view of this view or on one task,
+    /// replaces that option alone.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use coremax::{Pool, TaskOptions};
+    ///
+    /// # #[tokio::main] async fn main() {
+    /// let db = Pool::fixed(4).with(TaskOptions::new().timeout(Duration::from_secs(5)));
+    /// // These tasks have both the name and the timeout.
+    /// let exports = db.with(TaskOptions::new().name("export"));
+    /// assert_eq!(exports.invoke_all([|| (); 3]).await.len(), 3);
+    /// # }
+    /// ```
+    #[must_use = "this returns a view, and does not change the pool"]
+    pub fn with(&self, options: TaskOptions) -> Pool {
+        let options = match &self.options {
+            Some(base) => options.or(base),
+            None => options,
+        };
+        Pool {
+            inner: Arc::clone(&self.inner),
+            options: Some(Arc::new(options)),
+        }
+    }
+
+    /// Resolves at a moment when nothing is queued, waiting for room or running. Scheduled tasks
+    /// that are not yet due do not count. The pool stays open.
+    ///
+    /// A task that waits for its own pool to be idle waits for ever.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() {
+    /// let pool = coremax::Pool::fixed(2);
+    /// (0..10).for_each(|n| _ = pool.enqueue(move || println!("saved {n}")));
+    /// pool.idle().await;
+    /// assert_eq!(pool.metrics().succeeded(), 10);
+    /// # }
+    /// ```
+    pub fn idle(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
+        MilestoneWait::new(Arc::clone(self.executor()), Milestone::Idle)
+    }
+
     /// The name given to [`Builder::name`](crate::Builder::name).
     pub fn name(&self) -> &str {
         &self.executor().name
@@ -122,6 +174,7 @@ impl Pool {
                 shards: executor.shards(),
                 executor,
             }),
+            options: None,
         }
     }
 
@@ -134,6 +187,11 @@ impl Pool {
     #[cfg(feature = "prometheus")]
     pub(crate) fn clones(&self) -> std::sync::Weak<dyn Send + Sync> {
         Arc::downgrade(&self.inner) as _
+    }
+
+    /// The calling thread's context, for a task that has this view's options.
+    pub(crate) fn current_context(&self) -> TaskContext {
+        self.executor().current_context(self.options.as_deref())
     }
 
     /// The calling thread's shard of the pool.

@@ -32,7 +32,7 @@ impl Pool {
     /// Dropping the future loses only its place in the line. Room that it was given passes on.
     pub fn reserve(&self) -> Reserve {
         Reserve {
-            waiter: PermitWaiter::new(self.executor().clone()),
+            waiter: PermitWaiter::new(self.executor().clone(), self.options.clone(), false),
             pool: self.clone(),
         }
     }
@@ -83,7 +83,8 @@ impl fmt::Debug for Reserve {
 /// Room for one task that no one else can take, given back on drop.
 ///
 /// It survives [`resize`](Pool::resize) and does not hold up termination. After a shutdown its task
-/// is refused.
+/// is refused. With [`drain_on_shutdown`](crate::Builder::drain_on_shutdown) it stays valid instead,
+/// and termination waits until it is used or dropped.
 #[must_use = "dropping a permit gives its room back"]
 #[derive(Debug)]
 pub struct Permit {

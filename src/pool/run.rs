@@ -26,16 +26,39 @@ impl<T> Run<T> {
             pool,
         }
     }
+
+    pub(crate) fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    pub(crate) fn is_submitted(&self) -> bool {
+        self.unsubmitted.is_none()
+    }
+
+    /// Like `poll`, for a caller that is also waiting for something else. It does not spin, spend
+    /// budget or take the outcome.
+    pub(crate) fn poll_finished(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.submit();
+        self.outcome.handle.task.poll_finished(cx)
+    }
+
+    pub(crate) fn take_outcome(&mut self) -> Result<T, JoinError> {
+        self.outcome.handle.task.take_outcome()
+    }
+
+    fn submit(&mut self) {
+        if let Some((task, on_full)) = self.unsubmitted.take() {
+            // A refusal goes to the handle.
+            let _ = self.pool.submit_task(task, on_full);
+        }
+    }
 }
 
 impl<T> Future for Run<T> {
     type Output = Result<T, JoinError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if let Some((task, on_full)) = self.unsubmitted.take() {
-            // A refusal goes to the handle.
-            let _ = self.pool.submit_task(task, on_full);
-        }
+        self.submit();
         Pin::new(&mut self.outcome).poll(cx)
     }
 }
@@ -44,7 +67,7 @@ impl<T> fmt::Debug for Run<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Run")
             .field("task", &self.outcome.handle.id())
-            .field("submitted", &self.unsubmitted.is_none())
+            .field("submitted", &self.is_submitted())
             .finish()
     }
 }

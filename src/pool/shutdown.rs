@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use crate::executor::{Executor, Sleep, UserCode};
+use crate::executor::{Milestone, MilestoneWait, Sleep, UserCode};
 use crate::pool::Pool;
 use crate::task::Unstarted;
-use crate::util::Seq;
+
 use crate::util::sync;
 
 /// After its deadline, `shutdown_timeout` waits this long for destructors and callbacks. It is ample
@@ -21,6 +21,8 @@ const CLEANUP_POLL: Duration = Duration::from_millis(1);
 
 impl Pool {
     /// Stops accepting tasks. Queued and running ones finish; callers waiting for room are refused.
+    /// [`enqueue`](Pool::enqueue) and [`drain_on_shutdown`](crate::Builder::drain_on_shutdown) keep
+    /// those too.
     ///
     /// It takes effect at the call. Awaiting the result waits for termination.
     ///
@@ -39,7 +41,7 @@ impl Pool {
     }
 
     /// Shuts down, cancels the running tasks, and hands back the unstarted ones: the queued in
-    /// order, then the delayed by due time.
+    /// order, then those that `enqueue` left waiting for room, then the delayed by due time.
     ///
     /// The running tasks' handles report `Shutdown` at once. The unstarted count as `Shutdown` even
     /// if they are run later. Periodic jobs end and are not handed back.
@@ -85,11 +87,12 @@ impl Pool {
     /// # Cancel safety
     ///
     /// It only watches, so it can be dropped at any time.
+    #[must_use = "it does nothing unless it is polled"]
     pub fn await_termination(&self) -> Termination {
-        Termination {
-            executor: Arc::clone(self.executor()),
-            waker: None,
-        }
+        Termination(MilestoneWait::new(
+            Arc::clone(self.executor()),
+            Milestone::Terminated,
+        ))
     }
 
     /// [`await_termination`](Pool::await_termination) that gives up, with `false`, once `timeout`
@@ -105,21 +108,12 @@ impl Pool {
 }
 
 /// Resolves when the pool has terminated. It does not keep the pool running.
-pub struct Termination {
-    executor: Arc<Executor>,
-    waker: Option<Seq>,
-}
+pub struct Termination(MilestoneWait);
 
 impl Termination {
     /// Blocks this thread until termination. On one of the pool's own threads, that is for ever.
     pub fn blocking_wait(mut self) {
         sync::block_on(|cx| Pin::new(&mut self).poll(cx), || None);
-    }
-
-    fn remove_waker(&mut self) {
-        if let Some(seq) = self.waker.take() {
-            self.executor.remove_termination_waker(seq);
-        }
     }
 }
 
@@ -127,26 +121,14 @@ impl Future for Termination {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        self.remove_waker();
-        self.waker = self.executor.add_termination_waker(cx.waker().clone());
-        if self.waker.is_some() {
-            Poll::Pending
-        } else {
-            Poll::Ready(())
-        }
-    }
-}
-
-impl Drop for Termination {
-    fn drop(&mut self) {
-        self.remove_waker();
+        Pin::new(&mut self.0).poll(cx)
     }
 }
 
 impl fmt::Debug for Termination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Termination")
-            .field("pool", &self.executor.name)
+            .field("pool", &self.0.executor.name)
             .finish_non_exhaustive()
     }
 }
@@ -186,7 +168,7 @@ impl Future for ShutdownTimeout {
         let ShutdownTimeout { wait, stopped } = &mut *self;
         loop {
             let terminated = ready!(Pin::new(&mut *wait).poll(cx));
-            let executor = &wait.termination.executor;
+            let executor = &wait.termination.0.executor;
             let (report, grace) = stopped.get_or_insert_with(|| {
                 let grace = Sleep::new(Arc::clone(executor), CLEANUP_GRACE);
                 // On a pool that has terminated, this finds nothing.
@@ -195,6 +177,8 @@ impl Future for ShutdownTimeout {
                     terminated,
                     never_started: stopped.never_started,
                     interrupted: stopped.interrupted,
+                    refused: executor.refused(),
+                    still_running: stopped.still_running,
                 };
                 (report, grace)
             });
@@ -216,4 +200,8 @@ pub struct ShutdownReport {
     pub never_started: usize,
     /// Tasks that were running then, and had their tokens signalled.
     pub interrupted: usize,
+    /// Callers and tasks that were waiting for room when the shutdown refused them.
+    pub refused: usize,
+    /// Tasks that had not returned at the deadline, also those that had been cancelled before.
+    pub still_running: usize,
 }

@@ -35,6 +35,29 @@ impl Pool {
         self.task(task).execute()
     }
 
+    /// Submits a task that must not be lost, such as a write.
+    ///
+    /// If the pool is full, the task waits for room without a time limit, whatever the rejection
+    /// policy. It runs even if the handle is dropped, and [`shutdown`](Pool::shutdown) runs it too.
+    /// Once it is in the queue, `DiscardOldest` does not evict it. It is refused only by a pool that
+    /// is shut down, has [`max_waiters`](crate::Builder::max_waiters) waiting, or has no thread and
+    /// cannot start one.
+    ///
+    /// ```
+    /// use coremax::{Pool, Queue};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), coremax::ConfigError> {
+    /// let pool = Pool::builder().max_threads(1).queue(Queue::Bounded(2)).build()?;
+    /// (0..20).for_each(|n| _ = pool.enqueue(move || println!("write {n}")));
+    /// pool.shutdown().await;
+    /// assert_eq!(pool.metrics().succeeded(), 20);
+    /// # Ok(()) }
+    /// ```
+    #[track_caller]
+    pub fn enqueue<T: Task>(&self, task: T) -> JoinHandle<T::Output> {
+        self.task(task).enqueue()
+    }
+
     /// Submits a task if there is room, whatever the policy. A refusal hands the task back.
     #[track_caller]
     pub fn try_submit<T: Task>(&self, task: T) -> Result<JoinHandle<T::Output>, TrySubmitError<T>> {
@@ -106,6 +129,7 @@ impl Pool {
     #[inline]
     pub(super) fn submit_task(&self, task: TaskRef, on_full: OnFull) -> SubmitResult {
         let executor = self.executor();
-        executor.submit(task, When::Now(on_full), executor.current_context())
+        let context = executor.current_context(task.header().options());
+        executor.submit(task, When::Now(on_full), context)
     }
 }

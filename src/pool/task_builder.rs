@@ -48,7 +48,7 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
             pool,
             task,
             location,
-            options: None,
+            options: pool.options.clone(),
         }
     }
 
@@ -60,7 +60,7 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
 
     /// Higher starts first under [`Order::Priority`](crate::Order::Priority). Default 0.
     pub fn priority(mut self, priority: i32) -> Self {
-        self.options().priority = priority;
+        self.options().priority = Some(priority);
         self
     }
 
@@ -75,6 +75,22 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
     pub fn deadline(mut self, at: Instant) -> Self {
         self.options().deadline = Some(at.into());
         self
+    }
+
+    /// See [`TaskOptions::detached`].
+    pub fn detached(mut self) -> Self {
+        self.options().detached = true;
+        self
+    }
+
+    /// See [`Pool::enqueue`].
+    #[inline]
+    pub fn enqueue(self) -> JoinHandle<T::Output> {
+        let (pool, (task, handle)) = (self.pool, self.split());
+        task.header().set_on_shutdown(OnShutdown::Keep);
+        // A refusal goes to the handle.
+        let _ = pool.submit_task(task, OnFull::WaitUntil(Timestamp::NEVER));
+        handle
     }
 
     /// See [`Pool::submit`].
@@ -116,8 +132,10 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
                 false => OnShutdown::RunIfDue,
             });
         let when = When::At(executor.clock.now().plus(delay));
+        let context = executor.current_context(task.header().options());
         // A refusal goes to the handle.
-        let _ = executor.submit(task, when, executor.current_context());
+
+        let _ = executor.submit(task, when, context);
         handle
     }
 

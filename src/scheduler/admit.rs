@@ -1,6 +1,7 @@
 //! The steps by which tasks come in: at once, after waiting for room, or when they are due.
 
 use std::mem;
+use std::sync::Arc;
 use std::task::Waker;
 
 use super::timers::TimerEntry;
@@ -9,7 +10,7 @@ use super::workers::Handoff;
 use super::{Action, External, Scheduler};
 use crate::config::MAX_THREADS;
 use crate::error::{AbortReason, RejectReason, Rejected};
-use crate::task::TaskRef;
+use crate::task::{OnShutdown, TaskOptions, TaskRef};
 use crate::util::{Seq, Timestamp};
 
 /// How many timers one step handles, so that many at once do not hold the lock for long.
@@ -56,6 +57,16 @@ pub(crate) struct RejectedTask {
     pub(crate) rejected: Rejected,
 }
 
+/// A caller's request for a permit.
+#[derive(Default)]
+pub(crate) struct Claim {
+    /// The options of the task that will use it.
+    pub(crate) options: Option<Arc<TaskOptions>>,
+    pub(crate) is_follow_up: bool,
+    /// Its number among the waiters, if it has had to wait.
+    pub(crate) waiting: Option<Seq>,
+}
+
 #[must_use]
 pub(crate) enum ReserveResult {
     Granted,
@@ -67,7 +78,9 @@ impl Scheduler {
     #[inline]
     pub(crate) fn admit(&mut self, task: TaskRef, when: When, now: Timestamp) -> AdmitResult {
         let has_permit = matches!(when, When::Now(OnFull::UsePermit));
-        self.permits -= usize::from(has_permit);
+        if has_permit {
+            self.release_permit();
+        }
         // Whoever aborted the task may have looked for it already, and found nothing (I7).
         if task.header().is_aborted() {
             return AdmitResult::Done;
@@ -76,7 +89,10 @@ impl Scheduler {
             When::Again(_) if !self.lifecycle.is_running() && !self.outlives_shutdown(&task) => {
                 self.actions.abort(task, AbortReason::SHUTDOWN);
             }
-            When::Now(_) | When::At(_) if !self.lifecycle.is_running() => {
+            When::Now(_) | When::At(_)
+                if !self.lifecycle.is_running()
+                    && !self.accepts_after_shutdown(&task, when, now) =>
+            {
                 return self.reject(task, RejectReason::Shutdown);
             }
             When::At(due) | When::Again(due) => self.schedule(task, due, now),
@@ -87,6 +103,19 @@ impl Scheduler {
             When::Now(on_full) => return self.admit_when_full(task, on_full),
         }
         AdmitResult::Done
+    }
+
+    fn accepts_after_shutdown(&self, task: &TaskRef, when: When, now: Timestamp) -> bool {
+        let (header, is_draining) = (task.header(), self.lifecycle.honours_waiters());
+        match when {
+            When::Now(on_full) => {
+                is_draining && (header.is_follow_up() || on_full == OnFull::UsePermit)
+            }
+            When::At(due) | When::Again(due) => {
+                let is_due = due <= now && header.on_shutdown() != OnShutdown::Cancel;
+                is_draining && header.is_follow_up() && (is_due || self.outlives_shutdown(task))
+            }
+        }
     }
 
     fn reject(&self, task: TaskRef, reason: RejectReason) -> AdmitResult {
@@ -202,14 +231,14 @@ impl Scheduler {
         Some(waiter)
     }
 
-    /// Asks for a permit, or asks again for the waiter `waiting`. A caller that has to wait gives
-    /// up its `waker`.
-    pub(crate) fn reserve(&mut self, waiting: Option<Seq>, waker: &mut Waker) -> ReserveResult {
-        if !self.lifecycle.is_running() {
+    /// Asks for a permit, or asks again. A caller that has to wait gives up its `waker`.
+    pub(crate) fn reserve(&mut self, claim: &Claim, waker: &mut Waker) -> ReserveResult {
+        let is_new = claim.waiting.is_none() && !claim.is_follow_up;
+        if !self.lifecycle.honours_waiters() || (is_new && !self.lifecycle.is_running()) {
             return ReserveResult::Rejected(self.rejection(RejectReason::Shutdown));
         }
-        if let Some(seq) = waiting {
-            // While the pool runs, a caller leaves the waiters only by getting a permit.
+        if let Some(seq) = claim.waiting {
+            // Until they are all refused, a caller leaves the waiters only by getting a permit.
             let Some(Waiter::Caller(stored)) = self.waiters.get_mut(seq) else {
                 return ReserveResult::Granted;
             };
@@ -223,8 +252,11 @@ impl Scheduler {
                 self.last_seq.advance(),
                 mem::replace(waker, Waker::noop().clone()),
             );
-            self.waiters
-                .insert(self.queue.sort_key(0, seq), Waiter::Caller(waker));
+            let priority = claim.options.as_ref().and_then(|options| options.priority);
+            self.waiters.insert(
+                self.queue.sort_key(priority.unwrap_or(0), seq),
+                Waiter::Caller(waker),
+            );
             ReserveResult::Waiting(seq)
         } else {
             ReserveResult::Rejected(self.rejection(RejectReason::Full))
@@ -236,9 +268,13 @@ impl Scheduler {
         if let Some(Waiter::Caller(waker)) = waiting.and_then(|seq| self.waiters.remove(seq)) {
             return Some(waker);
         }
-        // A waiter that a shutdown refused has no permit. By then the count no longer matters.
-        self.permits -= usize::from(self.lifecycle.is_running());
+        self.release_permit();
         None
+    }
+
+    fn release_permit(&mut self) {
+        // A shutdown that refuses the waiters also voids every permit.
+        self.permits -= usize::from(self.lifecycle.honours_waiters());
     }
 
     // Timers.

@@ -13,24 +13,45 @@ pub(crate) enum External {
     Overflow,
     /// A caller that is running a task under `CallerRuns`, or is shutting the pool down.
     Caller,
+    /// A batch that will submit more tasks to a pool that drains.
+    Batch,
+}
+
+/// Something that a future can wait for.
+#[derive(Clone, Copy)]
+pub(crate) enum Milestone {
+    Idle,
+    Terminated,
+}
+
+/// What a pool still accepts after `shutdown`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ShutdownRules {
+    /// Running tasks may add work, so the workers stay for as long as one is running.
+    pub(crate) follow_ups: bool,
+    /// Waiters keep their places, and permits stay valid.
+    pub(crate) drain: bool,
 }
 
 pub(super) struct Lifecycle {
     state: State,
-    /// Whether a running task may still add work after `shutdown`.
-    allows_follow_ups: bool,
+    rules: ShutdownRules,
     /// How much external work is under way, indexed by [`External`].
-    external: [usize; 2],
-    pub(super) termination_wakers: WaitList<Waker>,
+    external: [usize; 3],
+    /// Indexed by [`Milestone`].
+    wakers: [WaitList<Waker>; 2],
+    /// How many waiters a shutdown has refused.
+    pub(super) refused: usize,
 }
 
 impl Lifecycle {
-    pub(super) fn new(allows_follow_ups: bool) -> Lifecycle {
+    pub(super) fn new(rules: ShutdownRules) -> Lifecycle {
         Lifecycle {
             state: State::Running,
-            allows_follow_ups,
-            external: [0; 2],
-            termination_wakers: WaitList::default(),
+            rules,
+            external: [0; 3],
+            wakers: Default::default(),
+            refused: 0,
         }
     }
 
@@ -44,7 +65,21 @@ impl Lifecycle {
 
     /// Whether the pool is shut down, but a running task may still add work.
     pub(super) fn expects_follow_ups(&self) -> bool {
-        self.allows_follow_ups && self.state == State::Shutdown
+        self.rules.follow_ups && self.state == State::Shutdown
+    }
+
+    /// Whether waiters may wait and permits can be used.
+    pub(super) fn honours_waiters(&self) -> bool {
+        self.is_running() || (self.rules.drain && self.state == State::Shutdown)
+    }
+
+    pub(super) fn wakers(&mut self, milestone: Milestone) -> &mut WaitList<Waker> {
+        &mut self.wakers[milestone as usize]
+    }
+
+    pub(super) fn reach(&mut self, milestone: Milestone, out: &mut Actions) {
+        let wakers = self.wakers(milestone).drain();
+        wakers.for_each(|waker| out.push(Action::Wake(waker)));
     }
 
     /// Moves forward to `state`. Returns false if the pool was already there or beyond.
@@ -55,8 +90,7 @@ impl Lifecycle {
         self.state = state;
         out.push(Action::LogState(state));
         if state == State::Terminated {
-            let wakers = self.termination_wakers.drain();
-            wakers.for_each(|waker| out.push(Action::Wake(waker)));
+            self.reach(Milestone::Terminated, out);
         }
         true
     }
@@ -73,7 +107,11 @@ impl Lifecycle {
         self.external[External::Overflow as usize]
     }
 
+    pub(super) fn has_external_task(&self) -> bool {
+        self.overflow_threads() + self.external[External::Caller as usize] > 0
+    }
+
     pub(super) fn has_external_work(&self) -> bool {
-        self.external != [0; 2]
+        self.external != [0; 3]
     }
 }

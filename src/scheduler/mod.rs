@@ -24,9 +24,9 @@ mod tests;
 use std::sync::Arc;
 
 pub(crate) use self::action::{Action, Actions, WakeToken};
-pub(crate) use self::admit::{AdmitResult, OnFull, RejectedTask, ReserveResult, When};
+pub(crate) use self::admit::{AdmitResult, Claim, OnFull, RejectedTask, ReserveResult, When};
 pub(crate) use self::dispatch::{WorkerCommand, WorkerEvent};
-pub(crate) use self::lifecycle::External;
+pub(crate) use self::lifecycle::{External, Milestone, ShutdownRules};
 pub(crate) use self::queue::RunQueue;
 #[cfg(test)]
 pub(crate) use self::queue::StartRule;
@@ -64,8 +64,12 @@ pub(crate) struct Scheduler {
 }
 
 impl Scheduler {
-    /// With `follow_ups`, workers stay after a shutdown for as long as a task is running.
-    pub(crate) fn new(name: Arc<str>, limits: Limits, queue: RunQueue, follow_ups: bool) -> Self {
+    pub(crate) fn new(
+        name: Arc<str>,
+        limits: Limits,
+        queue: RunQueue,
+        rules: ShutdownRules,
+    ) -> Self {
         Scheduler {
             last_seq: Seq::default(),
             queue,
@@ -73,7 +77,7 @@ impl Scheduler {
             permits: 0,
             cleanups: 0,
             waiters: Waiters::default(),
-            lifecycle: Lifecycle::new(follow_ups),
+            lifecycle: Lifecycle::new(rules),
             actions: Actions::default(),
             timers: Timers::default(),
             spawn_failures: 0,
@@ -91,6 +95,9 @@ impl Scheduler {
         self.serve_waiters();
         while self.workers.needs_searcher(self.queue.runnable()) {
             self.workers.unpark_one(&mut self.actions);
+        }
+        if !self.lifecycle.wakers(Milestone::Idle).is_empty() && self.is_idle() {
+            self.lifecycle.reach(Milestone::Idle, &mut self.actions);
         }
         if self.is_drained() {
             self.try_terminate();

@@ -1,15 +1,15 @@
 //! The steps from `Running` to `Terminated`.
 
-use std::iter;
+use std::mem;
 use std::task::Waker;
 
 use super::timers::TimerEntry;
 use super::waiters::Waiter;
-use super::{Action, External, Scheduler};
+use super::{Action, External, Milestone, Scheduler};
 use crate::config::State;
 use crate::error::{AbortReason, RejectReason};
 use crate::task::{OnShutdown, TaskRef};
-use crate::util::{Seq, Timestamp, WaitList};
+use crate::util::{Seq, Timestamp};
 
 impl Scheduler {
     /// Moves to `Shutdown`. If that is a change, the caller must apply the actions and then call
@@ -25,8 +25,11 @@ impl Scheduler {
             self.remove(task.header());
             self.actions.abort(task, AbortReason::SHUTDOWN);
         }
-        for (seq, task) in self.drain_timers() {
-            let due = task.header().ready_at();
+        for (due, seq, entry) in self.timers.drain() {
+            let TimerEntry::Start(task) = entry else {
+                self.timers.insert(due, seq, entry, &mut self.actions);
+                continue;
+            };
             if due <= now && !is_cancelled(&task) {
                 self.place_and_start(task);
             } else if self.outlives_shutdown(&task) {
@@ -39,7 +42,7 @@ impl Scheduler {
         true
     }
 
-    /// Moves to `Stop`, and returns the queued tasks in order and then the scheduled ones. Unless
+    /// Moves to `Stop`, and returns the queued, the waiting and the scheduled tasks, each in order. Unless
     /// this returns `None`, the caller must call `end_external`, as after `shutdown`.
     #[must_use]
     pub(crate) fn stop(&mut self) -> Option<Vec<TaskRef>> {
@@ -49,34 +52,53 @@ impl Scheduler {
         let handoffs = self.workers.drain_handoffs();
         handoffs.for_each(|task| self.queue.unclaim(task));
         let mut tasks = self.queue.drain();
-        tasks.extend(self.drain_timers().into_iter().map(|(_, task)| task));
+        let enqueued = Vec::from_iter(self.waiters.iter().map(|(seq, _)| seq));
+        tasks.extend(
+            enqueued
+                .into_iter()
+                .filter_map(|seq| self.remove_waiter(seq)?.into_task()),
+        );
+        for (_, _, entry) in self.timers.drain() {
+            if let TimerEntry::Start(task) = entry {
+                tasks.push(task);
+            }
+        }
         Some(tasks)
     }
 
-    /// Moves to `state`, and refuses everyone who is waiting for room.
+    /// Moves to `state`, and refuses the waiters that may not stay.
     fn close(&mut self, state: State) -> bool {
         if !self.lifecycle.advance(state, &mut self.actions) {
             return false;
         }
         self.lifecycle.begin_external(External::Caller);
-        let rejected = self.rejection(RejectReason::Shutdown);
-        for waiter in self.waiters.drain() {
-            match waiter {
-                Waiter::Caller(waker) => self.actions.push(Action::Wake(waker)),
-                Waiter::Task { task, .. } => self.actions.abort(task, rejected.clone()),
-            }
+        if !self.lifecycle.honours_waiters() {
+            self.permits = 0;
+            self.refuse_waiters();
         }
         true
     }
 
-    /// Removes every timer, and returns the scheduled tasks by due time.
-    fn drain_timers(&mut self) -> Vec<(Seq, TaskRef)> {
-        let scheduled = |(seq, timer)| match timer {
-            TimerEntry::Start(task) => Some((seq, task)),
-            TimerEntry::GiveUp => None,
+    fn refuse_waiters(&mut self) {
+        let rejected = self.rejection(RejectReason::Shutdown);
+        let stays = |waiter: &Waiter| match waiter {
+            Waiter::Task { task, .. } => task.header().on_shutdown() == OnShutdown::Keep,
+            Waiter::Caller(_) => false,
         };
-        let timers = iter::from_fn(|| self.timers.pop_due(Timestamp::NEVER));
-        timers.filter_map(scheduled).collect()
+        let refused = self.waiters.iter().filter(|(_, waiter)| !stays(waiter));
+        for seq in Vec::from_iter(refused.map(|(seq, _)| seq)) {
+            self.lifecycle.refused += 1;
+            match self.remove_waiter(seq) {
+                Some(Waiter::Caller(waker)) => self.actions.push(Action::Wake(waker)),
+                Some(Waiter::Task { task, .. }) => self.actions.abort(task, rejected.clone()),
+                None => {}
+            }
+        }
+    }
+
+    /// How many waiters a shutdown has refused.
+    pub(crate) fn refused(&self) -> usize {
+        self.lifecycle.refused
     }
 
     /// Whether a task that is not yet due may wait in a pool that is shut down.
@@ -91,6 +113,7 @@ impl Scheduler {
     pub(super) fn is_drained(&self) -> bool {
         !self.lifecycle.is_running()
             && self.queue.runnable() + self.queue.held() + self.timers.scheduled() == 0
+            && self.waiters.len() + self.permits == 0
             && !(self.lifecycle.expects_follow_ups() && self.workers.busy() > 0)
     }
 
@@ -104,6 +127,15 @@ impl Scheduler {
         }
     }
 
+    /// Keeps a running pool from terminating until `end_external`. False if it is not running.
+    pub(crate) fn begin_batch(&mut self) -> bool {
+        let is_running = self.lifecycle.is_running();
+        if is_running {
+            self.lifecycle.begin_external(External::Batch);
+        }
+        is_running
+    }
+
     pub(crate) fn end_external(&mut self, kind: External) {
         self.lifecycle.end_external(kind);
     }
@@ -112,8 +144,33 @@ impl Scheduler {
         self.lifecycle.advance(State::Terminated, &mut self.actions);
     }
 
-    /// The wakers that are woken at termination. `None` if that has happened.
-    pub(crate) fn termination_wakers(&mut self) -> Option<&mut WaitList<Waker>> {
-        (self.state() < State::Terminated).then_some(&mut self.lifecycle.termination_wakers)
+    /// Whether nothing is queued, waiting for room or running.
+    pub(super) fn is_idle(&self) -> bool {
+        self.runnable() + self.capacity().held + self.waiters.len() + self.workers.busy() == 0
+            && !self.lifecycle.has_external_task()
+    }
+
+    /// Keeps `waker` until `milestone`, and returns its number. `None` means that the milestone is
+    /// reached, or has been since the call that returned `waiting`.
+    pub(crate) fn wait_for(
+        &mut self,
+        milestone: Milestone,
+        waiting: Option<Seq>,
+        waker: &mut Waker,
+    ) -> Option<Seq> {
+        let is_reached = match milestone {
+            Milestone::Idle => self.is_idle(),
+            Milestone::Terminated => self.state() == State::Terminated,
+        };
+        let wakers = self.lifecycle.wakers(milestone);
+        let Some(seq) = waiting else {
+            return (!is_reached).then(|| wakers.push(mem::replace(waker, Waker::noop().clone())));
+        };
+        mem::swap(wakers.get_mut(seq)?, waker);
+        waiting
+    }
+
+    pub(crate) fn stop_waiting(&mut self, milestone: Milestone, seq: Seq) -> Option<Waker> {
+        self.lifecycle.wakers(milestone).remove(seq)
     }
 }

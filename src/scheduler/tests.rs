@@ -44,7 +44,7 @@ fn test(core: usize, max: usize, slots: usize) -> Test {
     let mut queue = RunQueue::new(Order::Fifo);
     queue.rule = Some(Box::new(OneAtATime::default()));
     Test {
-        scheduler: Scheduler::new("test".into(), limits, queue, false),
+        scheduler: Scheduler::new("test".into(), limits, queue, ShutdownRules::default()),
         out: Actions::default(),
         pool: Pool::single(),
     }
@@ -192,7 +192,8 @@ fn i6_room_goes_to_the_waiters_in_order_and_stays_reserved() {
     let mut t = test(1, 1, 0);
     let [running, waiting] = [t.task(), t.task()];
     t.start(&running);
-    let reserved = t.step(|scheduler| scheduler.reserve(None, &mut Waker::noop().clone()));
+    let reserved =
+        t.step(|scheduler| scheduler.reserve(&Claim::default(), &mut Waker::noop().clone()));
     assert!(matches!(reserved, ReserveResult::Waiting(_)));
     assert_eq!(t.admit(&waiting, WAIT), "waiting");
     assert_eq!(t.admit(&t.task(), WAIT), "rejected");

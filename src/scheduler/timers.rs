@@ -51,6 +51,12 @@ impl Timers {
         Some(task)
     }
 
+    /// Removes every timer, earliest first.
+    pub(super) fn drain(&mut self) -> impl Iterator<Item = (Timestamp, Seq, TimerEntry)> + use<> {
+        let timers = std::mem::take(self).timers.into_iter();
+        timers.map(|((at, seq), timer)| (at, seq, timer))
+    }
+
     pub(super) fn pop_due(&mut self, now: Timestamp) -> Option<(Seq, TimerEntry)> {
         let first = self.timers.first_entry()?;
         let ((_, seq), timer) = (first.key().0 <= now).then(|| first.remove_entry())?;

@@ -59,8 +59,10 @@ impl Waiters {
         Some(waiter)
     }
 
-    pub(super) fn drain(&mut self) -> impl Iterator<Item = Waiter> + use<> {
-        self.order.clear();
-        self.entries.drain().map(|(_, waiter)| waiter)
+    /// The waiters, oldest first.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Seq, &Waiter)> {
+        self.entries
+            .iter_from(Seq::default())
+            .map(|(seq, (_, waiter))| (seq, waiter))
     }
 }

@@ -2,12 +2,12 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::context::TaskContext;
 use super::header::{Flag, Header};
-use super::join::{Cancel, JoinState, Joinable};
+use super::join::{Cancel, JoinState, Joinable, StopSignal, Wakers};
 use super::raw::{CancelOutcome, Cleanup, RawTask, RunEnv, RunRecord, TaskHook, TaskRef};
 use super::state::{Abort, Output, Stage};
 use super::token::{CancelCallback, CancelToken};
@@ -36,7 +36,7 @@ impl<T: Task> TaskCell<T> {
 
     fn start(&self, env: Option<&RunEnv<'_>>) -> Option<(T, TaskContext)> {
         let mut guard = self.join.lock();
-        if env.is_some() && self.header.is(Flag::Returned) {
+        if self.header.is(Flag::Forbidden) || (env.is_some() && self.header.is(Flag::Returned)) {
             return None;
         }
         let started = guard.state.start()?;
@@ -171,9 +171,9 @@ impl<T: Task> RawTask for TaskCell<T> {
         unwind::wake(waker.flatten());
         Cleanup {
             has_user_code: !callbacks.is_empty()
-                || captures
-                    .as_ref()
-                    .is_some_and(|(_, _context)| mem::needs_drop::<T>()),
+                || captures.as_ref().is_some_and(|(_, context)| {
+                    mem::needs_drop::<T>() || !context.is_trivial_to_drop()
+                }),
             task: self,
             outcome,
             captures: captures.map(|(task, context)| (Box::new(task) as _, context)),
@@ -181,10 +181,10 @@ impl<T: Task> RawTask for TaskCell<T> {
         }
     }
 
-    fn publish(&self) -> Option<Waker> {
+    fn publish(&self) -> Wakers {
         let mut guard = self.join.lock();
-        self.header.set(Flag::Published);
-        guard.waker.take()
+        self.header.set_published_and_stopped();
+        guard.take_wakers()
     }
 
     fn mark_returned(&self) -> bool {
@@ -225,6 +225,15 @@ impl<T: Task> Cancel for TaskCell<T> {
     fn cancel(self: Arc<Self>, reason: AbortReason) -> CancelOutcome {
         let task = Arc::clone(&self) as TaskRef;
         self.header.shard.host.cancel(task, reason)
+    }
+
+    fn forbid_start(&self) -> bool {
+        matches!(self.join.lock().state, Stage::Unstarted(..) if self.header.set(Flag::Forbidden))
+    }
+
+    fn stop_signal(&self) -> Option<StopSignal> {
+        let mut guard = self.join.lock();
+        (!self.header.has_stopped()).then(|| guard.stop_signal())
     }
 }
 

@@ -49,12 +49,14 @@ impl ContextConfig {
         self.keys.push(Box::new(key));
     }
 
-    /// The calling thread's context.
+    /// The calling thread's context. With `detached`, it leaves out the span and the task-locals.
     #[inline]
-    pub(crate) fn capture(&self) -> TaskContext {
+    pub(crate) fn capture(&self, detached: bool) -> TaskContext {
         TaskContext::or_empty(|| {
-            let mut context = TaskContext::new(Handle::try_current().ok(), Trace::current());
-            for local in self.keys.iter().filter_map(|key| key.read()) {
+            let mut context =
+                TaskContext::new(Handle::try_current().ok(), Trace::current(!detached));
+            let keys = if detached { &[][..] } else { &self.keys };
+            for local in keys.iter().filter_map(|key| key.read()) {
                 context.extras().locals.push(local);
             }
             context
@@ -160,7 +162,6 @@ impl TaskContext {
     }
 
     /// Whether it has no span, task-local or scoped dispatcher, whose drops would run user code.
-    #[allow(dead_code)]
     #[inline]
     pub(crate) fn is_trivial_to_drop(&self) -> bool {
         match &self.rest {
@@ -198,7 +199,7 @@ impl TaskContext {
 
     /// Calls `body`, which must not panic, in this context. If entering fails, it is called anyway.
     #[inline]
-    pub(super) fn run<R>(self, nested: bool, body: impl FnOnce() -> R) -> R {
+    pub(crate) fn run<R>(self, nested: bool, body: impl FnOnce() -> R) -> R {
         let (mut body, mut result) = (Some(body), None);
         let mut call_once = || {
             if let Some(body) = body.take() {

@@ -4,12 +4,13 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
-use super::join::{Cancel, Joinable};
+use super::join::{Cancel, Joinable, StopSignal};
 use super::raw::CancelOutcome;
 use crate::error::{AbortReason, JoinError};
 use crate::util::sync;
-use crate::util::{TaskId, budgeted};
+use crate::util::{Clock, TaskId, budgeted};
 
 /// A future of a task's value, or of the reason that there is none. It always resolves.
 ///
@@ -54,6 +55,41 @@ impl<T> JoinHandle<T> {
         self.cancel_with(&AbortReason::CANCELLED)
     }
 
+    /// Cancels the task only if it has not begun, and returns whether it did so. A task that has
+    /// begun is left alone, and its handle gets its value.
+    ///
+    /// This is what tokio's `abort` does to a blocking task, and Java's `cancel(false)`. A periodic
+    /// job is cancelled if it is between two runs.
+    ///
+    /// ```
+    /// let pool = coremax::Pool::fixed(1);
+    /// let later = pool.schedule(std::time::Duration::from_secs(3600), || ());
+    /// assert!(later.cancel_if_unstarted());
+    /// ```
+    #[doc(alias = "abort")]
+    pub fn cancel_if_unstarted(&self) -> bool {
+        self.task.forbid_start() && self.cancel() == CancelOutcome::BeforeStart
+    }
+
+    /// Resolves once the task's closure has returned and its captures are dropped, or once it is
+    /// certain never to start. For a periodic job, that is after its last run.
+    ///
+    /// A cancelled task's handle resolves at once, while the task may still be at work. Await this
+    /// before you do something that must come after that work.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() {
+    /// # let pool = coremax::Pool::fixed(2);
+    /// let first = pool.enqueue(|| println!("the first write"));
+    /// first.cancel();
+    /// first.stopped().await;
+    /// pool.enqueue(|| println!("the second write always lands last"));
+    /// # }
+    /// ```
+    pub fn stopped(&self) -> impl Future<Output = ()> + Send + 'static + use<T> {
+        stopped(self.task.stop_signal())
+    }
+
     /// Turns this into a future that cancels the task when it is dropped.
     #[doc(alias = "AbortOnDropHandle")]
     pub fn cancel_on_drop(self) -> CancelOnDrop<T> {
@@ -94,12 +130,46 @@ impl<T> JoinHandle<T> {
         self.task.take_outcome()
     }
 
+    /// Like [`blocking_join`](Self::blocking_join), but gives the handle back if `timeout` passes
+    /// first. The task goes on. It is never run inline, since that could not keep to the limit.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let pool = coremax::Pool::fixed(1);
+    /// let handle = pool.schedule(Duration::from_secs(3600), || ());
+    /// match handle.blocking_join_timeout(Duration::from_millis(1)) {
+    ///     Ok(outcome) => println!("finished: {outcome:?}"),
+    ///     Err(handle) => _ = handle.cancel(),
+    /// }
+    /// ```
+    pub fn blocking_join_timeout(self, timeout: Duration) -> Result<Result<T, JoinError>, Self> {
+        let clock = Clock::default();
+        let until = clock.now().plus(timeout);
+        let poll = |cx: &mut Context<'_>| match self.task.poll_finished(cx) {
+            Poll::Pending if clock.now() < until => Poll::Pending,
+            poll => Poll::Ready(poll.is_ready()),
+        };
+        if sync::block_on(poll, || until.timeout_from(clock.now())) {
+            Ok(self.task.take_outcome())
+        } else {
+            Err(self)
+        }
+    }
+
     /// Ends the task with `reason`, unless it has finished.
     pub(crate) fn cancel_with(&self, reason: &AbortReason) -> CancelOutcome {
         if self.is_finished() {
             return CancelOutcome::AlreadyFinished;
         }
         Arc::clone(&self.task).cancel(reason.clone())
+    }
+}
+
+async fn stopped(signal: Option<StopSignal>) {
+    if let Some(mut signal) = signal {
+        // Nothing is ever sent, so this returns when the sender is dropped.
+        let _ = signal.changed().await;
     }
 }
 
@@ -168,6 +238,11 @@ impl CancelHandle {
     #[doc(alias = "abort")]
     pub fn cancel(&self) -> CancelOutcome {
         Arc::clone(&self.task).cancel(AbortReason::CANCELLED)
+    }
+
+    /// See [`JoinHandle::stopped`].
+    pub fn stopped(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
+        stopped(self.task.stop_signal())
     }
 
     /// See [`JoinHandle::is_finished`].

@@ -39,11 +39,12 @@ pub(crate) struct PoolShard {
     pub(crate) counters: Arc<Counters>,
 }
 
-/// What `shutdown` does with a scheduled task that has not started.
+/// What `shutdown` does with a task that is waiting for its time or for room.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum OnShutdown {
+    /// It runs only if it is due and has room.
     RunIfDue,
-    /// It runs at its time, and termination waits for it.
+    /// It keeps waiting, and termination waits for it.
     Keep,
     /// It does not run, even if it is due.
     Cancel,
@@ -72,6 +73,12 @@ pub(super) enum Flag {
     CancelOnShutdown = 1 << 9,
     /// Its waker is part of the pool, so it must not wait in a batch.
     WakeAtOnce = 1 << 10,
+    /// Its closure has returned or never will, and its captures are dropped.
+    Stopped = 1 << 11,
+    /// It is about to be cancelled, and must not start.
+    Forbidden = 1 << 12,
+    /// It continues work that the pool had accepted, so a draining pool still takes it.
+    FollowUp = 1 << 13,
 }
 
 pub(crate) struct Header {
@@ -126,6 +133,25 @@ impl Header {
         self.is(Flag::Published)
     }
 
+    #[inline]
+    pub(super) fn set_published_and_stopped(&self) {
+        self.flags
+            .fetch_or(Flag::Published as u16 | Flag::Stopped as u16, AcqRel);
+    }
+
+    pub(crate) fn has_stopped(&self) -> bool {
+        self.is(Flag::Stopped)
+    }
+
+    pub(crate) fn is_follow_up(&self) -> bool {
+        self.is(Flag::FollowUp)
+    }
+
+    /// Returns false if it was marked already.
+    pub(crate) fn mark_follow_up(&self) -> bool {
+        self.set(Flag::FollowUp)
+    }
+
     pub(crate) fn must_wake_at_once(&self) -> bool {
         self.is(Flag::WakeAtOnce)
     }
@@ -145,6 +171,10 @@ impl Header {
 
     pub(crate) fn mark_scheduled(&self, on_shutdown: OnShutdown) {
         self.set(Flag::Scheduled);
+        self.set_on_shutdown(on_shutdown);
+    }
+
+    pub(crate) fn set_on_shutdown(&self, on_shutdown: OnShutdown) {
         match on_shutdown {
             OnShutdown::RunIfDue => {}
             OnShutdown::Keep => _ = self.set(Flag::KeepOnShutdown),
@@ -167,12 +197,19 @@ impl Header {
         self.set(Flag::Reported)
     }
 
+    #[inline]
+    pub(crate) fn options(&self) -> Option<&TaskOptions> {
+        self.options.as_deref()
+    }
+
     pub(crate) fn name(&self) -> Option<&Cow<'static, str>> {
         self.options.as_ref()?.name.as_ref()
     }
 
     pub(crate) fn priority(&self) -> i32 {
-        self.options.as_ref().map_or(0, |options| options.priority)
+        self.options()
+            .and_then(|options| options.priority)
+            .unwrap_or(0)
     }
 
     pub(crate) fn listener(&self) -> Option<&Weak<dyn AbortListener>> {

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use tokio::sync::watch;
+
 use super::raw::CancelOutcome;
 use crate::error::{AbortReason, JoinError};
-use crate::util::TaskId;
 use crate::util::sync::{Mutex, MutexGuard};
+use crate::util::{TaskId, unwind};
 
 /// What any handle can do.
 pub(crate) trait Cancel: Send + Sync {
@@ -18,6 +20,12 @@ pub(crate) trait Cancel: Send + Sync {
 
     /// Ends the task with `reason`, and runs its clean-up on this thread.
     fn cancel(self: Arc<Self>, reason: AbortReason) -> CancelOutcome;
+
+    /// Keeps the task from starting, unless it has. If this returns true, the caller must cancel it.
+    fn forbid_start(&self) -> bool;
+
+    /// `None` if the task has stopped already.
+    fn stop_signal(&self) -> Option<StopSignal>;
 }
 
 /// What the one [`JoinHandle`](super::JoinHandle) can do.
@@ -47,11 +55,49 @@ pub(crate) struct JoinState<S>(Mutex<Guarded<S>>);
 pub(crate) struct Guarded<S> {
     pub(crate) state: S,
     pub(crate) waker: Option<Waker>,
+    /// It is dropped when the task has stopped. Few tasks are asked for that, so it is made on demand.
+    stopped: Option<watch::Sender<()>>,
+}
+
+/// Closes when a task has stopped.
+pub(crate) type StopSignal = watch::Receiver<()>;
+
+/// Those who wait for a task that has stopped.
+#[derive(Default)]
+#[must_use]
+pub(crate) struct Wakers {
+    pub(crate) handle: Option<Waker>,
+    stopped: Option<watch::Sender<()>>,
+}
+
+impl Wakers {
+    #[inline]
+    pub(crate) fn wake(self) {
+        self.stopped.into_iter().for_each(unwind::dispose);
+        unwind::wake(self.handle);
+    }
+}
+
+impl<S> Guarded<S> {
+    pub(crate) fn stop_signal(&mut self) -> StopSignal {
+        self.stopped.get_or_insert_default().subscribe()
+    }
+
+    pub(crate) fn take_wakers(&mut self) -> Wakers {
+        Wakers {
+            handle: self.waker.take(),
+            stopped: self.stopped.take(),
+        }
+    }
 }
 
 impl<S> JoinState<S> {
     pub(crate) fn new(state: S) -> Self {
-        JoinState(Mutex::new(Guarded { state, waker: None }))
+        JoinState(Mutex::new(Guarded {
+            state,
+            waker: None,
+            stopped: None,
+        }))
     }
 
     #[inline]

@@ -3,17 +3,16 @@
 use std::any::Any;
 use std::mem;
 use std::sync::Arc;
-use std::task::Waker;
 
 use super::context::TaskContext;
 use super::header::Header;
-use super::join::Cancel;
+use super::join::{Cancel, Wakers};
 use super::paused_clock::PausedClockGuard;
 
 use super::token::{CancelCallback, CancelToken};
 use crate::error::AbortReason;
 use crate::metrics::{Counters, TaskInfo};
-use crate::util::{Clock, Seq, Timestamp, unwind};
+use crate::util::{Clock, Seq, Timestamp};
 
 /// What a call of `cancel` found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,9 +44,8 @@ pub(crate) trait RawTask: Cancel {
     /// of a task that has started, whose outcome is published at once.
     fn abort(self: Arc<Self>, reason: AbortReason) -> Cleanup;
 
-    /// Shows the outcome to the handle, and returns the waker that must be told.
-    #[must_use]
-    fn publish(&self) -> Option<Waker>;
+    /// Shows the outcome to the handle, once the closure and its captures are gone.
+    fn publish(&self) -> Wakers;
 
     /// Sets an unstarted task aside for an [`Unstarted`](super::Unstarted), and counts its outcome.
     fn mark_returned(&self) -> bool;
@@ -101,9 +99,10 @@ impl FinishedTask {
 
     /// See [`RawTask::publish`]. A task that did not start is published by whoever aborted it (I1).
     #[inline]
-    #[must_use]
-    pub(crate) fn publish(&self) -> Option<Waker> {
-        self.record.as_ref().and_then(|_| self.task.publish())
+    pub(crate) fn publish(&self) -> Wakers {
+        self.record
+            .as_ref()
+            .map_or_else(Wakers::default, |_| self.task.publish())
     }
 }
 
@@ -129,7 +128,7 @@ impl Cleanup {
             let _paused_clock = context.take_paused_clock();
             context.dispose(captures);
             before_publish();
-            unwind::wake(self.task.publish());
+            self.task.publish().wake();
         }
     }
 

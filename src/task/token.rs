@@ -39,7 +39,7 @@ impl CancelToken {
         let (clock, parker) = (Clock::default(), Parker::new());
         let until = clock.now().plus(d);
         let unparker = parker.unparker();
-        let _wake = self.register(Box::new(move || unparker.unpark()), true);
+        let _wake = self.wake_on_cancel(move || unparker.unpark());
         loop {
             self.check()?;
             let now = clock.now();
@@ -74,6 +74,11 @@ impl CancelToken {
     /// ```
     pub fn on_cancel(&self, f: impl FnOnce() + Send + 'static) -> OnCancel {
         self.register(Box::new(f), false)
+    }
+
+    /// `on_cancel` for the crate's own waits. `wake` must be quick, and is called with the signal.
+    pub(crate) fn wake_on_cancel(&self, wake: impl FnOnce() + Send + 'static) -> OnCancel {
+        self.register(Box::new(wake), true)
     }
 
     fn register(&self, f: Box<dyn FnOnce() + Send>, only_wakes: bool) -> OnCancel {
@@ -123,7 +128,7 @@ impl From<Cancelled> for std::io::Error {
 }
 
 pub(crate) struct CancelCallback {
-    /// It only wakes `sleep`, so it is called at once instead of behind the user's callbacks.
+    /// It only wakes the task, so it is called at once instead of behind the user's callbacks.
     pub(super) only_wakes: bool,
     state: Mutex<CallbackState>,
     done: Condvar,

@@ -40,15 +40,16 @@ pub(super) struct ScopedTrace {
 
 impl Trace {
     #[inline]
-    pub(super) fn current() -> Trace {
+    pub(super) fn current(with_span: bool) -> Trace {
+        let span = |dispatch: &Dispatch| with_span.then(|| TaskSpan::current(dispatch)).flatten();
         match dispatch::current() {
             Current::None | Current::Unavailable => Trace::Empty,
-            Current::Global(global) => match TaskSpan::current(global) {
+            Current::Global(global) => match span(global) {
                 Some(span) => Trace::Global(GlobalSpan(span)),
                 None => Trace::Empty,
             },
             Current::Scoped(dispatch) => Trace::Scoped(ScopedTrace {
-                span: TaskSpan::current(&dispatch),
+                span: span(&dispatch),
                 dispatch,
             }),
         }

@@ -29,7 +29,7 @@ impl Unstarted {
     /// or the panic. The pool's hooks and the task's timeout no longer apply.
     pub fn run(self) {
         let finished = unwind::with_stack(|| FinishedTask::run(Arc::clone(&self.task), None));
-        unwind::wake(finished.publish());
+        finished.publish().wake();
     }
 }
 

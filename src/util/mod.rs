@@ -6,7 +6,7 @@ pub(crate) mod dispatch;
 mod seq_queue;
 pub(crate) mod sync;
 mod task_id;
-mod thread_name;
+pub(crate) mod thread_name;
 mod thread_set;
 pub(crate) mod unwind;
 

@@ -3,7 +3,7 @@
 /// Linux cuts the end off a long name, which is what tells a pool's threads apart. This cuts the
 /// middle instead. The name that Rust knows stays whole.
 #[cfg(all(target_os = "linux", not(coremax_model)))]
-pub(super) fn keep_suffix_visible() {
+pub(crate) fn keep_suffix_visible() {
     /// Linux has 16 bytes for a name and its terminator.
     const MAX_BYTES: usize = 15;
 
@@ -29,4 +29,4 @@ pub(super) fn keep_suffix_visible() {
 
 /// Other systems allow longer names, and a model's threads are not the system's.
 #[cfg(not(all(target_os = "linux", not(coremax_model))))]
-pub(super) fn keep_suffix_visible() {}
+pub(crate) fn keep_suffix_visible() {}

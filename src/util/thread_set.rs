@@ -42,7 +42,6 @@ impl ThreadSet {
         let spawned = spawn(Box::new(move || {
             thread_name::keep_suffix_visible();
             body();
-            crate::local::drop_all();
             threads.exit(key);
         }));
 

@@ -17,6 +17,7 @@ use self::timeouts::{TimeoutEntry, TimeoutKey, Timeouts};
 use self::timer::{ArmResult, Timer};
 use super::{Executor, UserCode};
 use crate::error::{AbortReason, Rejected};
+use crate::local;
 use crate::scheduler::{Action, Actions};
 use crate::task::{Header, TaskRef};
 use crate::util::sync::ThreadBuilder;
@@ -44,12 +45,16 @@ impl Executor {
     #[inline]
     pub(super) fn clear_own_timeout(&self, task: &Header) {
         if let Some(at) = task.expires_at() {
-            self.clear_timeout((at, task.id));
+            self.remove_timeout((at, task.id), Some(task));
         }
     }
 
     pub(crate) fn clear_timeout(&self, key: TimeoutKey) {
-        if self.time.timeouts.remove(key) {
+        self.remove_timeout(key, None);
+    }
+
+    fn remove_timeout(&self, key: TimeoutKey, owner: Option<&Header>) {
+        if self.time.timeouts.remove(key, owner) {
             self.time.timer.recheck(self.clock.now());
         }
     }
@@ -60,7 +65,7 @@ impl Executor {
         }
         self.start_timer(key.0).inspect_err(|rejected| {
             // The caller deals with its own entry.
-            self.time.timeouts.remove(key);
+            self.time.timeouts.remove(key, None);
             self.with_actions(|out| self.reject_timers(rejected, out));
         })
     }
@@ -153,7 +158,11 @@ impl Executor {
     ) -> io::Result<()> {
         let builder = ThreadBuilder::new().name(format!("{}-{role}", self.name));
         let pool = self.arc();
-        let spawned = threads.start(|main| builder.spawn(main), move || body(&pool));
+        let body = move || {
+            body(&pool);
+            local::drop_all();
+        };
+        let spawned = threads.start(|main| builder.spawn(main), body);
         spawned.inspect_err(|error| self.events.spawn_failed(error))
     }
 }

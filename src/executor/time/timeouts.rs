@@ -1,9 +1,11 @@
 //! The timeouts of tasks and of the pool's own futures.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ptr;
 use std::task::Waker;
 
-use crate::task::TaskRef;
+use crate::task::{Header, TaskRef};
 use crate::util::sync::Mutex;
 use crate::util::{TaskId, Timestamp};
 
@@ -29,12 +31,21 @@ impl Timeouts {
         is_earliest
     }
 
-    /// Returns whether that was the last.
-    pub(super) fn remove(&self, key: TimeoutKey) -> bool {
+    /// Returns whether that was the last. The runs of a periodic job can share a key, so with
+    /// `owner` it removes only that task's entry.
+    pub(super) fn remove(&self, key: TimeoutKey, owner: Option<&Header>) -> bool {
         let mut entries = self.0.lock();
-        let (removed, is_empty) = (entries.remove(&key), entries.is_empty());
+        let Entry::Occupied(entry) = entries.entry(key) else {
+            return false;
+        };
+        if let (TimeoutEntry::Task(task), Some(owner)) = (entry.get(), owner)
+            && !ptr::eq(task.header(), owner)
+        {
+            return false;
+        }
+        let (_removed, is_empty) = (entry.remove(), entries.is_empty());
         drop(entries);
-        removed.is_some() && is_empty
+        is_empty
     }
 
     pub(super) fn pop_due(&self, now: Timestamp) -> Option<TimeoutEntry> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::iter;
 
 use crate::config::Order;
-use crate::task::{Header, TaskRef};
+use crate::task::{Header, OnShutdown, TaskRef};
 use crate::util::{Seq, SeqQueue};
 
 /// Tasks start in ascending order of this: the highest priority first, and then the oldest.
@@ -72,17 +72,19 @@ impl ReadyQueue {
     }
 
     /// Removes the oldest task of the lowest priority, unless `newcomer` has a lower one still.
-    /// The first `spared` tasks stay, because idle workers are about to take them.
+    /// The first `spared` tasks stay, because idle workers are about to take them. So do those
+    /// that must not be lost.
     pub(super) fn evict_for(&mut self, newcomer: &Header, spared: usize) -> Option<TaskRef> {
+        let may_evict = |task: &TaskRef| task.header().on_shutdown() != OnShutdown::Keep;
         let lowest = match &self.submitted {
             Sorted::Fifo(_) => Reverse(0),
-            Sorted::Priority(map) => map.last_key_value()?.0.0,
+            Sorted::Priority(map) => map.iter().rfind(|(_, task)| may_evict(task))?.0.0,
         };
         if self.key_of(newcomer).0 > lowest {
             return None;
         }
         let from = self.keys().nth(spared)?.max((lowest, Seq(0)));
-        let victim = self.submitted_keys(from).next()?;
+        let (victim, _) = self.submitted(from).find(|(_, task)| may_evict(task))?;
         self.remove_key(victim)
     }
 
@@ -116,7 +118,7 @@ impl ReadyQueue {
 
     /// The keys of all tasks, in the order in which they would start.
     fn keys(&self) -> impl Iterator<Item = SortKey> {
-        let mut submitted = self.submitted_keys(FIRST).peekable();
+        let mut submitted = self.submitted(FIRST).map(|(key, _)| key).peekable();
         let mut due = self.due.keys().copied().peekable();
         iter::from_fn(move || {
             due.next_if(|due| submitted.peek().is_none_or(|submitted| due < submitted))
@@ -124,12 +126,20 @@ impl ReadyQueue {
         })
     }
 
-    fn submitted_keys(&self, from: SortKey) -> impl Iterator<Item = SortKey> {
+    fn submitted(&self, from: SortKey) -> impl Iterator<Item = (SortKey, &TaskRef)> {
         let (fifo, priority) = match &self.submitted {
             Sorted::Fifo(queue) => (Some(queue.iter_from(from.1)), None),
             Sorted::Priority(map) => (None, Some(map.range(from..))),
         };
-        let fifo = fifo.into_iter().flatten().map(|(seq, _)| (Reverse(0), seq));
-        fifo.chain(priority.into_iter().flatten().map(|(key, _)| *key))
+        let fifo = fifo
+            .into_iter()
+            .flatten()
+            .map(|(seq, task)| ((Reverse(0), seq), task));
+        fifo.chain(
+            priority
+                .into_iter()
+                .flatten()
+                .map(|(key, task)| (*key, task)),
+        )
     }
 }

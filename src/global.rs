@@ -1,0 +1,69 @@
+//! One pool for the whole process, and a drop-in for tokio's `spawn_blocking`.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use crate::pool::Pool;
+use crate::task::JoinHandle;
+
+/// The same as tokio's, so that a service that changes its import behaves as before.
+const MAX_THREADS: usize = 512;
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+
+static GLOBAL: OnceLock<Pool> = OnceLock::new();
+
+/// Runs `f` on the [`global`] pool, in place of `tokio::task::spawn_blocking`.
+///
+/// It is `global().enqueue(f)`: the task is submitted now, and runs even if the handle is dropped.
+///
+/// ```
+/// use coremax::spawn_blocking;
+///
+/// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
+/// assert_eq!(spawn_blocking(|| 6 * 7).await?, 42);
+/// # Ok(()) }
+/// ```
+#[track_caller]
+pub fn spawn_blocking<F: FnOnce() -> R + Send + 'static, R: Send + 'static>(f: F) -> JoinHandle<R> {
+    global().enqueue(f)
+}
+
+/// The pool that [`spawn_blocking`] uses.
+///
+/// Unless [`set_global`] has chosen another, it is named `global` and is like tokio's. It starts a
+/// thread whenever none is idle, up to 512. Its queue is unbounded, and a thread exits after 10
+/// seconds without work.
+///
+/// Nothing waits for it when the process exits. If work must not be lost, end `main` like this:
+///
+/// ```
+/// # #[tokio::main] async fn main() {
+/// coremax::spawn_blocking(|| println!("saved"));
+/// coremax::global().idle().await;
+/// # }
+/// ```
+pub fn global() -> &'static Pool {
+    GLOBAL.get_or_init(|| {
+        let builder = Pool::builder().name("global").keep_alive(KEEP_ALIVE);
+        builder
+            .core_threads(0)
+            .max_threads(MAX_THREADS)
+            .build_preset()
+    })
+}
+
+/// Makes `pool` the [`global`] pool. Call it at the start of `main`.
+///
+/// ```
+/// let pool = coremax::Pool::builder().name("blocking").max_threads(32).build()?;
+/// coremax::set_global(pool).expect("nothing has used the global pool yet");
+/// assert_eq!(coremax::global().name(), "blocking");
+/// # Ok::<(), coremax::ConfigError>(())
+/// ```
+///
+/// # Errors
+///
+/// Hands `pool` back if the global pool has already been set or used.
+pub fn set_global(pool: Pool) -> Result<(), Pool> {
+    GLOBAL.set(pool)
+}

@@ -1,0 +1,232 @@
+//! Holding one worker and its [`WorkerLocal`] value for a series of calls.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+use std::{fmt, panic};
+
+use tokio::sync::oneshot;
+
+use crate::error::JoinError;
+use crate::executor::{PollSpin, Spinner};
+use crate::local::WorkerLocal;
+use crate::pool::{Pool, Run};
+use crate::task::{CancelToken, cancellable};
+use crate::util::sync::{Mutex, Parker, Unparker};
+use crate::util::{spend_budget, unwind};
+
+impl Pool {
+    /// Holds one worker and its value of `local` for a series of calls, such as a transaction that
+    /// spans awaits. `V` need not be `Send`.
+    ///
+    /// It waits for room as [`run`](Pool::run) does. The whole lease is one task: it takes its
+    /// options from [`with`](Pool::with), counts once in the metrics, and a graceful shutdown waits
+    /// for it. The inner error is that of `local`'s `init`.
+    ///
+    /// While you hold a lease, do not await other work of the same pool: if leases hold every
+    /// worker, that work never starts. On a work-stealing pool a lease blocks one of rayon's
+    /// threads, and any task that is waiting for its forks on that thread.
+    ///
+    /// ```
+    /// use coremax::{Pool, WorkerLocal};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let pool = Pool::fixed(4);
+    /// let db = WorkerLocal::new(rusqlite::Connection::open_in_memory);
+    ///
+    /// let mut lease = pool.lease(&db).await??;
+    /// lease.call(|db| db.execute_batch("BEGIN; CREATE TABLE t (n)")).await??;
+    /// tokio::task::yield_now().await; // No other task can use this connection meanwhile.
+    /// lease.call(|db| db.execute_batch("COMMIT")).await??;
+    /// lease.finish().await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future cancels the task.
+    #[track_caller]
+    pub fn lease<V: 'static, E: Send + 'static>(
+        &self,
+        local: &WorkerLocal<V, E>,
+    ) -> impl Future<Output = Result<Result<Lease<V>, E>, JoinError>> + Send + use<V, E> {
+        let (report, built) = oneshot::channel();
+        let mailbox = Arc::new(Mailbox(Mutex::new(MailboxState {
+            requests: VecDeque::new(),
+            worker: None,
+        })));
+        let (local, requests) = (local.clone(), Arc::clone(&mailbox));
+        let may_spin = !self.executor().config.no_spin;
+        let task = cancellable(move |token| serve(&local, report, &requests, token, may_spin));
+        let mut lease = Lease {
+            run: self.run(task),
+            error: None,
+            mailbox,
+            spin: PollSpin::default(),
+        };
+        async move { Ok(lease.reply(built).await?.map(|()| lease)) }
+    }
+}
+
+/// One worker and its value, from [`Pool::lease`].
+///
+/// End it with [`finish`](Self::finish). If it ends in any other way (a drop, a panic in a call, a
+/// timeout or `shutdown_now`), the value is dropped on its thread and rebuilt for the next user. So
+/// no one inherits a half-done transaction.
+#[must_use = "dropping a lease discards its value"]
+pub struct Lease<V: 'static> {
+    run: Run<()>,
+    /// Why the task ended early, once a call has reported that.
+    error: Option<JoinError>,
+    mailbox: Arc<Mailbox<V>>,
+    spin: PollSpin,
+}
+
+impl<V> Lease<V> {
+    /// Calls `f` with the value, on the lease's worker and in the caller's span.
+    ///
+    /// # Errors
+    ///
+    /// If `f` panics, or the lease times out or is stopped. Later calls fail in the same way.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped after its first poll, `f` still runs, and ends before the next call
+    /// starts.
+    pub async fn call<R: Send + 'static>(
+        &mut self,
+        f: impl FnOnce(&mut V) -> R + Send + 'static,
+    ) -> Result<R, JoinError> {
+        let (reply, result) = oneshot::channel();
+        if self.error.is_none() {
+            let context = self.run.pool().current_context();
+            self.mailbox.push(Request::Call(Box::new(move |value| {
+                let returned = context.run(true, || unwind::catch(|| f(value)))?;
+                unwind::dispose(reply.send(returned));
+                Ok(())
+            })));
+        }
+        self.reply(result).await
+    }
+
+    /// Gives the worker back to the pool, and the value back to its thread.
+    ///
+    /// # Errors
+    ///
+    /// If the lease had already ended in another way.
+    pub async fn finish(mut self) -> Result<(), JoinError> {
+        if let Some(error) = self.error.take() {
+            return Err(error);
+        }
+        self.mailbox.push(Request::Finish);
+        self.run.await
+    }
+
+    /// Waits for the worker's reply, or for the task to end without one.
+    async fn reply<R>(&mut self, mut reply: oneshot::Receiver<R>) -> Result<R, JoinError> {
+        if let Some(error) = &self.error {
+            return Err(error.duplicate());
+        }
+        let pool = self.run.pool().executor();
+        let may_spin = !pool.config.no_spin_in_poll && self.run.is_submitted();
+        let mut waited = may_spin.then(|| self.spin.wait(&pool.clock, || !reply.is_empty()));
+        poll_fn(|cx| {
+            // A reply comes first, even after a timeout, because the call has had its effect.
+            if !reply.is_terminated()
+                && let Poll::Ready(Ok(value)) = Pin::new(&mut reply).poll(cx)
+            {
+                spend_budget(cx, waited.take().unwrap_or_default());
+                return Poll::Ready(Ok(value));
+            }
+            ready!(self.run.poll_finished(cx));
+            Poll::Ready(reply.try_recv().map_err(|_| {
+                let error = self
+                    .run
+                    .take_outcome()
+                    .expect_err("only `finish` ends a lease well");
+                self.error = Some(error.duplicate());
+                error
+            }))
+        })
+        .await
+    }
+}
+
+impl<V> fmt::Debug for Lease<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Lease").field(&self.run).finish()
+    }
+}
+
+/// The lease's task. Unless it is asked to finish, dropping the loan discards the value.
+fn serve<V: 'static, E: 'static>(
+    local: &WorkerLocal<V, E>,
+    report: oneshot::Sender<Result<(), E>>,
+    mailbox: &Mailbox<V>,
+    token: &CancelToken,
+    may_spin: bool,
+) {
+    let mut loan = match local.borrow() {
+        Ok(loan) => loan,
+        Err(error) => return drop(report.send(Err(error))),
+    };
+    let parker = Parker::new();
+    let unparker = parker.unparker();
+    let _wake = token.wake_on_cancel(move || unparker.unpark());
+    let _ = report.send(Ok(()));
+    while !token.is_cancelled() {
+        let mut request = None;
+        if may_spin {
+            Spinner::spin(|| {
+                request = mailbox.0.lock().requests.pop_front();
+                request.is_some()
+            });
+        }
+        match request.or_else(|| mailbox.pop_or_wait(&parker)) {
+            None => parker.park(None),
+            Some(_) if token.is_cancelled() => {}
+            Some(Request::Finish) => return loan.give_back(),
+            Some(Request::Call(call)) => {
+                if let Err(payload) = call(&mut loan) {
+                    drop(loan);
+                    panic::resume_unwind(payload);
+                }
+            }
+        }
+    }
+}
+
+type Call<V> = Box<dyn FnOnce(&mut V) -> Result<(), unwind::PanicPayload> + Send>;
+
+enum Request<V> {
+    Call(Call<V>),
+    Finish,
+}
+
+struct Mailbox<V>(Mutex<MailboxState<V>>);
+
+struct MailboxState<V> {
+    requests: VecDeque<Request<V>>,
+    /// Set while the worker is parked.
+    worker: Option<Unparker>,
+}
+
+impl<V> Mailbox<V> {
+    fn push(&self, request: Request<V>) {
+        let mut state = self.0.lock();
+        state.requests.push_back(request);
+        let worker = state.worker.take();
+        drop(state);
+        worker.inspect(|worker| worker.unpark());
+    }
+
+    /// If this returns `None`, the next request unparks `parker`.
+    fn pop_or_wait(&self, parker: &Parker) -> Option<Request<V>> {
+        let mut state = self.0.lock();
+        let request = state.requests.pop_front();
+        state.worker = request.is_none().then(|| parker.unparker());
+        request
+    }
+}
