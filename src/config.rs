@@ -79,6 +79,11 @@ pub enum Growth {
     QueueFirst,
     /// As in Tomcat: core thread, idle worker, extra thread, queue, reject.
     ThreadsFirst,
+    /// Beyond the core size, the pool keeps as many threads as raise its throughput, and gives back
+    /// the rest. If tasks are queued and none has finished for a while it adds threads anyway, so
+    /// tasks that wait for each other never deadlock below the maximum. An idle pool runs no
+    /// controller. See [`Pool::auto`](crate::Pool::auto).
+    Auto,
 }
 
 /// What [`submit`](crate::Pool::submit) and [`execute`](crate::Pool::execute) do on a full pool.

@@ -2,6 +2,7 @@
 //! calls user code, all with the scheduler's lock released.
 
 // The parts, each of which owns its state.
+mod autosize;
 mod backend;
 mod events;
 mod hooks;
@@ -36,6 +37,7 @@ pub(crate) use self::submit::{BatchGuard, PermitWaiter, SubmitResult};
 pub(crate) use self::time::{Sleep, TimerGuard};
 pub(crate) use crate::scheduler::{Milestone, OnFull, RejectedTask, RunQueue, When};
 
+use self::autosize::Autosizer;
 use self::events::Events;
 use self::hooks::Hooks;
 
@@ -78,6 +80,7 @@ pub(crate) struct Executor {
     poll_spin: CachePadded<PollSpin>,
     wake_batch: CachePadded<WakeBatch>,
     time: CachePadded<Time>,
+    autosizer: Autosizer,
     registry: WorkerRegistry,
     spawner: Spawner,
     backend: Box<dyn Backend>,
@@ -115,6 +118,7 @@ impl Executor {
             poll_spin: CachePadded::default(),
             wake_batch: CachePadded::default(),
             time: CachePadded::default(),
+            autosizer: Autosizer::default(),
             registry: WorkerRegistry::default(),
             spawner: parts.spawner,
             backend,
@@ -227,6 +231,7 @@ impl Executor {
                 }
                 Action::ArmTimer(at) => _ = self.arm_timer(at, out),
                 Action::RecheckTimer => self.time.timer.recheck(self.clock.now()),
+                Action::StartAutosizing => self.start_autosizing(out),
                 Action::LogState(state) => self.events.state_changed(state),
                 Action::Terminate => terminate = true,
             }

@@ -31,6 +31,7 @@ pub struct Metrics {
 pub(crate) struct Gauges {
     pub(crate) core_threads: usize,
     pub(crate) max_threads: usize,
+    pub(crate) thread_limit: usize,
     pub(crate) threads: usize,
     pub(crate) largest_threads: usize,
     pub(crate) overflow_threads: usize,
@@ -62,6 +63,12 @@ impl Metrics {
     /// The maximum size.
     pub fn max_threads(&self) -> usize {
         self.gauges.max_threads
+    }
+
+    /// How many workers the pool allows itself just now. It is the maximum size, except under
+    /// [`Growth::Auto`](crate::Growth::Auto).
+    pub fn thread_limit(&self) -> usize {
+        self.gauges.thread_limit
     }
 
     /// Workers, busy or idle, including any that are starting.

@@ -12,6 +12,9 @@ use crate::pool::Pool;
 
 use crate::util::sync::thread;
 
+/// The same as the limit of tokio's blocking pool.
+const AUTO_MAX_THREADS: usize = 512;
+
 impl Pool {
     /// A builder with the default settings.
     pub fn builder() -> Builder {
@@ -38,6 +41,21 @@ impl Pool {
     pub fn cached() -> Pool {
         let builder = Pool::builder().core_threads(0).max_threads(MAX_THREADS);
         builder.queue(Queue::Rendezvous).build_preset()
+    }
+
+    /// A pool that finds its own size: [`Growth::Auto`] from the number of CPUs up to 512 threads,
+    /// with an unbounded queue.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
+    /// let pool = coremax::Pool::auto();
+    /// pool.run(|| println!("computing, waiting, or both")).await?;
+    /// println!("it allows {} threads just now", pool.metrics().thread_limit());
+    /// # Ok(()) }
+    /// ```
+    pub fn auto() -> Pool {
+        let builder = Pool::builder().max_threads(AUTO_MAX_THREADS);
+        builder.growth(Growth::Auto).build_preset()
     }
 
     /// One thread that runs tasks in order. [`resize`](Pool::resize) is refused.

@@ -26,6 +26,8 @@ pub(crate) enum Action {
     ArmTimer(Timestamp),
     /// Tell the timer that it may have nothing left to wait for.
     RecheckTimer,
+    /// Run the controller of `Growth::Auto` until the scheduler lets it stop.
+    StartAutosizing,
     LogState(State),
     /// Join the threads, and move the pool to `Terminated`.
     Terminate,

@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
 
+use super::autosize::Autosizing;
 use super::timers::TimerEntry;
 use super::waiters::Waiter;
 use super::workers::Handoff;
@@ -81,6 +82,9 @@ impl Scheduler {
         if has_permit {
             self.release_permit();
         }
+        if self.autosizing == Autosizing::Failed {
+            self.autosizing = Autosizing::Off;
+        }
         // Whoever aborted the task may have looked for it already, and found nothing (I7).
         if task.header().is_aborted() {
             return AdmitResult::Done;
@@ -140,6 +144,8 @@ impl Scheduler {
     }
 
     fn admit_when_full(&mut self, task: TaskRef, on_full: OnFull) -> AdmitResult {
+        self.times_full += 1;
+        self.start_autosizing_if_needed(true);
         let (limits, idle) = (self.limits(), self.workers.available());
         let threads = self.workers.len().max(limits.max) + self.lifecycle.overflow_threads();
         match on_full {
@@ -307,6 +313,9 @@ impl Scheduler {
 
     /// Refuses every task that depends on the timer, whose thread could not start.
     pub(crate) fn reject_timers(&mut self, rejected: &Rejected) {
+        if self.autosizing == Autosizing::On {
+            self.autosizing = Autosizing::Failed;
+        }
         while self.timers.next_deadline() != Timestamp::NEVER {
             let task = match self.timers.pop_due(Timestamp::NEVER) {
                 Some((_, TimerEntry::Start(task))) => Some(task),

@@ -5,6 +5,7 @@ use crate::config::{Growth, Limits};
 /// The counts that decide whether a task fits, as they stand during one step.
 pub(super) struct Capacity<'a> {
     pub(super) limits: &'a Limits,
+    pub(super) thread_limit: usize,
     pub(super) threads: usize,
     /// Idle workers that may take a task.
     pub(super) available: usize,
@@ -33,7 +34,7 @@ impl Capacity<'_> {
     /// yet needs a queue slot, since a worker is of no use to it.
     #[inline]
     pub(super) fn has_room(&self, would_run: bool) -> bool {
-        let unstarted = self.limits.max.saturating_sub(self.threads);
+        let unstarted = self.thread_limit.saturating_sub(self.threads);
         self.vacancies().saturating_add(unstarted) > self.permits
             && (would_run || self.backlog() < self.limits.queue.capacity())
     }
@@ -43,16 +44,16 @@ impl Capacity<'_> {
     pub(super) fn needs_new_worker(&self) -> bool {
         let wants_thread = match self.limits.growth {
             Growth::QueueFirst => self.vacancies() == 0,
-            Growth::ThreadsFirst => self.runnable >= self.available,
+            Growth::ThreadsFirst | Growth::Auto => self.runnable >= self.available,
         };
-        self.threads < self.limits.core.max(1) || (wants_thread && self.threads < self.limits.max)
+        self.threads < self.limits.core.max(1) || (wants_thread && self.threads < self.thread_limit)
     }
 
     /// How many workers to start for tasks that are already queued.
     pub(super) fn missing_workers(&self) -> usize {
         let target = match self.limits.growth {
             Growth::QueueFirst => self.limits.core.max(1),
-            Growth::ThreadsFirst => self.limits.max,
+            Growth::ThreadsFirst | Growth::Auto => self.thread_limit,
         };
         let unserved = self.runnable.saturating_sub(self.available);
         unserved.min(target.saturating_sub(self.threads))

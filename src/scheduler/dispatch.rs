@@ -177,8 +177,13 @@ impl Scheduler {
 
     pub(crate) fn set_limits(&mut self, limits: Limits) {
         self.workers.limits = limits;
-        (0..self.workers.excess()).for_each(|_| self.workers.unpark_one(&mut self.actions));
+        self.adjust_workers();
         self.recheck_parked();
+    }
+
+    /// Has excess workers exit, and starts missing ones, after the limit has changed.
+    pub(super) fn adjust_workers(&mut self) {
+        (0..self.workers.excess()).for_each(|_| self.workers.unpark_one(&mut self.actions));
         self.add_missing_workers();
     }
 

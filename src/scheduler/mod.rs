@@ -15,6 +15,7 @@ mod workers;
 
 // The steps, which combine the parts.
 mod admit;
+mod autosize;
 mod dispatch;
 mod shutdown;
 
@@ -25,12 +26,14 @@ use std::sync::Arc;
 
 pub(crate) use self::action::{Action, Actions, WakeToken};
 pub(crate) use self::admit::{AdmitResult, Claim, OnFull, RejectedTask, ReserveResult, When};
+pub(crate) use self::autosize::Load;
 pub(crate) use self::dispatch::{WorkerCommand, WorkerEvent};
 pub(crate) use self::lifecycle::{External, Milestone, ShutdownRules};
 pub(crate) use self::queue::RunQueue;
 #[cfg(test)]
 pub(crate) use self::queue::StartRule;
 
+use self::autosize::Autosizing;
 use self::capacity::Capacity;
 use self::lifecycle::Lifecycle;
 use self::timers::Timers;
@@ -59,6 +62,8 @@ pub(crate) struct Scheduler {
     lifecycle: Lifecycle,
     actions: Actions,
     timers: Timers,
+    autosizing: Autosizing,
+    times_full: u64,
     spawn_failures: u64,
     pool_name: Arc<str>,
 }
@@ -80,6 +85,8 @@ impl Scheduler {
             lifecycle: Lifecycle::new(rules),
             actions: Actions::default(),
             timers: Timers::default(),
+            autosizing: Autosizing::Off,
+            times_full: 0,
             spawn_failures: 0,
             pool_name: name,
         }
@@ -102,6 +109,7 @@ impl Scheduler {
         if self.is_drained() {
             self.try_terminate();
         }
+        self.start_autosizing_if_needed(false);
         out.append(&mut self.actions);
         if cfg!(any(test, debug_assertions)) {
             self.check_invariants();
@@ -171,6 +179,7 @@ impl Scheduler {
         Gauges {
             core_threads: self.limits().core,
             max_threads: self.limits().max,
+            thread_limit: self.workers.limit(),
             threads: self.workers.len(),
             largest_threads: self.workers.largest(),
             overflow_threads: self.lifecycle.overflow_threads(),
@@ -196,6 +205,7 @@ impl Scheduler {
     fn capacity(&self) -> Capacity<'_> {
         Capacity {
             limits: &self.workers.limits,
+            thread_limit: self.workers.limit(),
             threads: self.workers.len(),
             available: self.workers.available(),
             runnable: self.queue.runnable(),

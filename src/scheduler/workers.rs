@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::action::{Action, Actions, WakeToken};
-use crate::config::Limits;
+use crate::config::{Growth, Limits};
 use crate::task::TaskRef;
 use crate::util::{Seq, SeqQueue, WaitList};
 
@@ -32,6 +32,8 @@ pub(super) struct WorkerSet {
     /// All workers, from the decision to start one until the decision that it exits.
     threads: usize,
     pub(super) limits: Limits,
+    /// The controller's choice, under `Growth::Auto`.
+    pub(super) auto_limit: usize,
     /// The newest is woken first, so that the oldest reach their keep-alive (P7).
     parked: WaitList<WakeToken>,
     handoffs: SeqQueue<Handoff>,
@@ -46,6 +48,7 @@ impl WorkerSet {
             searching: 0,
             threads: 0,
             limits,
+            auto_limit: 0,
             parked: WaitList::default(),
             handoffs: SeqQueue::default(),
             largest: 0,
@@ -68,9 +71,21 @@ impl WorkerSet {
         self.parked.len()
     }
 
-    /// Workers above the maximum, after a resize. They exit as soon as they are free.
+    /// How many workers there may be just now.
+    #[inline]
+    pub(super) fn limit(&self) -> usize {
+        match self.limits.growth {
+            Growth::Auto => self
+                .auto_limit
+                .max(self.limits.core)
+                .clamp(1, self.limits.max),
+            Growth::QueueFirst | Growth::ThreadsFirst => self.limits.max,
+        }
+    }
+
+    /// Workers above the limit, after that has been lowered. They exit as soon as they are free.
     pub(super) fn excess(&self) -> usize {
-        self.threads.saturating_sub(self.limits.max)
+        self.threads.saturating_sub(self.limit())
     }
 
     /// Idle workers that may take a task.

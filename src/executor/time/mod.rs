@@ -112,14 +112,14 @@ impl Executor {
         let next_wake = self.wake_batch.tick(now);
         let mut out = Actions::default();
         let next_timer = self.step(&mut out, |scheduler| scheduler.tick(now));
+        let next_sample = self.autosize(now, &mut out);
         self.expire_timeouts(now, &AbortReason::TIMED_OUT, &mut out);
         self.apply_with(&mut out, Vec::new(), UserCode::OnHelper);
 
         let next_check = self.check_helpers();
-        next_timer
-            .min(next_check)
-            .min(next_wake)
-            .min(self.time.timeouts.next_deadline())
+        let next_timeout = self.time.timeouts.next_deadline();
+        let times = [next_wake, next_timer, next_sample, next_check, next_timeout];
+        times.into_iter().fold(Timestamp::NEVER, Timestamp::min)
     }
 
     pub(super) fn run_on_helpers(&self, jobs: Vec<HelperJob>) {

@@ -1,0 +1,76 @@
+//! The scheduler's side of `Growth::Auto`: when the controller must run, and the limit that it sets.
+
+use super::{Action, Scheduler};
+use crate::config::Growth;
+
+/// Whether the controller is running.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Autosizing {
+    Off,
+    On,
+    /// The timer thread could not start. The next submission tries again.
+    Failed,
+}
+
+/// What the controller needs to know of the scheduler.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Load {
+    /// The bounds of the limit.
+    pub(crate) min: usize,
+    pub(crate) max: usize,
+    pub(crate) limit: usize,
+    pub(crate) threads: usize,
+    pub(crate) busy: usize,
+    /// Runnable tasks that have no worker, and waiters that another worker would let in.
+    pub(crate) backlog: usize,
+    /// How often a task has found the pool full so far.
+    pub(crate) times_full: u64,
+}
+
+impl Scheduler {
+    /// Has the controller started once there is more work than the core workers can take.
+    #[inline]
+    pub(super) fn start_autosizing_if_needed(&mut self, was_full: bool) {
+        if self.workers.limits.growth == Growth::Auto
+            && self.autosizing == Autosizing::Off
+            && (was_full || self.needs_autosizing())
+        {
+            self.autosizing = Autosizing::On;
+            self.actions.push(Action::StartAutosizing);
+        }
+    }
+
+    fn needs_autosizing(&self) -> bool {
+        let load = self.load();
+        load.backlog > 0 || load.busy > load.min
+    }
+
+    /// Lets the controller stop, unless it is still needed. Returns whether it may.
+    pub(crate) fn try_stop_autosizing(&mut self) -> bool {
+        let may_stop = self.limits().growth != Growth::Auto || !self.needs_autosizing();
+        if may_stop {
+            self.autosizing = Autosizing::Off;
+        }
+        may_stop
+    }
+
+    pub(crate) fn load(&self) -> Load {
+        let lacks_workers = self.workers.available() <= self.runnable();
+        Load {
+            min: self.limits().core.max(1),
+            max: self.limits().max,
+            limit: self.workers.limit(),
+            threads: self.workers.len(),
+            busy: self.workers.busy(),
+            backlog: self.unserved() + if lacks_workers { self.waiters.len() } else { 0 },
+            times_full: self.times_full,
+        }
+    }
+
+    /// Sets how many workers there may be, within the core size and the maximum. Workers start for
+    /// a backlog, and those above the limit exit as soon as they are free.
+    pub(crate) fn set_thread_limit(&mut self, limit: usize) {
+        self.workers.auto_limit = limit;
+        self.adjust_workers();
+    }
+}
