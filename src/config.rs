@@ -69,6 +69,22 @@ pub enum Order {
     /// Higher [priority](crate::TaskBuilder::priority) first; ties first in, first out.
     #[doc(alias = "PriorityBlockingQueue")]
     Priority,
+    /// Higher priority first. Within a priority, oldest first; but once tasks have been waiting
+    /// without a break for 100 ms, newest first until none waits.
+    ///
+    /// Under overload, first in, first out starts every task just as its caller gives up. This
+    /// order keeps answering the recent callers in time. Callers that wait for room follow it too.
+    /// It drops nothing: the oldest tasks wait until the overload ends, or until a timeout or
+    /// [`max_queue_wait`](crate::Builder::max_queue_wait) ends them.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use coremax::{Order, Pool};
+    ///
+    /// let pool = Pool::builder().order(Order::Adaptive).max_queue_wait(Duration::from_secs(5));
+    /// # pool.build().unwrap();
+    /// ```
+    Adaptive,
 }
 
 /// When a pool starts threads beyond its core size.
@@ -109,6 +125,81 @@ pub enum RejectionPolicy {
     Wait(Duration),
 }
 
+/// One tenant's share of a pool; see [`TaskOptions::tenant`](crate::TaskOptions::tenant).
+///
+/// ```
+/// use coremax::{Pool, TenantLimits};
+///
+/// let limits = TenantLimits::new().max_running(4).max_queued(100);
+/// let pool = Pool::builder().max_threads(16).tenant_defaults(limits).build()?;
+/// pool.set_tenant("premium", limits.weight(3));
+/// # Ok::<(), coremax::ConfigError>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "limits do nothing until they are given to a pool"]
+pub struct TenantLimits {
+    pub(crate) weight: u32,
+    pub(crate) max_running: usize,
+    pub(crate) max_queued: usize,
+}
+
+impl TenantLimits {
+    /// Weight 1 and no caps.
+    pub fn new() -> Self {
+        TenantLimits {
+            weight: 1,
+            max_running: usize::MAX,
+            max_queued: usize::MAX,
+        }
+    }
+
+    /// Tenants that have work share the threads' time in proportion to their weights.
+    ///
+    /// # Panics
+    ///
+    /// If `weight` is 0.
+    #[track_caller]
+    pub fn weight(self, weight: u32) -> Self {
+        assert!(
+            weight > 0,
+            "a tenant's weight is 0, so it would get no time; use at least 1"
+        );
+        TenantLimits { weight, ..self }
+    }
+
+    /// The most threads that the tenant may use at once, even if others are idle.
+    ///
+    /// # Panics
+    ///
+    /// If `threads` is 0.
+    #[track_caller]
+    pub fn max_running(self, threads: usize) -> Self {
+        assert!(
+            threads > 0,
+            "a tenant's max_running is 0, so no task could run; use at least 1"
+        );
+        TenantLimits {
+            max_running: threads,
+            ..self
+        }
+    }
+
+    /// The most queue slots that the tenant may hold. Beyond that, the pool is full for it. With 0,
+    /// its tasks get in only when a worker is free for them.
+    pub fn max_queued(self, tasks: usize) -> Self {
+        TenantLimits {
+            max_queued: tasks,
+            ..self
+        }
+    }
+}
+
+impl Default for TenantLimits {
+    fn default() -> Self {
+        TenantLimits::new()
+    }
+}
+
 /// The settings that decide between a thread, the queue and a refusal. A pool's only copy is in its
 /// scheduler, so that a change takes effect in one step.
 #[derive(Clone, Copy, Debug)]
@@ -120,6 +211,8 @@ pub(crate) struct Limits {
     pub(crate) queue: Queue,
     pub(crate) growth: Growth,
     pub(crate) max_waiters: usize,
+    /// `None` if the `rejection_with` hook chooses.
+    pub(crate) rejection: Option<RejectionPolicy>,
 }
 
 impl Default for Limits {
@@ -132,6 +225,7 @@ impl Default for Limits {
             queue: Queue::Unbounded,
             growth: Growth::QueueFirst,
             max_waiters: DEFAULT_MAX_WAITERS,
+            rejection: Some(RejectionPolicy::Abort),
         }
     }
 }

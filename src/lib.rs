@@ -43,6 +43,8 @@
 // Each group uses only the groups above it.
 
 mod config;
+mod key;
+mod settings;
 mod util;
 
 mod error;
@@ -72,13 +74,15 @@ extern crate self as coremax;
 mod tests;
 
 pub use batch::{Failure, InvokeAll, InvokeAny, InvokeAnyError, InvokeAnyErrorKind, TaskSet};
-pub use config::{Growth, MAX_THREADS, Order, Queue, RejectionPolicy, State};
+pub use config::{Growth, MAX_THREADS, Order, Queue, RejectionPolicy, State, TenantLimits};
 pub use error::{ConfigError, JoinError, JoinErrorKind, RejectReason, Rejected, TrySubmitError};
 pub use global::{global, set_global, spawn_blocking};
+pub use key::Key;
 pub use lease::Lease;
 pub use limit_latch::{LatchPermit, LimitLatch};
-pub use metrics::{Histogram, Metrics, TaskInfo, WorkerInfo};
+pub use metrics::{Histogram, Metrics, NameMetrics, TaskInfo, TenantMetrics, WorkerInfo};
 pub use periodic::{Periodic, Tick};
+pub use settings::Settings;
 pub use stream::Sender;
 
 pub use pool::{

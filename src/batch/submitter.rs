@@ -133,9 +133,9 @@ impl<T> BatchSubmitter<T> {
             }
         };
         // The task may time out while it waits.
-        if task.header().expires_at().is_some()
-            && self.pending[0].1.task.poll_finished(cx).is_ready()
-        {
+        let header = task.header();
+        let can_expire = header.expires_at().is_some() || header.start_by() != Timestamp::NEVER;
+        if can_expire && self.pending[0].1.task.poll_finished(cx).is_ready() {
             self.waiter = None;
             return Poll::Ready(Ok(()));
         }

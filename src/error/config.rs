@@ -1,7 +1,7 @@
 use std::error::Error;
 use std::fmt;
 
-use crate::config::{Growth, Limits, MAX_THREADS, Queue};
+use crate::config::{Growth, Limits, MAX_THREADS, Order, Queue, RejectionPolicy};
 
 /// A setting that cannot work. The message names the cause and the cure.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +25,10 @@ pub(crate) enum ConfigErrorKind {
     },
     NothingToDiscard,
     FixedSize,
+    OrderChanged {
+        current: Order,
+        wanted: Order,
+    },
     #[cfg(feature = "rayon")]
     ThreadsRefused(String),
     #[cfg(feature = "prometheus")]
@@ -40,11 +44,13 @@ impl ConfigErrorKind {
     }
 }
 
-/// The rules that building and resizing share.
+/// The rules that building and reconfiguring share.
 pub(crate) fn check_limits(limits: &Limits) -> Result<(), ConfigErrorKind> {
     let Limits { core, max, .. } = *limits;
     let never_grows = limits.queue == Queue::Unbounded && limits.growth == Growth::QueueFirst;
-    if max == 0 {
+    if limits.rejection == Some(RejectionPolicy::DiscardOldest) && limits.queue.capacity() == 0 {
+        Err(ConfigErrorKind::NothingToDiscard)
+    } else if max == 0 {
         Err(ConfigErrorKind::NoThreads)
     } else if core.max(max) > MAX_THREADS {
         Err(ConfigErrorKind::TooManyThreads(core.max(max)))
@@ -90,6 +96,11 @@ impl fmt::Display for ConfigError {
             ConfigErrorKind::FixedSize => f.write_str(
                 "single-thread and work-stealing pools cannot be resized; \
                  use Pool::fixed or Builder::build for a pool that can",
+            ),
+            ConfigErrorKind::OrderChanged { current, wanted } => write!(
+                f,
+                "order cannot change from {current:?} to {wanted:?} while the pool runs; \
+                 leave it out of the settings, or build a new pool"
             ),
             #[cfg(feature = "rayon")]
             ConfigErrorKind::ThreadsRefused(error) => write!(

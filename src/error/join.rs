@@ -41,6 +41,8 @@ impl JoinErrorKind {
 pub(crate) enum AbortReason {
     Plain(JoinErrorKind),
     Rejected(Box<Rejected>),
+    /// A running task with the same serial key waited for it.
+    JoinedByOwnKey,
 }
 
 impl AbortReason {
@@ -52,6 +54,7 @@ impl AbortReason {
     pub(crate) fn kind(&self) -> JoinErrorKind {
         match self {
             AbortReason::Plain(kind) => *kind,
+            AbortReason::JoinedByOwnKey => JoinErrorKind::Cancelled,
             AbortReason::Rejected(rejected) => rejected.kind(),
         }
     }
@@ -170,6 +173,9 @@ impl JoinError {
     }
 }
 
+const JOINED_BY_OWN_KEY: &str = "was cancelled, because a running task with the same serial key \
+    joined it, which would deadlock; do the work in that task, or do not wait for it there";
+
 impl fmt::Display for JoinError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "task {} ", self.id)?;
@@ -178,6 +184,9 @@ impl fmt::Display for JoinError {
         }
         if let Some(message) = self.panic_message() {
             return write!(f, "panicked with message {message:?}");
+        }
+        if let Detail::Aborted(AbortReason::JoinedByOwnKey) = self.detail {
+            return f.write_str(JOINED_BY_OWN_KEY);
         }
         let what = match self.kind() {
             JoinErrorKind::Panicked => "panicked",
@@ -208,6 +217,9 @@ impl fmt::Debug for JoinError {
         }
         if let Some(message) = self.panic_message() {
             debug.field("panic", &message);
+        }
+        if let Detail::Aborted(AbortReason::JoinedByOwnKey) = self.detail {
+            debug.field("cause", &JOINED_BY_OWN_KEY);
         }
         debug.finish()
     }

@@ -12,11 +12,12 @@ use tracing::{Dispatch, debug, dispatcher, warn};
 
 use crate::config::State;
 use crate::error::Rejected;
-use crate::metrics::{Metrics, WorkerInfo};
+use crate::metrics::{Metrics, TaskInfo, WorkerInfo};
 use crate::util::{Timestamp, unwind};
 
 const STATE: &str = "coremax::engine";
 const WORKER: &str = "coremax::engine::worker";
+const SLOW: &str = "coremax::slow_task";
 const SPAWN: &str = "coremax::engine::spawn";
 const REJECTION: &str = "coremax::engine::rejection";
 
@@ -50,6 +51,37 @@ impl Events {
 
     pub(super) fn spawn_failed(&self, error: &io::Error) {
         self.emit(|pool| warn!(target: SPAWN, pool, %error, "could not start a thread"));
+    }
+
+    pub(super) fn slow_task(&self, worker: &WorkerInfo) {
+        if let Some(task) = worker.current_task() {
+            self.emit(|pool| {
+                warn!(
+                    target: SLOW,
+                    pool,
+                    thread = worker.name(),
+                    task.id = %task.id(),
+                    task.name = task.name(),
+                    task.location = %task.location(),
+                    run_time = ?task.run_time().unwrap_or_default(),
+                    "slow task is still running"
+                );
+            });
+        }
+    }
+
+    pub(super) fn slow_task_ended(&self, task: &TaskInfo, run_time: Duration) {
+        self.emit(|pool| {
+            warn!(
+                target: SLOW,
+                pool,
+                task.id = %task.id(),
+                task.name = task.name(),
+                task.location = %task.location(),
+                ?run_time,
+                "slow task has ended"
+            );
+        });
     }
 
     pub(super) fn task_refused(&self, rejected: &Rejected) {

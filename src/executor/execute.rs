@@ -2,7 +2,7 @@
 //! `next_task` again. Workers, inline joins and the rejection policies all do this.
 
 use crate::util::sync::thread_local;
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,10 +16,13 @@ use crate::task::{FinishedTask, Header, RunEnv, TaskRef, Wakers};
 use crate::util::{Timestamp, unwind};
 
 thread_local! {
-    /// The pool whose task this thread is running under `CallerRuns` or `NewThread`, or null.
+    /// The tasks that this thread is running under `CallerRuns` or `NewThread`, with their pools.
     #[allow(clippy::missing_const_for_thread_local, reason = "the model checkers' macros lack it")]
-    static EXTERNAL_TASK_OF: Cell<*const Executor> = Cell::new(ptr::null());
+    static EXTERNAL_TASKS: RefCell<Vec<(*const Executor, TaskRef)>> = RefCell::new(Vec::new());
 }
+
+/// How often a worker that has joined a task looks whether the queue still holds that task back.
+const LOOK_AGAIN: Duration = Duration::from_millis(10);
 
 impl Executor {
     /// Removes the `finished` task from the slot, asks the scheduler what to do next, and records
@@ -38,11 +41,12 @@ impl Executor {
         let mut out = Actions::default();
         let mut state = slot.state.lock();
         if let Some(finished) = &finished {
-            state.remove(finished);
+            state.remove(finished, slot.is_external());
         }
         let (command, backlog) = self.step(&mut out, |scheduler| {
             if let Some(finished) = &finished {
-                scheduler.on_finish(finished.task.header());
+                let ended_at = finished.record.as_ref().map(|record| record.ended_at);
+                scheduler.on_finish(finished.task.header(), ended_at.unwrap_or(Timestamp::ZERO));
             }
             (next(scheduler), scheduler.unserved())
         });
@@ -109,8 +113,14 @@ impl Executor {
         nested: bool,
     ) -> FinishedTask {
         // The timer may be running late, but an expired task must not start.
-        if task.header().expires_at().is_some_and(|at| at <= now) {
+        let header = task.header();
+        if header.start_by() <= now || header.expires_at().is_some_and(|at| at <= now) {
             Arc::clone(&task).cancel(AbortReason::TIMED_OUT);
+        }
+        self.clear_start_deadline(header);
+        let is_watched = !self.hooks.on_slow_task.is_empty();
+        if is_watched {
+            self.start_watching(now);
         }
         let env = RunEnv {
             clock: &self.clock,
@@ -122,6 +132,12 @@ impl Executor {
         };
         let finished = FinishedTask::run(task, Some(&env));
         self.clear_own_timeout(finished.task.header());
+        if let Some(record) = finished.record.as_ref().filter(|_| is_watched) {
+            self.stop_watching(
+                finished.task.header(),
+                Duration::from_nanos(record.run_nanos),
+            );
+        }
         finished
     }
 
@@ -131,44 +147,69 @@ impl Executor {
         if task.ready_at() > now {
             return task.ready_at().timeout_from(now);
         }
-        self.run_one(&slot, true, |scheduler| scheduler.claim(task));
-        None
+        // The thread counts towards the cap of the joiner's tenant already.
+        let joiner = slot.state.lock().tasks.last().cloned();
+        let tenant = joiner
+            .as_ref()
+            .and_then(|joiner| joiner.header().options().tenant.as_ref());
+        let is_waiting = || !task.has_started() && !task.is_aborted();
+        while self.run_one(&slot, true, |scheduler| scheduler.claim(task, tenant, now))
+            && is_waiting()
+        {}
+        (task.options().is_shared() && is_waiting()).then_some(LOOK_AGAIN)
     }
 
     /// Runs a task that `CallerRuns` or `NewThread` has given to this thread.
     pub(super) fn run_external(&self, task: TaskRef, nested: bool) {
         let slot = &self.registry.external_slot;
-        let outer = EXTERNAL_TASK_OF.with(|pool| pool.replace(ptr::from_ref(self)));
+        let entry = (ptr::from_ref(self), Arc::clone(&task));
+        // This fails only in the destructor of a thread-local.
+        let _ = EXTERNAL_TASKS.try_with(|tasks| tasks.borrow_mut().push(entry));
         self.run_one(slot, nested, |scheduler| {
             Some(scheduler.claim_external(task))
         });
-        EXTERNAL_TASK_OF.with(|pool| pool.set(outer));
+        let _ = EXTERNAL_TASKS.try_with(|tasks| tasks.borrow_mut().pop());
     }
 
     /// Whether this thread is running one of the pool's tasks, which may submit while it drains.
     pub(super) fn may_follow_up(&self) -> bool {
-        let is_external = || EXTERNAL_TASK_OF.with(|pool| ptr::eq(pool.get(), self));
-        self.config.drain_on_shutdown && (self.current_slot().is_some() || is_external())
+        self.config.drain_on_shutdown
+            && (self.current_slot().is_some() || !self.tasks_on_this_thread().is_empty())
+    }
+
+    /// The pool's tasks that this thread is in the middle of.
+    pub(super) fn tasks_on_this_thread(&self) -> Vec<TaskRef> {
+        let mut tasks = self
+            .current_slot()
+            .map_or_else(Vec::new, |slot| slot.state.lock().tasks.clone());
+        let _ = EXTERNAL_TASKS.try_with(|external| {
+            let external = external.borrow();
+            let own = external.iter().filter(|(pool, _)| ptr::eq(*pool, self));
+            tasks.extend(own.map(|(_, task)| Arc::clone(task)));
+        });
+        tasks
     }
 
     pub(super) fn end_external(&self, kind: External) {
         self.step_and_apply(|scheduler| scheduler.end_external(kind));
     }
 
-    /// Runs the task that `take` gives, if any, without changing the counts of workers.
+    /// Runs the task that `take` gives, if any, without changing the counts of workers. Returns
+    /// whether there was one.
     fn run_one(
         &self,
         slot: &WorkerSlot,
         nested: bool,
         take: impl FnOnce(&mut Scheduler) -> Option<TaskRef>,
-    ) {
+    ) -> bool {
         let command = self.next_task(slot, None, |scheduler| {
             take(scheduler).map_or(WorkerCommand::Exit, WorkerCommand::Run)
         });
-        if let WorkerCommand::Run(task) = command {
-            let finished =
-                unwind::with_stack(|| self.run_task(task, slot, self.clock.now(), nested));
-            let _ = self.next_task(slot, Some(finished), |_| WorkerCommand::Exit);
-        }
+        let WorkerCommand::Run(task) = command else {
+            return false;
+        };
+        let finished = unwind::with_stack(|| self.run_task(task, slot, self.clock.now(), nested));
+        let _ = self.next_task(slot, Some(finished), |_| WorkerCommand::Exit);
+        true
     }
 }

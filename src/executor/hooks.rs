@@ -1,13 +1,17 @@
 //! The user's code that a pool calls.
 
+use std::time::Duration;
+
 use crate::config::RejectionPolicy;
 use crate::error::Rejected;
+use crate::metrics::WorkerInfo;
 
 use crate::task::{ContextConfig, TaskHook};
 
 use crate::util::unwind;
 
 type Hook = Box<dyn Fn() + Send + Sync>;
+type WorkerHook = Box<dyn Fn(&WorkerInfo) + Send + Sync>;
 type RejectHook<R> = Box<dyn Fn(&Rejected) -> R + Send + Sync>;
 
 #[derive(Default)]
@@ -19,30 +23,20 @@ pub(crate) struct Hooks {
     pub(crate) on_thread_stop: Vec<Hook>,
     pub(crate) on_terminated: Vec<Hook>,
     pub(crate) on_reject: Vec<RejectHook<()>>,
-    pub(crate) policy: PolicySource,
+    pub(crate) choose_policy: Option<RejectHook<RejectionPolicy>>,
+    /// Each with its limit, shortest first.
+    pub(crate) on_slow_task: Vec<(Duration, WorkerHook)>,
 }
 
-pub(crate) enum PolicySource {
-    Always(RejectionPolicy),
-    Chosen(RejectHook<RejectionPolicy>),
-}
-
-impl Default for PolicySource {
-    fn default() -> Self {
-        PolicySource::Always(RejectionPolicy::Abort)
-    }
-}
-
-impl PolicySource {
-    /// If the user's function panics, the policy is `Abort`.
-    pub(super) fn choose(&self, rejected: &Rejected) -> RejectionPolicy {
-        match self {
-            PolicySource::Always(policy) => *policy,
-            PolicySource::Chosen(choose) => {
-                unwind::contain("a rejection_with hook", || choose(rejected))
-                    .unwrap_or(RejectionPolicy::Abort)
-            }
-        }
+impl Hooks {
+    /// Asks the `rejection_with` hook. If that panics, the policy is `Abort`.
+    pub(super) fn choose_policy(&self, rejected: &Rejected) -> RejectionPolicy {
+        let choose =
+            |hook: &RejectHook<_>| unwind::contain("a rejection_with hook", || hook(rejected));
+        self.choose_policy
+            .as_ref()
+            .and_then(choose)
+            .unwrap_or(RejectionPolicy::Abort)
     }
 }
 

@@ -13,9 +13,11 @@ mod spawner;
 mod spin;
 mod time;
 mod wake_batch;
+mod watchdog;
 
-// A task's way through the pool, and the pool's end.
+// A task's way through the pool, and what acts on the whole pool.
 mod execute;
+mod reconfigure;
 mod shutdown;
 mod submit;
 mod terminate;
@@ -26,16 +28,17 @@ mod testing;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 pub(crate) use self::backend::{Backend, ThreadBackend};
-pub(crate) use self::hooks::PolicySource;
+
 pub(crate) use self::milestone::MilestoneWait;
 pub(crate) use self::poll_spin::PollSpin;
 pub(crate) use self::spin::Spinner;
 
 pub(crate) use self::submit::{BatchGuard, PermitWaiter, SubmitResult};
 pub(crate) use self::time::{Sleep, TimerGuard};
-pub(crate) use crate::scheduler::{Milestone, OnFull, RejectedTask, RunQueue, When};
+pub(crate) use crate::scheduler::{Milestone, OnFull, RejectedTask, When};
 
 use self::autosize::Autosizer;
 use self::events::Events;
@@ -45,9 +48,10 @@ use self::registry::WorkerRegistry;
 use self::spawner::Spawner;
 use self::time::{HelperJob, Time};
 use self::wake_batch::WakeBatch;
-use crate::config::{CPUS, Config, Limits, State};
-use crate::error::{ConfigErrorKind, check_limits};
-use crate::metrics::{Counters, Metrics};
+use self::watchdog::Watchdog;
+use crate::config::{CPUS, Config, Limits, Order, State, TenantLimits};
+
+use crate::metrics::{Counters, Histogram, Metrics, NameTable};
 use crate::scheduler::{Action, Actions, Scheduler, ShutdownRules};
 use crate::task::{Cleanup, PoolShard};
 use crate::util::sync::{AtomicBool, CachePadded, Mutex};
@@ -59,7 +63,9 @@ pub(crate) struct Parts {
     pub(crate) name: Option<Arc<str>>,
     pub(crate) config: Config,
     pub(crate) limits: Limits,
-    pub(crate) queue: RunQueue,
+    pub(crate) order: Option<Order>,
+    pub(crate) tenant_defaults: TenantLimits,
+    pub(crate) max_queue_wait: Option<Duration>,
     pub(crate) hooks: Hooks,
     pub(crate) spawner: Spawner,
 
@@ -81,6 +87,7 @@ pub(crate) struct Executor {
     wake_batch: CachePadded<WakeBatch>,
     time: CachePadded<Time>,
     autosizer: Autosizer,
+    watchdog: Watchdog,
     registry: WorkerRegistry,
     spawner: Spawner,
     backend: Box<dyn Backend>,
@@ -88,6 +95,8 @@ pub(crate) struct Executor {
     hooks: Hooks,
     /// One for each [`PoolShard`].
     counters: Box<[Arc<Counters>]>,
+    names: Arc<NameTable>,
+    abandoned_wait: Mutex<Histogram>,
     this: Weak<Executor>,
     pub(crate) name: Arc<str>,
     pub(crate) config: Config,
@@ -109,7 +118,13 @@ impl Executor {
             follow_ups: config.periodic_after_shutdown || config.drain_on_shutdown,
             drain: config.drain_on_shutdown,
         };
-        let scheduler = Scheduler::new(Arc::clone(&name), parts.limits, parts.queue, rules);
+        let scheduler = Scheduler::new(
+            Arc::clone(&name),
+            parts.limits,
+            parts.order.unwrap_or(Order::Fifo),
+            parts.tenant_defaults,
+            rules,
+        );
         // Twice the CPUs, so that a runtime's threads seldom share one.
         let shards = (2 * *CPUS).next_power_of_two();
         Arc::new_cyclic(|this| Executor {
@@ -117,14 +132,17 @@ impl Executor {
             has_work: CachePadded(AtomicBool::new(false)),
             poll_spin: CachePadded::default(),
             wake_batch: CachePadded::default(),
-            time: CachePadded::default(),
+            time: CachePadded(Time::new(parts.max_queue_wait)),
             autosizer: Autosizer::default(),
+            watchdog: Watchdog::default(),
             registry: WorkerRegistry::default(),
             spawner: parts.spawner,
             backend,
             events: Events::new(Arc::clone(&name)),
             hooks: parts.hooks,
             counters: (0..shards).map(|_| Arc::default()).collect(),
+            names: Arc::default(),
+            abandoned_wait: Mutex::default(),
             this: Weak::clone(this),
             name,
             config,
@@ -137,6 +155,7 @@ impl Executor {
         let shard = |counters| PoolShard {
             host: self.arc(),
             counters: Arc::clone(counters),
+            names: Arc::clone(&self.names),
         };
         self.counters.iter().map(shard).map(Arc::new).collect()
     }
@@ -145,26 +164,24 @@ impl Executor {
         self.scheduler.lock().state()
     }
 
-    /// Changes the limits in one step, unless the result would be invalid.
-    pub(crate) fn update_limits(
-        &self,
-        change: impl FnOnce(&mut Limits),
-    ) -> Result<(), ConfigErrorKind> {
-        self.step_and_apply(|scheduler| {
-            let mut limits = scheduler.limits();
-            change(&mut limits);
-            check_limits(&limits).map(|()| scheduler.set_limits(limits))
-        })
-    }
-
     pub(crate) fn metrics(&self) -> Metrics {
-        let mut metrics = self.registry.snapshot(self.clock.now());
+        // Read before the slots, so that a task that ends meanwhile is not counted twice.
+        let by_name = self.names.snapshot();
+        let now = self.clock.now();
+        let mut metrics = self.registry.snapshot(now, by_name);
+        for name in &mut metrics.by_name {
+            self.names
+                .entry(name.index)
+                .reported_busy_time
+                .raise(&mut name.busy_time);
+        }
         for counters in &self.counters {
             metrics.outcomes.add(counters);
         }
         // Read after the outcomes, so that those never outnumber the submissions.
         metrics.submitted = self.counters.iter().map(|shard| shard.submitted()).sum();
-        metrics.gauges = self.scheduler.lock().gauges();
+        metrics.abandoned_wait = self.abandoned_wait.lock().clone();
+        metrics.gauges = self.scheduler.lock().gauges(now);
         metrics
     }
 

@@ -1,10 +1,14 @@
 //! What each worker is running and has run, on cache lines that only it writes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use slab::Slab;
 
-use crate::metrics::{Counters, Metrics, Outcomes, TaskInfo, Timings, WorkerInfo};
+use crate::metrics::{
+    Counters, HighWater, Metrics, NameMetrics, Outcomes, TaskInfo, Timings, WorkerInfo,
+    duration_from_nanos,
+};
 use crate::task::{FinishedTask, TaskRef};
 use crate::util::Timestamp;
 use crate::util::sync::Mutex;
@@ -29,7 +33,7 @@ pub(crate) struct SlotState {
 impl SlotState {
     /// Removes a task, and records its times if it ran.
     #[inline]
-    pub(super) fn remove(&mut self, finished: &FinishedTask) {
+    pub(super) fn remove(&mut self, finished: &FinishedTask, is_external: bool) {
         let is_it = |task| Arc::ptr_eq(task, &finished.task);
         if let Some(index) = self.tasks.iter().rposition(is_it) {
             self.tasks.remove(index);
@@ -37,6 +41,13 @@ impl SlotState {
         if let Some(record) = &finished.record {
             self.timings.queue_wait.record(record.queue_wait_nanos);
             self.timings.run_time.record(record.run_nanos);
+            // The time of a task that ran inside another is part of that other's.
+            if is_external || self.tasks.is_empty() {
+                self.timings.busy_nanos += u128::from(record.run_nanos);
+            }
+            if let Some(name) = finished.task.header().name_entry() {
+                name.add_busy_time(Duration::from_nanos(record.run_nanos));
+            }
         }
     }
 }
@@ -46,6 +57,7 @@ pub(super) struct WorkerRegistry {
     /// Shared by the tasks that run outside the workers.
     pub(super) external_slot: WorkerSlot,
     state: Mutex<RegistryState>,
+    reported_busy_time: HighWater,
 }
 
 #[derive(Default)]
@@ -74,33 +86,48 @@ impl WorkerRegistry {
 
     /// Every task that has been taken and is not finished.
     pub(super) fn tasks(&self) -> Vec<TaskRef> {
-        let state = self.state.lock();
-        let slots = state.slots.iter().map(|(_, slot)| &**slot);
-        let slots = slots.chain([&self.external_slot]);
-        slots
-            .flat_map(|slot| slot.state.lock().tasks.clone())
-            .collect()
+        let mut tasks = Vec::new();
+        self.for_each_slot(|slot| tasks.extend_from_slice(&slot.state.lock().tasks));
+        tasks
+    }
+
+    /// The same tasks, each with a description of its worker that has it as the current task.
+    pub(super) fn tasks_by_worker(&self, now: Timestamp) -> Vec<(TaskRef, WorkerInfo)> {
+        let mut tasks = Vec::new();
+        self.for_each_slot(|slot| {
+            let state = slot.state.lock();
+            let describe =
+                |task: &TaskRef| slot.describe(state.timings.run_time.count(), Some(task), now);
+            tasks.extend(
+                state
+                    .tasks
+                    .iter()
+                    .map(|task| (Arc::clone(task), describe(task))),
+            );
+        });
+        tasks
+    }
+
+    fn for_each_slot(&self, mut f: impl FnMut(&WorkerSlot)) {
+        self.state.lock().slots.iter().for_each(|(_, slot)| f(slot));
+        f(&self.external_slot);
     }
 
     /// Returns once every task that the scheduler has seen finish is published. That happens under
     /// the slot's lock.
     pub(super) fn wait_for_publishing(&self) {
-        let state = self.state.lock();
-        state
-            .slots
-            .iter()
-            .for_each(|(_, slot)| drop(slot.state.lock()));
-        drop(self.external_slot.state.lock());
+        self.for_each_slot(|slot| drop(slot.state.lock()));
     }
 
     /// The part of the metrics that the slots hold.
-    pub(super) fn snapshot(&self, now: Timestamp) -> Metrics {
+    pub(super) fn snapshot(&self, now: Timestamp, by_name: Vec<NameMetrics>) -> Metrics {
         // Copied in one step, so that a worker that leaves meanwhile is counted exactly once.
         let state = self.state.lock();
         let slots = Vec::from_iter(state.slots.iter().map(|(_, slot)| Arc::clone(slot)));
         let mut metrics = Metrics {
             outcomes: state.exited_outcomes.clone(),
             timings: state.exited_timings.clone(),
+            by_name,
             ..Metrics::default()
         };
         drop(state);
@@ -110,6 +137,8 @@ impl WorkerRegistry {
             metrics.active += usize::from(worker.current_task.is_some());
             metrics.workers.push(worker);
         }
+        metrics.busy_time += duration_from_nanos(metrics.timings.busy_nanos);
+        self.reported_busy_time.raise(&mut metrics.busy_time);
         metrics
     }
 }
@@ -127,7 +156,25 @@ impl WorkerSlot {
             .iter()
             .filter(|task| task.header().is_aborted())
             .count();
-        let current_task = tasks.last().map(|task| TaskInfo {
+        for (depth, task) in tasks.iter().enumerate() {
+            let run_time = now.since(task.header().started_at());
+            metrics.longest_running = metrics.longest_running.max(run_time);
+            if depth == 0 || self.is_external() {
+                metrics.busy_time += run_time;
+            }
+            let index = task.header().name_index();
+            if let Ok(at) = metrics
+                .by_name
+                .binary_search_by_key(&index, |name| Some(name.index))
+            {
+                metrics.by_name[at].busy_time += run_time;
+            }
+        }
+        self.describe(completed, tasks.last(), now)
+    }
+
+    fn describe(&self, completed: u64, task: Option<&TaskRef>, now: Timestamp) -> WorkerInfo {
+        let current_task = task.map(|task| TaskInfo {
             run_time: Some(now.since(task.header().started_at())),
             outcome: task.abort_reason().map(|reason| Err(reason.kind())),
             ..task.header().info()
@@ -137,5 +184,11 @@ impl WorkerSlot {
             completed,
             current_task,
         }
+    }
+
+    /// Whether this is the slot that tasks outside the workers share. It alone has no name.
+    #[inline]
+    pub(super) fn is_external(&self) -> bool {
+        self.name.is_empty()
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Weak;
 
 use super::hooks::call_all;
 use super::{Executor, UserCode};
-use crate::error::AbortReason;
+use crate::error::{AbortReason, JoinErrorKind};
 use crate::local;
 use crate::scheduler::{Actions, External, Scheduler};
 use crate::task::{CancelOutcome, Cleanup, TaskRef, Unstarted};
@@ -49,6 +49,7 @@ impl Executor {
             let listener = task.header().listener();
             if listener.is_none() && task.mark_returned() {
                 result.never_started += 1;
+                self.record_abandoned(task.header(), JoinErrorKind::Shutdown);
                 if user_code == UserCode::Here {
                     self.clear_own_timeout(task.header());
                     result.unstarted.push(Unstarted::new(task));

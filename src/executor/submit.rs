@@ -7,7 +7,9 @@ use std::time::Duration;
 use super::Executor;
 use crate::config::RejectionPolicy;
 use crate::error::{AbortReason, RejectReason, Rejected};
-use crate::scheduler::{AdmitResult, Claim, External, OnFull, RejectedTask, ReserveResult, When};
+use crate::scheduler::{
+    AdmitResult, External, OnFull, PermitRequest, RejectedTask, ReserveResult, When,
+};
 use crate::task::{Cleanup, TaskContext, TaskOptions, TaskRef};
 use crate::util::{Timestamp, unwind};
 
@@ -17,10 +19,8 @@ pub(crate) type SubmitResult = Result<(), Box<(Rejected, Cleanup)>>;
 impl Executor {
     /// The calling thread's context, for a task with these options.
     #[inline]
-    pub(crate) fn current_context(&self, options: Option<&TaskOptions>) -> TaskContext {
-        self.hooks
-            .context
-            .capture(options.is_some_and(|options| options.detached))
+    pub(crate) fn current_context(&self, options: &TaskOptions) -> TaskContext {
+        self.hooks.context.capture(options.detached)
     }
 
     /// Prepares and admits a task.
@@ -35,7 +35,7 @@ impl Executor {
             Ok(()) => self.admit(task, when, now),
             Err(rejected) => {
                 if let When::Now(OnFull::UsePermit) = when {
-                    self.release_permit();
+                    self.release_permit(task.header().options());
                 }
                 Err(RejectedTask { task, rejected })
             }
@@ -54,6 +54,9 @@ impl Executor {
         if self.hooks.context.hold_paused_clock && !task.header().is_scheduled() {
             context.hold_paused_clock();
         }
+        if let Some(name) = task.header().name() {
+            task.header().set_name_index(self.names.index_of(name));
+        }
         task.prepare(context, ready_at);
         match task.header().expires_at() {
             Some(at) if at <= self.clock.now() => {
@@ -61,6 +64,10 @@ impl Executor {
             }
             Some(at) => self.set_timeout(task, at)?,
             None => {}
+        }
+        if self.time.max_queue_wait.get().is_some() {
+            // The tasks of a batch are ready before they are submitted.
+            self.set_start_deadline(task, ready_at.max(self.clock.now()))?;
         }
         Ok(())
     }
@@ -109,7 +116,9 @@ impl Executor {
     #[cold]
     fn apply_policy(&self, full: RejectedTask) -> Result<(), RejectedTask> {
         self.report(&full.task, &full.rejected);
-        let (policy, now) = (self.hooks.policy.choose(&full.rejected), self.clock.now());
+        let policy = self.scheduler.lock().limits().rejection;
+        let policy = policy.unwrap_or_else(|| self.hooks.choose_policy(&full.rejected));
+        let now = self.clock.now();
         let on_full = match policy {
             RejectionPolicy::Abort | RejectionPolicy::Wait(Duration::ZERO) => return Err(full),
             RejectionPolicy::Discard => {
@@ -159,8 +168,8 @@ impl Executor {
     }
 
     /// Gives back the room of a permit that was not used.
-    pub(crate) fn release_permit(&self) {
-        self.step_and_apply(|scheduler| scheduler.unreserve(None));
+    pub(crate) fn release_permit(&self, options: &TaskOptions) {
+        self.step_and_apply(|scheduler| scheduler.release_permit(options));
     }
 }
 
@@ -184,7 +193,7 @@ impl Drop for BatchGuard {
 /// A caller's wait for a permit. Dropping it passes its place, or its permit, to the next waiter.
 pub(crate) struct PermitWaiter {
     executor: Arc<Executor>,
-    claim: Claim,
+    request: PermitRequest,
 }
 
 impl PermitWaiter {
@@ -193,12 +202,12 @@ impl PermitWaiter {
         options: Option<Arc<TaskOptions>>,
         is_follow_up: bool,
     ) -> PermitWaiter {
-        let claim = Claim {
+        let request = PermitRequest {
             options,
             is_follow_up,
             waiting: None,
         };
-        PermitWaiter { executor, claim }
+        PermitWaiter { executor, request }
     }
 
     /// After `Ready(Ok)` the caller owns a permit, for [`OnFull::UsePermit`] or
@@ -206,16 +215,17 @@ impl PermitWaiter {
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Rejected>> {
         // The waker's `clone` and `drop` may panic, which must not lose a place or a permit.
         let mut waker = cx.waker().clone();
-        let (pool, claim) = (&self.executor, &mut self.claim);
-        claim.is_follow_up |= pool.may_follow_up();
-        let result = pool.step_and_apply(|scheduler| scheduler.reserve(claim, &mut waker));
-        claim.waiting = None;
+        let (pool, request) = (&self.executor, &mut self.request);
+        request.is_follow_up |= pool.may_follow_up();
+        let now = pool.clock.now();
+        let result = pool.step_and_apply(|scheduler| scheduler.reserve(request, &mut waker, now));
+        request.waiting = None;
         unwind::dispose(waker);
         match result {
             ReserveResult::Granted => Poll::Ready(Ok(())),
             ReserveResult::Rejected(rejected) => Poll::Ready(Err(rejected)),
             ReserveResult::Waiting(seq) => {
-                claim.waiting = Some(seq);
+                request.waiting = Some(seq);
                 Poll::Pending
             }
         }
@@ -224,8 +234,9 @@ impl PermitWaiter {
 
 impl Drop for PermitWaiter {
     fn drop(&mut self) {
-        if let (pool, waiting @ Some(_)) = (&self.executor, self.claim.waiting) {
-            pool.step_and_apply(|scheduler| scheduler.unreserve(waiting));
+        if self.request.waiting.is_some() {
+            self.executor
+                .step_and_apply(|scheduler| scheduler.unreserve(&self.request));
         }
     }
 }

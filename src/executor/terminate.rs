@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::time::HelperJob;
 use super::{Executor, UserCode};
-use crate::error::AbortReason;
+use crate::error::{AbortReason, JoinErrorKind};
 use crate::scheduler::{Actions, Scheduler};
 use crate::task::{CancelOutcome, Cleanup, Header, TaskHost, TaskRef};
+use crate::util::Seq;
 
 impl Executor {
     /// Makes `reason` the task's outcome, unless it has one, and frees its timeout and its place.
@@ -18,7 +19,7 @@ impl Executor {
         user_code: UserCode,
         out: &mut Actions,
     ) -> Cleanup {
-        let is_rejection = matches!(reason, AbortReason::Rejected(_));
+        let (is_rejection, kind) = (matches!(reason, AbortReason::Rejected(_)), reason.kind());
         let mut cleanup = task.abort(reason);
         let (header, was_unstarted) = (
             cleanup.task.header(),
@@ -29,6 +30,9 @@ impl Executor {
         if header.is_submitted() {
             self.clear_own_timeout(header);
             if was_unstarted {
+                if !header.is_returned() {
+                    self.record_abandoned(header, kind);
+                }
                 self.step(out, |scheduler| {
                     scheduler.remove(header);
                     if user_code == UserCode::OnHelper && cleanup.has_user_code {
@@ -38,6 +42,19 @@ impl Executor {
             }
         }
         cleanup
+    }
+
+    /// Records how long a task had waited when it ended unstarted. One that was refused on arrival,
+    /// or was not yet due, has not waited.
+    pub(super) fn record_abandoned(&self, task: &Header, kind: JoinErrorKind) {
+        let was_accepted = task.seq() != Seq::default()
+            || matches!(kind, JoinErrorKind::Cancelled | JoinErrorKind::TimedOut);
+        let now = self.clock.now();
+        if was_accepted && task.ready_at() <= now {
+            self.abandoned_wait
+                .lock()
+                .record(now.nanos_since(task.ready_at()));
+        }
     }
 
     pub(super) fn terminate_and_apply(&self, task: TaskRef, reason: AbortReason) -> Cleanup {
@@ -83,6 +100,12 @@ impl TaskHost for Executor {
 
     fn is_on_worker(&self) -> bool {
         self.current_slot().is_some()
+    }
+
+    fn holds_key_of(&self, task: &Header) -> bool {
+        let has_key =
+            |running: &TaskRef| running.header().options().serial == task.options().serial;
+        self.tasks_on_this_thread().iter().any(has_key)
     }
 
     fn run_inline(&self, task: &Header) -> Option<Duration> {

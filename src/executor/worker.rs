@@ -163,7 +163,7 @@ impl Executor {
     fn undo_overflow(&self, task: TaskRef, error: io::Error) -> RejectedTask {
         self.events.spawn_failed(&error);
         self.step_and_apply(|scheduler| {
-            scheduler.on_finish(task.header());
+            scheduler.on_finish(task.header(), Timestamp::ZERO);
             scheduler.end_external(External::Overflow);
             let rejected = scheduler.on_spawn_failure(&Arc::new(error));
             RejectedTask { task, rejected }

@@ -38,8 +38,7 @@ impl Histogram {
 
     /// Their exact sum.
     pub fn sum(&self) -> Duration {
-        let second = Duration::from_secs(1).as_nanos();
-        Duration::new((self.sum / second) as u64, (self.sum % second) as u32)
+        duration_from_nanos(self.sum)
     }
 
     /// The longest, exactly; zero if there is none.
@@ -93,6 +92,11 @@ impl Histogram {
             *sum += count;
         }
     }
+}
+
+pub(crate) fn duration_from_nanos(nanos: u128) -> Duration {
+    let second = Duration::from_secs(1).as_nanos();
+    Duration::new((nanos / second) as u64, (nanos % second) as u32)
 }
 
 fn bucket_of(nanos: u64) -> usize {

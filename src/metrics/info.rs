@@ -5,6 +5,7 @@ use std::panic::Location;
 use std::time::Duration;
 
 use crate::error::JoinErrorKind;
+use crate::key::Key;
 use crate::util::TaskId;
 
 /// A task that has started, as seen by a hook or in a [`WorkerInfo`].
@@ -60,7 +61,8 @@ pub struct WorkerInfo {
 }
 
 impl WorkerInfo {
-    /// The thread's name.
+    /// The thread's name. It is empty when `on_slow_task` reports a task that runs under
+    /// `CallerRuns` or `NewThread`.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -73,5 +75,30 @@ impl WorkerInfo {
     /// The task that it is running; the innermost, if one runs inside another.
     pub fn current_task(&self) -> Option<&TaskInfo> {
         self.current_task.as_ref()
+    }
+}
+
+/// One tenant in a [`Metrics`](crate::Metrics) snapshot.
+#[derive(Clone, Debug)]
+pub struct TenantMetrics {
+    pub(crate) key: Key,
+    pub(crate) running: usize,
+    pub(crate) queued: usize,
+}
+
+impl TenantMetrics {
+    /// The tenant.
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// Its tasks that have a thread.
+    pub fn running(&self) -> usize {
+        self.running
+    }
+
+    /// Its tasks in the queue, those that wait for a serial key included.
+    pub fn queued(&self) -> usize {
+        self.queued
     }
 }

@@ -1,12 +1,18 @@
 //! A pool's metrics. They are kept per thread, and summed when someone asks.
 
+mod by_name;
 mod counters;
 mod histogram;
 mod info;
 
+pub use by_name::NameMetrics;
+pub(crate) use by_name::{HighWater, NameEntry, NameIndex, NameTable};
 pub(crate) use counters::{Counters, Outcomes};
 pub use histogram::Histogram;
-pub use info::{TaskInfo, WorkerInfo};
+pub(crate) use histogram::duration_from_nanos;
+pub use info::{TaskInfo, TenantMetrics, WorkerInfo};
+
+use std::time::Duration;
 
 use crate::error::JoinErrorKind;
 
@@ -24,6 +30,10 @@ pub struct Metrics {
     pub(crate) outcomes: Outcomes,
     pub(crate) timings: Timings,
     pub(crate) workers: Vec<WorkerInfo>,
+    pub(crate) busy_time: Duration,
+    pub(crate) longest_running: Duration,
+    pub(crate) abandoned_wait: Histogram,
+    pub(crate) by_name: Vec<NameMetrics>,
 }
 
 /// The metrics that are read in one step, under the pool's lock.
@@ -39,18 +49,22 @@ pub(crate) struct Gauges {
     pub(crate) waiting_for_room: usize,
     pub(crate) scheduled: usize,
     pub(crate) spawn_failures: u64,
+    pub(crate) longest_waiting: Duration,
+    pub(crate) tenants: Vec<TenantMetrics>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Timings {
     pub(crate) queue_wait: Histogram,
     pub(crate) run_time: Histogram,
+    pub(crate) busy_nanos: u128,
 }
 
 impl Timings {
     pub(crate) fn add(&mut self, other: &Timings) {
         self.queue_wait.add(&other.queue_wait);
         self.run_time.add(&other.run_time);
+        self.busy_nanos += other.busy_nanos;
     }
 }
 
@@ -148,6 +162,50 @@ impl Metrics {
     /// [`TaskInfo::run_time`] of each completed task.
     pub fn run_time(&self) -> &Histogram {
         &self.timings.run_time
+    }
+
+    /// How long tasks had waited when they ended without starting: when they timed out, were
+    /// cancelled or evicted, or were dropped by a shutdown. A refusal on arrival is no wait.
+    pub fn abandoned_wait(&self) -> &Histogram {
+        &self.abandoned_wait
+    }
+
+    /// Thread time spent in tasks, those still running included. Its rate of increase, over the
+    /// number of threads, is the pool's utilisation.
+    pub fn busy_time(&self) -> Duration {
+        self.busy_time
+    }
+
+    /// How long the longest-running task has run. Zero if none is running.
+    pub fn longest_running(&self) -> Duration {
+        self.longest_running
+    }
+
+    /// How long the longest-waiting task or caller has waited, for room or for a worker. Zero if
+    /// none is waiting.
+    pub fn longest_waiting(&self) -> Duration {
+        self.gauges.longest_waiting
+    }
+
+    /// One entry for each of the first 256 [task names](crate::TaskOptions::name). Later names share
+    /// one more, and tasks with no name have none.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
+    /// let pool = coremax::Pool::fixed(2);
+    /// pool.task(|| ()).name("export").run().await?;
+    /// for tasks in pool.metrics().by_name() {
+    ///     println!("{}: {} done in {:?}", tasks.name(), tasks.succeeded(), tasks.busy_time());
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn by_name(&self) -> &[NameMetrics] {
+        &self.by_name
+    }
+
+    /// The tenants that have tasks now, in no particular order.
+    pub fn tenants(&self) -> &[TenantMetrics] {
+        &self.gauges.tenants
     }
 
     /// The workers, and what each is doing.

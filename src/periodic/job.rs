@@ -188,6 +188,11 @@ impl Joinable<()> for PeriodicJob {
         }
     }
 
+    fn is_blocked_by_caller(&self) -> bool {
+        self.current_run()
+            .is_some_and(|run| run.header().is_blocked_by_caller())
+    }
+
     fn detach(&self) {
         let waker = self.join.lock().waker.take();
         drop(waker);

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use crate::config::{CPUS, Growth, MAX_THREADS, Order, Queue, RejectionPolicy};
+use crate::config::{CPUS, Growth, MAX_THREADS, Order, Queue, RejectionPolicy, TenantLimits};
 use crate::error::{ConfigError, ConfigErrorKind, Rejected, check_limits};
-use crate::executor::{Backend, Executor, Parts, PolicySource, RunQueue, ThreadBackend};
-use crate::metrics::TaskInfo;
+use crate::executor::{Backend, Executor, Parts, ThreadBackend};
+use crate::metrics::{TaskInfo, WorkerInfo};
 use crate::pool::Pool;
+use crate::settings::Settings;
 
 use crate::util::sync::thread;
 
@@ -139,7 +140,7 @@ impl Builder {
     /// The order in which queued tasks start, and in which callers that wait for room are served.
     /// Default [`Order::Fifo`].
     pub fn order(mut self, order: Order) -> Self {
-        self.parts.queue = RunQueue::new(order);
+        self.parts.order = Some(order);
         self
     }
 
@@ -153,7 +154,7 @@ impl Builder {
 
     /// What `submit` and `execute` do on a full pool. Default [`RejectionPolicy::Abort`].
     pub fn rejection(mut self, policy: RejectionPolicy) -> Self {
-        self.parts.hooks.policy = PolicySource::Always(policy);
+        self.parts.limits.rejection = Some(policy);
         self
     }
 
@@ -163,13 +164,42 @@ impl Builder {
         mut self,
         f: impl Fn(&Rejected) -> RejectionPolicy + Send + Sync + 'static,
     ) -> Self {
-        self.parts.hooks.policy = PolicySource::Chosen(Box::new(f));
+        self.parts.limits.rejection = None;
+        self.parts.hooks.choose_policy = Some(Box::new(f));
         self
     }
 
     /// How many may wait for room; the next is refused as `Full`. Default 1,048,576.
     pub fn max_waiters(mut self, n: usize) -> Self {
         self.parts.limits.max_waiters = n;
+        self
+    }
+
+    /// Ends a task as `TimedOut` if it has not started this long after its submission, or after
+    /// coming due. That happens even while every worker is stuck. Default: no limit.
+    ///
+    /// It does not limit running time, or the wait for a permit. It does apply to tasks from
+    /// [`Pool::enqueue`]. A periodic job loses only that run.
+    pub fn max_queue_wait(mut self, d: Duration) -> Self {
+        self.parts.max_queue_wait = Some(d);
+        self
+    }
+
+    /// Sets each of the `settings` that is not `None`, as its own method would.
+    pub fn settings(mut self, settings: &Settings) -> Self {
+        settings.apply_to(&mut self.parts.limits);
+        self.core = settings.core_threads.or(self.core);
+        self.max = settings.max_threads.or(self.max);
+        self.growth = settings.growth.or(self.growth);
+        self.parts.order = settings.order.or(self.parts.order);
+        self.parts.max_queue_wait = settings.max_queue_wait.or(self.parts.max_queue_wait);
+        self
+    }
+
+    /// The limits of every [tenant](crate::TaskOptions::tenant) that has none of its own. Tasks with
+    /// no tenant get this weight, but not these caps. Default [`TenantLimits::new`].
+    pub fn tenant_defaults(mut self, limits: TenantLimits) -> Self {
+        self.parts.tenant_defaults = limits;
         self
     }
 
@@ -224,6 +254,28 @@ impl Builder {
     #[doc(alias = "afterExecute")]
     pub fn after_task(mut self, f: impl Fn(&TaskInfo) + Send + Sync + 'static) -> Self {
         self.parts.hooks.after_task.push(Box::new(f));
+        self
+    }
+
+    /// Called once for a task that has run for `limit`, while it still runs. The pool also logs a
+    /// warning then, and another when the task ends. A pool without this hook watches nothing.
+    ///
+    /// `f` runs on a helper thread, and [`WorkerInfo::current_task`] is the slow task.
+    ///
+    /// ```
+    /// let builder = coremax::Pool::builder().on_slow_task(std::time::Duration::from_secs(30), |worker| {
+    ///     eprintln!("{} is stuck in {:?}", worker.name(), worker.current_task());
+    /// });
+    /// # builder.build().unwrap();
+    /// ```
+    pub fn on_slow_task(
+        mut self,
+        limit: Duration,
+        f: impl Fn(&WorkerInfo) + Send + Sync + 'static,
+    ) -> Self {
+        let hooks = &mut self.parts.hooks.on_slow_task;
+        hooks.push((limit, Box::new(f)));
+        hooks.sort_by_key(|(limit, _)| *limit);
         self
     }
 
@@ -362,14 +414,9 @@ impl Builder {
             None if follows_the_jdk => Growth::QueueFirst,
             None => Growth::ThreadsFirst,
         };
-        let valid = match self.parts.hooks.policy {
-            _ if name.contains('\0') => Err(ConfigErrorKind::NulInName),
-            PolicySource::Always(RejectionPolicy::DiscardOldest)
-                if limits.queue.capacity() == 0 =>
-            {
-                Err(ConfigErrorKind::NothingToDiscard)
-            }
-            _ => check_limits(limits),
+        let valid = match name.contains('\0') {
+            true => Err(ConfigErrorKind::NulInName),
+            false => check_limits(limits),
         };
         valid.map_err(|kind| kind.in_pool(&name))?;
         Ok(Executor::new(self.parts, backend))

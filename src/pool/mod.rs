@@ -6,6 +6,7 @@ mod run;
 mod shutdown;
 mod submit;
 mod task_builder;
+mod tenants;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -22,6 +23,7 @@ use crate::config::State;
 use crate::error::{ConfigError, ConfigErrorKind};
 use crate::executor::{Executor, Milestone, MilestoneWait, UserCode};
 use crate::metrics::Metrics;
+use crate::settings::Settings;
 use crate::task::{PoolShard, TaskContext, TaskOptions};
 
 /// A pool of threads for blocking work. Clones are cheap and share the pool.
@@ -140,11 +142,43 @@ impl Pool {
     /// ```
     #[doc(alias = "setCorePoolSize", alias = "setMaximumPoolSize")]
     pub fn resize(&self, core: usize, max: usize) -> Result<(), ConfigError> {
-        let executor = self.executor();
-        let result = match executor.config.fixed_size {
-            true => Err(ConfigErrorKind::FixedSize),
-            false => executor.update_limits(|limits| (limits.core, limits.max) = (core, max)),
-        };
+        if self.executor().config.fixed_size {
+            return Err(ConfigErrorKind::FixedSize.in_pool(self.name()));
+        }
+        self.reconfigure(&Settings {
+            core_threads: Some(core),
+            max_threads: Some(max),
+            ..Settings::default()
+        })
+    }
+
+    /// The present settings. `rejection` is `None` if a `rejection_with` hook chooses the policy,
+    /// and `max_queue_wait` is `None` if there is no limit.
+    pub fn settings(&self) -> Settings {
+        self.executor().settings()
+    }
+
+    /// Changes the settings that are not `None`: all of them, or none if the result is invalid.
+    ///
+    /// A smaller queue drops no task, and a larger one lets waiters in at once. Sizes change as with
+    /// [`resize`](Pool::resize). A new `max_queue_wait` also applies to the tasks that are waiting.
+    ///
+    /// ```
+    /// use coremax::{Pool, Queue, Settings};
+    ///
+    /// let pool = Pool::fixed(4);
+    /// let mut change = Settings::default();
+    /// change.queue = Some(Queue::Bounded(100));
+    /// pool.reconfigure(&change)?;
+    /// # Ok::<(), coremax::ConfigError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`Builder::build`]; also a different `order`, or other sizes for a pool that cannot be
+    /// resized.
+    pub fn reconfigure(&self, settings: &Settings) -> Result<(), ConfigError> {
+        let result = self.executor().reconfigure(settings);
         result.map_err(|kind| kind.in_pool(self.name()))
     }
 
@@ -152,9 +186,10 @@ impl Pool {
     #[doc(alias = "setKeepAliveTime")]
     pub fn set_keep_alive(&self, keep_alive: Duration) {
         // Every keep-alive is valid.
-        let _ = self
-            .executor()
-            .update_limits(|limits| limits.keep_alive = keep_alive);
+        let _ = self.reconfigure(&Settings {
+            keep_alive: Some(keep_alive),
+            ..Settings::default()
+        });
     }
 
     /// Starts the missing core threads and says how many. After an error, those started stay.
@@ -191,7 +226,8 @@ impl Pool {
 
     /// The calling thread's context, for a task that has this view's options.
     pub(crate) fn current_context(&self) -> TaskContext {
-        self.executor().current_context(self.options.as_deref())
+        self.executor()
+            .current_context(TaskOptions::or_none(&self.options))
     }
 
     /// The calling thread's shard of the pool.

@@ -37,8 +37,10 @@ impl Pool {
 
     /// Submits a task that must not be lost, such as a write.
     ///
-    /// If the pool is full, the task waits for room without a time limit, whatever the rejection
-    /// policy. It runs even if the handle is dropped, and [`shutdown`](Pool::shutdown) runs it too.
+    /// If the pool is full, the task waits for room, whatever the rejection policy. Only its own
+    /// timeout or the pool's `max_queue_wait` limits that wait.
+    ///
+    /// It runs even if the handle is dropped, and [`shutdown`](Pool::shutdown) runs it too.
     /// Once it is in the queue, `DiscardOldest` does not evict it. It is refused only by a pool that
     /// is shut down, has [`max_waiters`](crate::Builder::max_waiters) waiting, or has no thread and
     /// cannot start one.

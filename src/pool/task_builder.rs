@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::run::Run;
 use crate::error::{Rejected, TrySubmitError};
 use crate::executor::{OnFull, When};
+use crate::key::Key;
 use crate::pool::Pool;
 use crate::task::{Header, JoinHandle, OnShutdown, Task, TaskCell, TaskOptions, TaskRef};
 use crate::util::{TaskId, Timestamp};
@@ -58,7 +59,7 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
         self
     }
 
-    /// Higher starts first under [`Order::Priority`](crate::Order::Priority). Default 0.
+    /// See [`TaskOptions::priority`].
     pub fn priority(mut self, priority: i32) -> Self {
         self.options().priority = Some(priority);
         self
@@ -74,6 +75,18 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
     /// Like [`timeout`](Self::timeout), at a fixed time. If both are set, the earlier counts.
     pub fn deadline(mut self, at: Instant) -> Self {
         self.options().deadline = Some(at.into());
+        self
+    }
+
+    /// See [`TaskOptions::tenant`].
+    pub fn tenant(mut self, key: impl Into<Key>) -> Self {
+        self.options().tenant = Some(key.into());
+        self
+    }
+
+    /// See [`TaskOptions::serial`].
+    pub fn serial(mut self, key: impl Into<Key>) -> Self {
+        self.options().serial = Some(key.into());
         self
     }
 

@@ -1,8 +1,4 @@
-//! The steps by which tasks come in: at once, after waiting for room, or when they are due.
-
-use std::mem;
-use std::sync::Arc;
-use std::task::Waker;
+//! The steps by which tasks come in: at once, or when they are due.
 
 use super::autosize::Autosizing;
 use super::timers::TimerEntry;
@@ -58,29 +54,14 @@ pub(crate) struct RejectedTask {
     pub(crate) rejected: Rejected,
 }
 
-/// A caller's request for a permit.
-#[derive(Default)]
-pub(crate) struct Claim {
-    /// The options of the task that will use it.
-    pub(crate) options: Option<Arc<TaskOptions>>,
-    pub(crate) is_follow_up: bool,
-    /// Its number among the waiters, if it has had to wait.
-    pub(crate) waiting: Option<Seq>,
-}
-
-#[must_use]
-pub(crate) enum ReserveResult {
-    Granted,
-    Waiting(Seq),
-    Rejected(Rejected),
-}
-
 impl Scheduler {
     #[inline]
     pub(crate) fn admit(&mut self, task: TaskRef, when: When, now: Timestamp) -> AdmitResult {
         let has_permit = matches!(when, When::Now(OnFull::UsePermit));
+        self.queue.prepare_for(task.header().options());
+        self.queue.set_time(now);
         if has_permit {
-            self.release_permit();
+            self.release_permit(task.header().options());
         }
         if self.autosizing == Autosizing::Failed {
             self.autosizing = Autosizing::Off;
@@ -100,7 +81,8 @@ impl Scheduler {
                 return self.reject(task, RejectReason::Shutdown);
             }
             When::At(due) | When::Again(due) => self.schedule(task, due, now),
-            When::Now(_) if has_permit || self.has_room(self.queue.would_run(task.header())) => {
+            When::Now(_) if has_permit || self.has_room(task.header().options()) => {
+                self.assign_seq(&task);
                 let first = self.place(task, has_permit);
                 return first.map_or(AdmitResult::Done, AdmitResult::StartWorker);
             }
@@ -127,39 +109,25 @@ impl Scheduler {
         AdmitResult::Rejected(RejectedTask { task, rejected })
     }
 
-    /// Whether a newcomer fits. It never overtakes a waiter.
     #[inline]
-    fn has_room(&self, would_run: bool) -> bool {
-        self.waiters.is_empty() && self.capacity().has_room(would_run)
-    }
-
-    /// Whether there may be one more waiter. Clean-ups that the queue has no slot for count too.
-    fn may_wait(&self) -> bool {
-        let limits = self.limits();
-        let past_bound = self
-            .capacity()
-            .backlog()
-            .saturating_sub(limits.queue.capacity());
-        self.waiters.len() + past_bound.min(self.cleanups) < limits.max_waiters
+    pub(super) fn has_room(&self, options: &TaskOptions) -> bool {
+        self.queue
+            .has_room(options, self.capacity().room(self.permits))
     }
 
     fn admit_when_full(&mut self, task: TaskRef, on_full: OnFull) -> AdmitResult {
         self.times_full += 1;
         self.start_autosizing_if_needed(true);
-        let (limits, idle) = (self.limits(), self.workers.available());
+        let (limits, unserved) = (self.limits(), self.unserved());
         let threads = self.workers.len().max(limits.max) + self.lifecycle.overflow_threads();
         match on_full {
             OnFull::WaitUntil(until) if self.may_wait() => {
                 let seq = self.assign_seq(&task);
-                if until != Timestamp::NEVER {
-                    self.timers
-                        .insert(until, seq, TimerEntry::GiveUp, &mut self.actions);
-                }
-                let key = self.queue.sort_key(task.header().priority(), seq);
-                self.waiters.insert(key, Waiter::Task { task, until });
+                self.add_waiter(seq, Waiter::Task { task, until });
             }
-            OnFull::Evict => match self.queue.evict_for(task.header(), idle) {
+            OnFull::Evict => match self.queue.evict_for(task.header(), unserved) {
                 Some(victim) => {
+                    self.assign_seq(&task);
                     self.place_and_start(task);
                     self.actions.abort(victim, AbortReason::DISCARDED);
                 }
@@ -167,7 +135,7 @@ impl Scheduler {
             },
             OnFull::RunExternal(kind)
                 if (kind == External::Caller || threads < MAX_THREADS)
-                    && self.queue.try_claim(task.header()) =>
+                    && self.queue.try_claim(&task, false) =>
             {
                 self.lifecycle.begin_external(kind);
                 return AdmitResult::RunExternal(task, kind);
@@ -177,11 +145,15 @@ impl Scheduler {
         AdmitResult::Done
     }
 
-    /// Queues an accepted task, or hands it to a new worker and returns its number.
+    /// Queues an accepted task that has its number. Returns that if it gets a new worker instead.
     #[inline]
     fn place(&mut self, task: TaskRef, past_bound: bool) -> Option<Seq> {
-        let seq = self.assign_seq(&task);
-        if self.capacity().needs_new_worker() && self.queue.try_claim(task.header()) {
+        let (seq, capacity) = (task.header().seq(), self.capacity());
+        let may_take_slot = || {
+            self.queue
+                .may_take_slot(task.header().options(), capacity.room(0))
+        };
+        if capacity.needs_new_worker(may_take_slot) && self.queue.try_claim(&task, false) {
             let first = Handoff { task, past_bound };
             self.workers.add(Some(first), &mut self.actions);
             return Some(seq);
@@ -198,110 +170,31 @@ impl Scheduler {
         }
     }
 
-    // Waiters and permits. A displaced waker goes back to the caller, who drops it after the unlock.
-
-    /// Gives free room to the waiters, in order (I6).
-    #[inline]
-    pub(super) fn serve_waiters(&mut self) {
-        while let Some(waiter) = self.next_waiter().and_then(|seq| self.remove_waiter(seq)) {
-            match waiter {
-                Waiter::Task { task, .. } => self.place_and_start(task),
-                Waiter::Caller(waker) => {
-                    self.permits += 1;
-                    self.actions.push(Action::Wake(waker));
-                }
-            }
-        }
-    }
-
-    /// The first waiter, if there is room for it.
-    #[inline]
-    pub(super) fn next_waiter(&self) -> Option<Seq> {
-        let (key, waiter) = self.waiters.first()?;
-        let would_run = match waiter {
-            Waiter::Task { task, .. } => self.queue.would_run(task.header()),
-            Waiter::Caller(_) => true,
-        };
-        // Due tasks are queued past the bound. If later ones took a waiter's room, a periodic job
-        // that overruns would keep it out for ever.
-        let mut capacity = self.capacity();
-        capacity.runnable -= self.queue.due_after(*key);
-        capacity.has_room(would_run).then_some(key.1)
-    }
-
-    pub(super) fn remove_waiter(&mut self, seq: Seq) -> Option<Waiter> {
-        let waiter = self.waiters.remove(seq)?;
-        if let Waiter::Task { until, .. } = waiter {
-            self.timers.cancel(until, seq, &mut self.actions);
-        }
-        Some(waiter)
-    }
-
-    /// Asks for a permit, or asks again. A caller that has to wait gives up its `waker`.
-    pub(crate) fn reserve(&mut self, claim: &Claim, waker: &mut Waker) -> ReserveResult {
-        let is_new = claim.waiting.is_none() && !claim.is_follow_up;
-        if !self.lifecycle.honours_waiters() || (is_new && !self.lifecycle.is_running()) {
-            return ReserveResult::Rejected(self.rejection(RejectReason::Shutdown));
-        }
-        if let Some(seq) = claim.waiting {
-            // Until they are all refused, a caller leaves the waiters only by getting a permit.
-            let Some(Waiter::Caller(stored)) = self.waiters.get_mut(seq) else {
-                return ReserveResult::Granted;
-            };
-            mem::swap(stored, waker);
-            ReserveResult::Waiting(seq)
-        } else if self.has_room(true) {
-            self.permits += 1;
-            ReserveResult::Granted
-        } else if self.may_wait() {
-            let (seq, waker) = (
-                self.last_seq.advance(),
-                mem::replace(waker, Waker::noop().clone()),
-            );
-            let priority = claim.options.as_ref().and_then(|options| options.priority);
-            self.waiters.insert(
-                self.queue.sort_key(priority.unwrap_or(0), seq),
-                Waiter::Caller(waker),
-            );
-            ReserveResult::Waiting(seq)
-        } else {
-            ReserveResult::Rejected(self.rejection(RejectReason::Full))
-        }
-    }
-
-    /// Gives up a permit, or the place of the waiter `waiting` and any permit that it has become.
-    pub(crate) fn unreserve(&mut self, waiting: Option<Seq>) -> Option<Waker> {
-        if let Some(Waiter::Caller(waker)) = waiting.and_then(|seq| self.waiters.remove(seq)) {
-            return Some(waker);
-        }
-        self.release_permit();
-        None
-    }
-
-    fn release_permit(&mut self) {
-        // A shutdown that refuses the waiters also voids every permit.
-        self.permits -= usize::from(self.lifecycle.honours_waiters());
-    }
-
     // Timers.
 
     fn schedule(&mut self, task: TaskRef, due: Timestamp, now: Timestamp) {
         // A task that is already due needs no timer, but must not overtake earlier ones.
         if due <= now && self.tick(now) > due {
-            return self.place_and_start(task);
+            return self.place_due(task);
         }
         let seq = self.assign_seq(&task);
         self.timers
             .insert(due, seq, TimerEntry::Start(task), &mut self.actions);
     }
 
+    pub(super) fn place_due(&mut self, task: TaskRef) {
+        self.assign_seq(&task);
+        self.place_and_start(task);
+    }
+
     /// Handles the first timers that are due, and returns the time of the next one.
     pub(crate) fn tick(&mut self, now: Timestamp) -> Timestamp {
+        self.queue.set_time(now);
         for _ in 0..TIMER_BATCH {
             match self.timers.pop_due(now) {
-                Some((_, TimerEntry::Start(task))) => self.place_and_start(task),
+                Some((_, TimerEntry::Start(task))) => self.place_due(task),
                 Some((seq, TimerEntry::GiveUp)) => {
-                    if let Some(task) = self.waiters.remove(seq).and_then(Waiter::into_task) {
+                    if let Some(task) = self.remove_waiting_task(seq) {
                         self.actions.abort(task, self.rejection(RejectReason::Full));
                     }
                 }
@@ -319,7 +212,7 @@ impl Scheduler {
         while self.timers.next_deadline() != Timestamp::NEVER {
             let task = match self.timers.pop_due(Timestamp::NEVER) {
                 Some((_, TimerEntry::Start(task))) => Some(task),
-                waiter => waiter.and_then(|(seq, _)| self.waiters.remove(seq)?.into_task()),
+                waiter => waiter.and_then(|(seq, _)| self.remove_waiting_task(seq)),
             };
             task.into_iter()
                 .for_each(|task| self.actions.abort(task, rejected.clone()));

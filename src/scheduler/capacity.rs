@@ -14,39 +14,62 @@ pub(super) struct Capacity<'a> {
     /// Tasks that take a slot but cannot start: those that the queue is holding back, and those
     /// that have ended but whose captures are still to be dropped.
     pub(super) held: usize,
-    pub(super) permits: usize,
+}
+
+/// What is left for one more task.
+#[derive(Clone, Copy)]
+pub(crate) struct Room {
+    /// Idle workers that no task is waiting for, and workers that could still be started.
+    pub(super) spare_workers: usize,
+    pub(super) free_slots: usize,
+    /// See [`Capacity::unserved`].
+    pub(super) unserved: usize,
+}
+
+impl Room {
+    #[inline]
+    pub(super) fn exists(self) -> bool {
+        self.spare_workers > 0 || self.free_slots > 0
+    }
 }
 
 impl Capacity<'_> {
+    /// The runnable tasks that no idle worker is there for.
+    #[inline]
+    pub(super) fn unserved(&self) -> usize {
+        self.runnable.saturating_sub(self.available)
+    }
+
     /// The tasks that take a queue slot. One that an idle worker is about to take does not (P5).
+    #[inline]
     pub(super) fn backlog(&self) -> usize {
-        self.held + self.runnable.saturating_sub(self.available)
+        self.held + self.unserved()
     }
 
-    /// How many more runnable tasks the queue and the idle workers can take.
-    pub(super) fn vacancies(&self) -> usize {
-        let slots = self.limits.queue.capacity().saturating_sub(self.held);
-        let places = slots.saturating_add(self.available);
-        places.saturating_sub(self.runnable)
-    }
-
-    /// Whether one more task fits, leaving room for every permit (I5). A task that may not start
-    /// yet needs a queue slot, since a worker is of no use to it.
     #[inline]
-    pub(super) fn has_room(&self, would_run: bool) -> bool {
+    pub(super) fn has_idle_worker(&self) -> bool {
+        self.available > self.runnable
+    }
+
+    /// The room that is left once some is set aside for each permit (I5).
+    #[inline]
+    pub(super) fn room(&self, permits: usize) -> Room {
         let unstarted = self.thread_limit.saturating_sub(self.threads);
-        self.vacancies().saturating_add(unstarted) > self.permits
-            && (would_run || self.backlog() < self.limits.queue.capacity())
+        let workers = self.available.saturating_sub(self.runnable) + unstarted;
+        let slots = self.limits.queue.capacity().saturating_sub(self.backlog());
+        Room {
+            spare_workers: workers.saturating_sub(permits),
+            free_slots: slots.saturating_sub(permits.saturating_sub(workers)),
+            unserved: self.unserved(),
+        }
     }
 
-    /// Whether an accepted, runnable task should get a new worker. Otherwise it is queued.
+    /// Whether an accepted task should get a new worker, if it may start. Otherwise it is queued.
     #[inline]
-    pub(super) fn needs_new_worker(&self) -> bool {
-        let wants_thread = match self.limits.growth {
-            Growth::QueueFirst => self.vacancies() == 0,
-            Growth::ThreadsFirst | Growth::Auto => self.runnable >= self.available,
-        };
-        self.threads < self.limits.core.max(1) || (wants_thread && self.threads < self.thread_limit)
+    pub(super) fn needs_new_worker(&self, may_take_slot: impl FnOnce() -> bool) -> bool {
+        let may_grow = self.threads < self.thread_limit && !self.has_idle_worker();
+        self.threads < self.limits.core.max(1)
+            || (may_grow && (self.limits.growth != Growth::QueueFirst || !may_take_slot()))
     }
 
     /// How many workers to start for tasks that are already queued.
@@ -55,7 +78,6 @@ impl Capacity<'_> {
             Growth::QueueFirst => self.limits.core.max(1),
             Growth::ThreadsFirst | Growth::Auto => self.thread_limit,
         };
-        let unserved = self.runnable.saturating_sub(self.available);
-        unserved.min(target.saturating_sub(self.threads))
+        self.unserved().min(target.saturating_sub(self.threads))
     }
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Action, RejectedTask, Scheduler, WakeToken};
-use crate::config::{Limits, State};
+use crate::config::{Growth, Limits, State};
 use crate::error::{AbortReason, RejectReason, Rejected};
+use crate::key::Key;
 use crate::task::{Header, TaskRef};
-use crate::util::Seq;
+use crate::util::{Seq, Timestamp};
 
 /// What a worker has just done.
 #[derive(Clone, Copy)]
@@ -97,16 +98,38 @@ impl Scheduler {
         WorkerCommand::Park(self.workers.park(token), self.workers.keep_alive())
     }
 
-    /// Gives `task` to a worker that is waiting for it, if it is stored here and may start.
-    pub(crate) fn claim(&mut self, task: &Header) -> Option<TaskRef> {
+    /// Gives `task` to a worker that has joined it, if it is stored here and may start. If another
+    /// task must have its serial key first, this gives that one. The worker is running a task of
+    /// `tenant`.
+    pub(crate) fn claim(
+        &mut self,
+        task: &Header,
+        tenant: Option<&Key>,
+        now: Timestamp,
+    ) -> Option<TaskRef> {
+        self.queue.set_time(now);
+        // It may be due before the timer has noticed.
+        if task.is_scheduled()
+            && let Some(task) = self.remove_unqueued(task)
+        {
+            self.assign_seq(&task);
+            self.queue.push(task);
+        }
+        let first = match self.queue.first_of_key(task) {
+            Some(Ok(owner)) => Some(Arc::clone(owner)),
+            Some(Err(waiter)) => Some(Arc::clone(self.waiters.get(waiter)?.task()?)),
+            None => None,
+        };
+        let task = first.as_ref().map_or(task, |first| first.header());
         if let Some(handoff) = self.workers.remove_handoff(task.seq()) {
             return Some(handoff.task);
         }
-        self.queue.take(task).or_else(|| {
-            let allowed = self.queue.would_run(task);
-            let stored = allowed.then(|| self.remove_unqueued(task))??;
-            self.queue.try_claim(task).then_some(stored)
-        })
+        let ignore_cap = task.options().tenant.as_ref() == tenant;
+        let Some(waiter) = self.waiters.get(task.seq()) else {
+            return self.queue.take(task, ignore_cap);
+        };
+        let may_start = self.queue.try_claim(waiter.task()?, ignore_cap);
+        may_start.then(|| self.remove_waiting_task(task.seq()))?
     }
 
     /// Confirms a task that was admitted to run externally. `stop` may have missed it since.
@@ -119,7 +142,8 @@ impl Scheduler {
 
     /// Notes that a task which left the scheduler to be run has ended, whether or not it ran.
     #[inline]
-    pub(crate) fn on_finish(&mut self, task: &Header) {
+    pub(crate) fn on_finish(&mut self, task: &Header, now: Timestamp) {
+        self.queue.set_time(now);
         self.queue.on_finish(task);
     }
 
@@ -157,7 +181,10 @@ impl Scheduler {
             }
         }
         let handoff = handoff?;
-        if has_workers && (handoff.past_bound || self.capacity().vacancies() > 0) {
+        let (capacity, options) = (self.capacity(), handoff.task.header().options());
+        let fits =
+            capacity.has_idle_worker() || self.queue.may_take_slot(options, capacity.room(0));
+        if has_workers && (handoff.past_bound || fits) {
             self.queue.unclaim(handoff.task);
             return None;
         }
@@ -176,6 +203,10 @@ impl Scheduler {
     }
 
     pub(crate) fn set_limits(&mut self, limits: Limits) {
+        if self.limits().growth != Growth::Auto {
+            // If this turns the controller on, it starts from the present size.
+            self.workers.auto_limit = self.workers.len();
+        }
         self.workers.limits = limits;
         self.adjust_workers();
         self.recheck_parked();

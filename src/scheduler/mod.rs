@@ -10,7 +10,7 @@ mod capacity;
 mod lifecycle;
 mod queue;
 mod timers;
-mod waiters;
+
 mod workers;
 
 // The steps, which combine the parts.
@@ -18,6 +18,7 @@ mod admit;
 mod autosize;
 mod dispatch;
 mod shutdown;
+mod waiters;
 
 #[cfg(all(test, not(coremax_model)))]
 mod tests;
@@ -25,25 +26,25 @@ mod tests;
 use std::sync::Arc;
 
 pub(crate) use self::action::{Action, Actions, WakeToken};
-pub(crate) use self::admit::{AdmitResult, Claim, OnFull, RejectedTask, ReserveResult, When};
+pub(crate) use self::admit::{AdmitResult, OnFull, RejectedTask, When};
 pub(crate) use self::autosize::Load;
 pub(crate) use self::dispatch::{WorkerCommand, WorkerEvent};
 pub(crate) use self::lifecycle::{External, Milestone, ShutdownRules};
-pub(crate) use self::queue::RunQueue;
-#[cfg(test)]
-pub(crate) use self::queue::StartRule;
+pub(crate) use self::waiters::{PermitRequest, ReserveResult};
 
 use self::autosize::Autosizing;
 use self::capacity::Capacity;
 use self::lifecycle::Lifecycle;
+use self::queue::RunQueue;
 use self::timers::Timers;
-use self::waiters::Waiters;
+use self::waiters::Waiter;
 use self::workers::WorkerSet;
-use crate::config::{Limits, State};
+use crate::config::{Limits, Order, State, TenantLimits};
 use crate::error::{RejectReason, Rejected};
+use crate::key::Key;
 use crate::metrics::Gauges;
 use crate::task::{Header, TaskRef};
-use crate::util::Seq;
+use crate::util::{Seq, SeqQueue, Timestamp};
 
 /// An accepted task that has not started is in exactly one of the queue, the waiters, the timers
 /// and the workers' hand-offs, under the [`Seq`] in its header (I2).
@@ -58,7 +59,7 @@ pub(crate) struct Scheduler {
     permits: usize,
     /// Tasks that ended unstarted, and whose captures a helper thread has yet to drop.
     cleanups: usize,
-    waiters: Waiters,
+    waiters: SeqQueue<Waiter>,
     lifecycle: Lifecycle,
     actions: Actions,
     timers: Timers,
@@ -72,16 +73,17 @@ impl Scheduler {
     pub(crate) fn new(
         name: Arc<str>,
         limits: Limits,
-        queue: RunQueue,
+        order: Order,
+        tenant_defaults: TenantLimits,
         rules: ShutdownRules,
     ) -> Self {
         Scheduler {
             last_seq: Seq::default(),
-            queue,
+            queue: RunQueue::new(order, tenant_defaults),
             workers: WorkerSet::new(limits),
             permits: 0,
             cleanups: 0,
-            waiters: Waiters::default(),
+            waiters: SeqQueue::default(),
             lifecycle: Lifecycle::new(rules),
             actions: Actions::default(),
             timers: Timers::default(),
@@ -96,10 +98,11 @@ impl Scheduler {
     /// and starts termination if that is due (I9). Then it moves the step's actions to `out`.
     #[inline]
     pub(crate) fn rebalance(&mut self, out: &mut Actions) {
-        if self.queue.take_released() {
-            self.add_missing_workers();
-        }
         self.serve_waiters();
+        while self.queue.take_released() {
+            self.add_missing_workers();
+            self.serve_waiters();
+        }
         while self.workers.needs_searcher(self.queue.runnable()) {
             self.workers.unpark_one(&mut self.actions);
         }
@@ -117,7 +120,7 @@ impl Scheduler {
     }
 
     /// Checks those invariants that take constant time.
-    fn check_invariants(&self) {
+    fn check_invariants(&mut self) {
         let (runnable, threads) = (self.queue.runnable(), self.workers.len());
         let stored = runnable + self.queue.held() + self.waiters.len() + self.timers.scheduled();
         assert!(self.workers.counts_agree(), "the worker counts disagree");
@@ -130,6 +133,9 @@ impl Scheduler {
 
     /// Forgets a task that has been aborted, wherever it is (I7).
     pub(crate) fn remove(&mut self, task: &Header) {
+        if task.seq() == Seq::default() {
+            return;
+        }
         if self.workers.remove_handoff(task.seq()).is_some() {
             self.queue.on_finish(task);
         } else if self.queue.remove(task).is_none() {
@@ -153,11 +159,26 @@ impl Scheduler {
                 .timers
                 .cancel(task.ready_at(), task.seq(), &mut self.actions);
         }
-        self.remove_waiter(task.seq())?.into_task()
+        self.remove_waiting_task(task.seq())
+    }
+
+    /// `None` restores the defaults.
+    pub(crate) fn set_tenant(
+        &mut self,
+        tenant: &Key,
+        limits: Option<TenantLimits>,
+        now: Timestamp,
+    ) {
+        self.queue.set_time(now);
+        self.queue.set_tenant(tenant, limits);
     }
 
     pub(crate) fn state(&self) -> State {
         self.lifecycle.state()
+    }
+
+    pub(crate) fn order(&self) -> Order {
+        self.queue.order()
     }
 
     pub(crate) fn limits(&self) -> Limits {
@@ -172,11 +193,27 @@ impl Scheduler {
     /// The runnable tasks that no idle worker is there for.
     #[inline]
     pub(crate) fn unserved(&self) -> usize {
-        self.runnable().saturating_sub(self.workers.available())
+        self.capacity().unserved()
     }
 
-    pub(crate) fn gauges(&self) -> Gauges {
+    /// Every task that has been accepted and has not been given to a worker.
+    pub(crate) fn stored_tasks(&self) -> Vec<TaskRef> {
+        let queued = self.queue.tasks().chain(self.workers.handoffs());
+        let waiting = self.waiters.values().filter_map(Waiter::task);
+        queued
+            .chain(waiting)
+            .chain(self.timers.tasks())
+            .cloned()
+            .collect()
+    }
+
+    pub(crate) fn gauges(&self, now: Timestamp) -> Gauges {
+        let queued = self.queue.oldest().chain(self.workers.handoffs());
+        let waiting_since = queued
+            .map(|task| task.header().ready_at())
+            .chain(self.waiters.values().take(1).map(Waiter::since));
         Gauges {
+            longest_waiting: now.since(waiting_since.min().unwrap_or(now)),
             core_threads: self.limits().core,
             max_threads: self.limits().max,
             thread_limit: self.workers.limit(),
@@ -187,6 +224,7 @@ impl Scheduler {
             waiting_for_room: self.waiters.len(),
             scheduled: self.timers.scheduled(),
             spawn_failures: self.spawn_failures,
+            tenants: self.queue.tenant_metrics(self.unserved()),
         }
     }
 
@@ -210,7 +248,6 @@ impl Scheduler {
             available: self.workers.available(),
             runnable: self.queue.runnable(),
             held: self.queue.held() + self.cleanups,
-            permits: self.permits,
         }
     }
 

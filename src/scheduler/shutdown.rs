@@ -19,7 +19,7 @@ impl Scheduler {
         if !self.close(State::Shutdown) {
             return false;
         }
-        let queued = self.queue.due().chain(self.workers.handoffs());
+        let queued = self.queue.tasks().chain(self.workers.handoffs());
         let is_cancelled = |task: &TaskRef| task.header().on_shutdown() == OnShutdown::Cancel;
         for task in Vec::from_iter(queued.filter(|task| is_cancelled(task)).cloned()) {
             self.remove(task.header());
@@ -31,7 +31,7 @@ impl Scheduler {
                 continue;
             };
             if due <= now && !is_cancelled(&task) {
-                self.place_and_start(task);
+                self.place_due(task);
             } else if self.outlives_shutdown(&task) {
                 self.timers
                     .insert(due, seq, TimerEntry::Start(task), &mut self.actions);
@@ -52,11 +52,11 @@ impl Scheduler {
         let handoffs = self.workers.drain_handoffs();
         handoffs.for_each(|task| self.queue.unclaim(task));
         let mut tasks = self.queue.drain();
-        let enqueued = Vec::from_iter(self.waiters.iter().map(|(seq, _)| seq));
+        let enqueued = Vec::from_iter(self.waiters.iter_from(Seq::default()).map(|(seq, _)| seq));
         tasks.extend(
             enqueued
                 .into_iter()
-                .filter_map(|seq| self.remove_waiter(seq)?.into_task()),
+                .filter_map(|seq| self.remove_waiting_task(seq)),
         );
         for (_, _, entry) in self.timers.drain() {
             if let TimerEntry::Start(task) = entry {
@@ -74,6 +74,7 @@ impl Scheduler {
         self.lifecycle.begin_external(External::Caller);
         if !self.lifecycle.honours_waiters() {
             self.permits = 0;
+            self.queue.void_permits();
             self.refuse_waiters();
         }
         true
@@ -83,13 +84,16 @@ impl Scheduler {
         let rejected = self.rejection(RejectReason::Shutdown);
         let stays = |waiter: &Waiter| match waiter {
             Waiter::Task { task, .. } => task.header().on_shutdown() == OnShutdown::Keep,
-            Waiter::Caller(_) => false,
+            Waiter::Caller { .. } => false,
         };
-        let refused = self.waiters.iter().filter(|(_, waiter)| !stays(waiter));
+        let refused = self
+            .waiters
+            .iter_from(Seq::default())
+            .filter(|(_, waiter)| !stays(waiter));
         for seq in Vec::from_iter(refused.map(|(seq, _)| seq)) {
             self.lifecycle.refused += 1;
             match self.remove_waiter(seq) {
-                Some(Waiter::Caller(waker)) => self.actions.push(Action::Wake(waker)),
+                Some(Waiter::Caller { waker, .. }) => self.actions.push(Action::Wake(waker)),
                 Some(Waiter::Task { task, .. }) => self.actions.abort(task, rejected.clone()),
                 None => {}
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::workers::MAX_SEARCHERS;
 use super::*;
 use crate::task::OnShutdown;
-use crate::tests::OneAtATime;
+
 use crate::util::Timestamp;
 use crate::{Growth, Order, Pool, Queue, TaskBuilder};
 
@@ -30,7 +30,7 @@ struct Test {
     pool: Pool,
 }
 
-/// A pool of `core` to `max` threads that queues first, and runs named tasks one at a time.
+/// A pool of `core` to `max` threads that queues first.
 fn test(core: usize, max: usize, slots: usize) -> Test {
     let limits = Limits {
         core,
@@ -40,11 +40,16 @@ fn test(core: usize, max: usize, slots: usize) -> Test {
         queue: Queue::Bounded(slots),
         growth: Growth::QueueFirst,
         max_waiters: 2,
+        rejection: None,
     };
-    let mut queue = RunQueue::new(Order::Fifo);
-    queue.rule = Some(Box::new(OneAtATime::default()));
     Test {
-        scheduler: Scheduler::new("test".into(), limits, queue, ShutdownRules::default()),
+        scheduler: Scheduler::new(
+            "test".into(),
+            limits,
+            Order::Fifo,
+            TenantLimits::new(),
+            ShutdownRules::default(),
+        ),
         out: Actions::default(),
         pool: Pool::single(),
     }
@@ -66,7 +71,7 @@ impl Test {
     }
 
     fn exclusive(&self) -> TaskRef {
-        self.builder().name("exclusive").split().0
+        self.builder().serial("key").split().0
     }
 
     /// Admits a task, and says where it went.
@@ -97,7 +102,7 @@ impl Test {
 
     fn finish(&mut self, task: &TaskRef) -> WorkerCommand {
         self.step(|scheduler| {
-            scheduler.on_finish(task.header());
+            scheduler.on_finish(task.header(), Timestamp::ZERO);
             scheduler.next(FINISHED, || None)
         })
     }
@@ -192,8 +197,13 @@ fn i6_room_goes_to_the_waiters_in_order_and_stays_reserved() {
     let mut t = test(1, 1, 0);
     let [running, waiting] = [t.task(), t.task()];
     t.start(&running);
-    let reserved =
-        t.step(|scheduler| scheduler.reserve(&Claim::default(), &mut Waker::noop().clone()));
+    let reserved = t.step(|scheduler| {
+        scheduler.reserve(
+            &PermitRequest::default(),
+            &mut Waker::noop().clone(),
+            Timestamp::ZERO,
+        )
+    });
     assert!(matches!(reserved, ReserveResult::Waiting(_)));
     assert_eq!(t.admit(&waiting, WAIT), "waiting");
     assert_eq!(t.admit(&t.task(), WAIT), "rejected");
@@ -201,7 +211,7 @@ fn i6_room_goes_to_the_waiters_in_order_and_stays_reserved() {
     assert!(matches!(t.finish(&running), WorkerCommand::Search));
     assert_eq!(t.actions(), ["wake"]);
     assert_eq!(t.admit(&t.task(), OnFull::Reject), "rejected");
-    t.step(|scheduler| scheduler.unreserve(None));
+    t.step(|scheduler| scheduler.release_permit(&crate::TaskOptions::new()));
     assert_runs(t.next(GAVE_UP), &waiting);
 }
 
@@ -259,7 +269,10 @@ fn a_held_task_takes_a_slot_and_neither_wakes_nor_starts_a_worker() {
     t.start(&first);
     t.park_workers(1);
     assert_eq!(t.admit(&held, OnFull::Reject), "queued");
-    assert_eq!((t.scheduler.gauges().queued, t.actions()), (1, vec![]));
+    assert_eq!(
+        (t.scheduler.gauges(Timestamp::ZERO).queued, t.actions()),
+        (1, vec![])
+    );
     assert_eq!(t.admit(&t.exclusive(), OnFull::Reject), "rejected");
     assert_runs(t.finish(&first), &held);
 }
@@ -281,7 +294,10 @@ fn no_way_of_starting_passes_over_the_queue() {
         assert_eq!(t.admit(&t.task(), OnFull::RunExternal(kind)), "external");
     }
     for task in [held, waiting] {
-        assert!(t.step(|scheduler| scheduler.claim(task.header())).is_none());
+        assert!(
+            t.step(|scheduler| scheduler.claim(task.header(), None, Timestamp::ZERO))
+                .is_none()
+        );
     }
 }
 
@@ -289,16 +305,17 @@ fn no_way_of_starting_passes_over_the_queue() {
 fn i10_a_task_that_becomes_runnable_gets_a_worker() {
     let mut t = test(0, 1, 1);
     let [external, held] = [t.exclusive(), t.exclusive()];
-    assert!(t.scheduler.queue.try_claim(external.header()));
+    t.scheduler.queue.prepare_for(external.header().options());
+    assert!(t.scheduler.queue.try_claim(&external, false));
     assert_eq!(t.admit(&held, OnFull::Reject), "queued");
-    t.step(|scheduler| scheduler.on_finish(external.header()));
+    t.step(|scheduler| scheduler.on_finish(external.header(), Timestamp::ZERO));
     assert_eq!(t.actions(), ["start"]);
     assert_runs(t.next(WorkerEvent::Started(None)), &held);
 }
 
 #[test]
 fn a_task_whose_thread_does_not_start_keeps_its_place() {
-    let mut t = test(2, 2, 3);
+    let mut t = test(2, 2, 8);
     let [running, first, second, later] = [t.task(), t.exclusive(), t.exclusive(), t.task()];
     t.start(&running);
     let places = [&first, &second, &later].map(|task| t.admit(task, OnFull::Reject));

@@ -51,6 +51,13 @@ impl Timers {
         Some(task)
     }
 
+    pub(super) fn tasks(&self) -> impl Iterator<Item = &TaskRef> {
+        self.timers.values().filter_map(|timer| match timer {
+            TimerEntry::Start(task) => Some(task),
+            TimerEntry::GiveUp => None,
+        })
+    }
+
     /// Removes every timer, earliest first.
     pub(super) fn drain(&mut self) -> impl Iterator<Item = (Timestamp, Seq, TimerEntry)> + use<> {
         let timers = std::mem::take(self).timers.into_iter();

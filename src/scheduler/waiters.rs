@@ -1,68 +1,204 @@
-//! Callers and tasks that are waiting for room.
+//! The steps by which callers and tasks wait for room, and get it. The queue decides their order.
+//!
+//! A waker that a step displaces goes back to the caller, who drops it after the unlock.
 
-use std::collections::BTreeSet;
+use std::mem;
+use std::sync::Arc;
 use std::task::Waker;
 
-use super::queue::SortKey;
-use crate::task::TaskRef;
-use crate::util::{Seq, SeqQueue, Timestamp};
+use super::timers::TimerEntry;
+use super::{Action, Scheduler};
+use crate::config::Order;
+use crate::error::{RejectReason, Rejected};
+use crate::task::{TaskOptions, TaskRef};
+use crate::util::{Seq, Timestamp};
 
 pub(super) enum Waiter {
     /// A caller of `reserve`. It is given a permit and woken.
-    Caller(Waker),
+    Caller {
+        waker: Waker,
+        options: Option<Arc<TaskOptions>>,
+        since: Timestamp,
+    },
     /// A submitted task. It is admitted without waking its submitter, or refused at `until`.
     Task { task: TaskRef, until: Timestamp },
 }
 
 impl Waiter {
-    pub(super) fn into_task(self) -> Option<TaskRef> {
+    pub(super) fn task(&self) -> Option<&TaskRef> {
         match self {
-            Waiter::Caller(_) => None,
+            Waiter::Caller { .. } => None,
             Waiter::Task { task, .. } => Some(task),
+        }
+    }
+
+    pub(super) fn since(&self) -> Timestamp {
+        match self {
+            Waiter::Caller { since, .. } => *since,
+            Waiter::Task { task, .. } => task.header().ready_at(),
+        }
+    }
+
+    fn options(&self) -> &TaskOptions {
+        match self {
+            Waiter::Caller { options, .. } => TaskOptions::or_none(options),
+            Waiter::Task { task, .. } => task.header().options(),
         }
     }
 }
 
-/// Waiters are served in the pool's order.
+/// A caller's request for a permit.
 #[derive(Default)]
-pub(super) struct Waiters {
-    entries: SeqQueue<(SortKey, Waiter)>,
-    order: BTreeSet<SortKey>,
+pub(crate) struct PermitRequest {
+    /// The options of the task that will use it.
+    pub(crate) options: Option<Arc<TaskOptions>>,
+    pub(crate) is_follow_up: bool,
+    /// Its number among the waiters, if it has had to wait.
+    pub(crate) waiting: Option<Seq>,
 }
 
-impl Waiters {
-    pub(super) fn len(&self) -> usize {
-        self.entries.len()
+#[must_use]
+pub(crate) enum ReserveResult {
+    Granted,
+    Waiting(Seq),
+    Rejected(Rejected),
+}
+
+impl Scheduler {
+    /// Whether there may be one more waiter. Clean-ups that the queue has no slot for count too.
+    pub(super) fn may_wait(&self) -> bool {
+        let (limits, backlog) = (self.limits(), self.capacity().backlog());
+        let past_bound = backlog.saturating_sub(limits.queue.capacity());
+        self.waiters.len() + past_bound.min(self.cleanups) < limits.max_waiters
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+    pub(super) fn add_waiter(&mut self, seq: Seq, waiter: Waiter) {
+        if let Waiter::Task { until, .. } = waiter
+            && until != Timestamp::NEVER
+        {
+            self.timers
+                .insert(until, seq, TimerEntry::GiveUp, &mut self.actions);
+        }
+        self.queue.add_waiter(seq, waiter.options());
+        self.waiters.insert(seq, waiter);
     }
 
-    pub(super) fn insert(&mut self, key: SortKey, waiter: Waiter) {
-        self.order.insert(key);
-        self.entries.insert(key.1, (key, waiter));
-    }
-
-    pub(super) fn first(&self) -> Option<&(SortKey, Waiter)> {
-        let (_, seq) = self.order.first()?;
-        Some(self.entries.iter_from(*seq).next()?.1)
-    }
-
-    pub(super) fn get_mut(&mut self, seq: Seq) -> Option<&mut Waiter> {
-        Some(&mut self.entries.get_mut(seq)?.1)
-    }
-
-    pub(super) fn remove(&mut self, seq: Seq) -> Option<Waiter> {
-        let (key, waiter) = self.entries.remove(seq)?;
-        self.order.remove(&key);
+    pub(super) fn remove_waiter(&mut self, seq: Seq) -> Option<Waiter> {
+        let waiter = self.waiters.remove(seq)?;
+        if let Waiter::Task { until, .. } = waiter
+            && until != Timestamp::NEVER
+        {
+            self.timers.cancel(until, seq, &mut self.actions);
+        }
+        self.queue.remove_waiter(seq, waiter.options());
         Some(waiter)
     }
 
-    /// The waiters, oldest first.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Seq, &Waiter)> {
-        self.entries
-            .iter_from(Seq::default())
-            .map(|(seq, (_, waiter))| (seq, waiter))
+    pub(super) fn remove_waiting_task(&mut self, seq: Seq) -> Option<TaskRef> {
+        self.remove_waiter(seq)?.task().cloned()
+    }
+
+    /// Gives free room to the waiters, in order (I6).
+    #[inline]
+    pub(super) fn serve_waiters(&mut self) {
+        while let Some(seq) = self.next_waiter() {
+            // A waiter gets its room before it stops waiting, so that it keeps its turn throughout.
+            match self.waiters.get(seq).expect("the queue lists only waiters") {
+                Waiter::Task { task, .. } => {
+                    let task = Arc::clone(task);
+                    // It joins the back of the queue, unless its place depends on when it was submitted.
+                    if task.header().options().serial.is_none() && self.order() != Order::Adaptive {
+                        self.assign_seq(&task);
+                    }
+                    self.place_and_start(task);
+                }
+                Waiter::Caller { options, .. } => {
+                    self.grant_permit(TaskOptions::or_none(&options.clone()))
+                }
+            }
+            if let Some(Waiter::Caller { waker, .. }) = self.remove_waiter(seq) {
+                self.actions.push(Action::Wake(waker));
+            }
+        }
+    }
+
+    /// The waiter whose turn it is, if there is room for it.
+    #[inline]
+    pub(super) fn next_waiter(&mut self) -> Option<Seq> {
+        let (oldest, _) = self.waiters.oldest()?;
+        // Due tasks are queued past the bound. If later ones took a waiter's room, a periodic job
+        // that overruns would keep it out for ever.
+        let mut capacity = self.capacity();
+        capacity.runnable = capacity
+            .runnable
+            .saturating_sub(self.queue.due_after_waiters(oldest));
+        self.queue.next_waiter(capacity.room(self.permits))
+    }
+
+    /// Asks for a permit, or asks again. A caller that has to wait gives up its `waker`.
+    pub(crate) fn reserve(
+        &mut self,
+        request: &PermitRequest,
+        waker: &mut Waker,
+        now: Timestamp,
+    ) -> ReserveResult {
+        let is_new = request.waiting.is_none() && !request.is_follow_up;
+        if !self.lifecycle.honours_waiters() || (is_new && !self.lifecycle.is_running()) {
+            return ReserveResult::Rejected(self.rejection(RejectReason::Shutdown));
+        }
+        if let Some(seq) = request.waiting {
+            // Until they are all refused, a caller leaves the waiters only by getting a permit.
+            let Some(Waiter::Caller { waker: stored, .. }) = self.waiters.get_mut(seq) else {
+                return ReserveResult::Granted;
+            };
+            mem::swap(stored, waker);
+            return ReserveResult::Waiting(seq);
+        }
+        let options = TaskOptions::or_none(&request.options);
+        self.queue.prepare_for(options);
+        self.queue.set_time(now);
+        if self.has_room(options) {
+            self.grant_permit(options);
+            ReserveResult::Granted
+        } else if self.may_wait() {
+            let (seq, waker) = (
+                self.last_seq.advance(),
+                mem::replace(waker, Waker::noop().clone()),
+            );
+            let (options, since) = (request.options.clone(), now);
+            self.add_waiter(
+                seq,
+                Waiter::Caller {
+                    waker,
+                    options,
+                    since,
+                },
+            );
+            ReserveResult::Waiting(seq)
+        } else {
+            ReserveResult::Rejected(self.rejection(RejectReason::Full))
+        }
+    }
+
+    /// Gives up a caller's place among the waiters, or the permit that it has become.
+    pub(crate) fn unreserve(&mut self, request: &PermitRequest) -> Option<Waker> {
+        if let Some(Waiter::Caller { waker, .. }) = self.remove_waiter(request.waiting?) {
+            return Some(waker);
+        }
+        self.release_permit(TaskOptions::or_none(&request.options));
+        None
+    }
+
+    fn grant_permit(&mut self, options: &TaskOptions) {
+        self.permits += 1;
+        self.queue.change_permits(options, |permits| permits + 1);
+    }
+
+    pub(crate) fn release_permit(&mut self, options: &TaskOptions) {
+        // A shutdown that refuses the waiters has also voided every permit.
+        if self.lifecycle.honours_waiters() {
+            self.permits -= 1;
+            self.queue.change_permits(options, |permits| permits - 1);
+        }
     }
 }

@@ -129,8 +129,7 @@ impl WorkerSet {
     }
 
     pub(super) fn handoffs(&self) -> impl Iterator<Item = &TaskRef> {
-        let handoffs = self.handoffs.iter_from(Seq::default());
-        handoffs.map(|(_, handoff)| &handoff.task)
+        self.handoffs.values().map(|handoff| &handoff.task)
     }
 
     pub(super) fn drain_handoffs(&mut self) -> impl Iterator<Item = TaskRef> + use<> {
@@ -166,8 +165,8 @@ impl WorkerSet {
         self.parked.push(token)
     }
 
-    pub(super) fn is_parked(&mut self, sleep_seq: Seq) -> bool {
-        self.parked.get_mut(sleep_seq).is_some()
+    pub(super) fn is_parked(&self, sleep_seq: Seq) -> bool {
+        self.parked.get(sleep_seq).is_some()
     }
 
     /// Moves a parked worker whose keep-alive has passed back to searching.
@@ -192,8 +191,7 @@ impl WorkerSet {
 
     /// Has every parked worker work out its keep-alive again, without losing its place.
     pub(super) fn recheck_parked(&self, out: &mut Actions) {
-        let tokens = self.parked.iter_from(Seq::default());
-        let threads = tokens.filter_map(|(_, token)| token.clone());
+        let threads = self.parked.values().flatten().cloned();
         threads.for_each(|thread| out.push(Action::Recheck(thread)));
     }
 

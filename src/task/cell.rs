@@ -31,6 +31,9 @@ impl<T: Task> TaskCell<T> {
     fn count(&self, counters: &Counters, outcome: Result<(), JoinErrorKind>) {
         if self.header.is(Flag::Submitted) && !self.header.is(Flag::Returned) {
             counters.count_outcome(outcome);
+            if let Some(name) = self.header.name_entry() {
+                name.counters.count_outcome(outcome);
+            }
         }
     }
 
@@ -273,6 +276,10 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
 
     fn run_inline(&self) -> Option<Duration> {
         self.header.run_inline()
+    }
+
+    fn is_blocked_by_caller(&self) -> bool {
+        self.header.is_blocked_by_caller()
     }
 
     fn detach(&self) {

@@ -116,6 +116,9 @@ impl<T> JoinHandle<T> {
     /// so nested submit-and-join works on one thread. An inline run jumps the queue, returns only
     /// when the task does, and inherits context that its submitter lacked.
     ///
+    /// A task with a [serial key](crate::TaskOptions::serial) still runs in its turn, so the queued
+    /// tasks of its key run inline before it. If the calling task has that key, this fails at once.
+    ///
     /// ```
     /// let pool = coremax::Pool::single();
     /// let inner = pool.clone();
@@ -124,6 +127,9 @@ impl<T> JoinHandle<T> {
     /// ```
     #[doc(alias = "get")]
     pub fn blocking_join(self) -> Result<T, JoinError> {
+        if self.task.is_blocked_by_caller() {
+            self.cancel_with(&AbortReason::JoinedByOwnKey);
+        }
         if !self.is_finished() {
             sync::block_on(|cx| self.task.poll_finished(cx), || self.task.run_inline());
         }

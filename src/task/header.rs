@@ -2,15 +2,15 @@
 
 use std::borrow::Cow;
 use std::panic::Location;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{self, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::options::{AbortListener, TaskOptions};
 use super::raw::{CancelOutcome, TaskRef};
 use crate::error::AbortReason;
-use crate::metrics::{Counters, TaskInfo};
+use crate::metrics::{Counters, NameEntry, NameIndex, NameTable, TaskInfo};
 use crate::util::sync::AtomicU16;
 use crate::util::{PanicPayload, Seq, TaskId, Timestamp, unwind};
 
@@ -26,8 +26,11 @@ pub(crate) trait TaskHost: Send + Sync {
 
     fn is_on_worker(&self) -> bool;
 
-    /// On one of the pool's workers, runs `task` here if it is waiting for a worker. If it is not
-    /// yet due, returns when to ask again.
+    /// Whether this thread is running a task that has `task`'s serial key.
+    fn holds_key_of(&self, task: &Header) -> bool;
+
+    /// On one of the pool's workers, runs `task` here if it is waiting for a worker. If it may not
+    /// start yet, returns when to ask again.
     fn run_inline(&self, task: &Header) -> Option<Duration>;
 }
 
@@ -37,6 +40,7 @@ pub(crate) trait TaskHost: Send + Sync {
 pub(crate) struct PoolShard {
     pub(crate) host: Arc<dyn TaskHost>,
     pub(crate) counters: Arc<Counters>,
+    pub(crate) names: Arc<NameTable>,
 }
 
 /// What `shutdown` does with a task that is waiting for its time or for room.
@@ -79,6 +83,8 @@ pub(super) enum Flag {
     Forbidden = 1 << 12,
     /// It continues work that the pool had accepted, so a draining pool still takes it.
     FollowUp = 1 << 13,
+    /// It has been reported as slow, or has ended and can no longer be.
+    SlowReport = 1 << 14,
 }
 
 pub(crate) struct Header {
@@ -91,6 +97,8 @@ pub(crate) struct Header {
     seq: AtomicU64,
     ready_at: AtomicU64,
     started_at: AtomicU64,
+    start_by: AtomicU64,
+    name_index: atomic::AtomicU16,
 }
 
 impl Header {
@@ -110,6 +118,8 @@ impl Header {
             seq: AtomicU64::new(Seq::default().0),
             ready_at: AtomicU64::new(0),
             started_at: AtomicU64::new(0),
+            start_by: AtomicU64::new(Timestamp::NEVER.0),
+            name_index: atomic::AtomicU16::new(0),
         }
     }
 
@@ -192,14 +202,23 @@ impl Header {
         }
     }
 
+    pub(crate) fn is_returned(&self) -> bool {
+        self.is(Flag::Returned)
+    }
+
+    /// Returns true for whichever comes first: the report that the task is slow, or its end.
+    pub(crate) fn claim_slow_report(&self) -> bool {
+        self.set(Flag::SlowReport)
+    }
+
     /// Returns true for the first refusal of this task.
     pub(crate) fn claim_report(&self) -> bool {
         self.set(Flag::Reported)
     }
 
     #[inline]
-    pub(crate) fn options(&self) -> Option<&TaskOptions> {
-        self.options.as_deref()
+    pub(crate) fn options(&self) -> &TaskOptions {
+        TaskOptions::or_none(&self.options)
     }
 
     pub(crate) fn name(&self) -> Option<&Cow<'static, str>> {
@@ -207,9 +226,7 @@ impl Header {
     }
 
     pub(crate) fn priority(&self) -> i32 {
-        self.options()
-            .and_then(|options| options.priority)
-            .unwrap_or(0)
+        self.options().priority.unwrap_or(0)
     }
 
     pub(crate) fn listener(&self) -> Option<&Weak<dyn AbortListener>> {
@@ -242,6 +259,31 @@ impl Header {
         self.started_at.store(at.0, Relaxed);
     }
 
+    /// When `max_queue_wait` ends the task, unless it has started.
+    #[inline]
+    pub(crate) fn start_by(&self) -> Timestamp {
+        Timestamp(self.start_by.load(Relaxed))
+    }
+
+    pub(crate) fn set_start_by(&self, at: Timestamp) {
+        self.start_by.store(at.0, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn name_index(&self) -> Option<NameIndex> {
+        NameIndex::new(self.name_index.load(Relaxed))
+    }
+
+    pub(crate) fn set_name_index(&self, index: NameIndex) {
+        self.name_index.store(index.get(), Relaxed);
+    }
+
+    /// Where the tasks of this name are counted.
+    #[inline]
+    pub(crate) fn name_entry(&self) -> Option<&NameEntry> {
+        Some(self.shard.names.entry(self.name_index()?))
+    }
+
     /// The earlier of the task's timeout and deadline, if it can ever come.
     #[inline]
     pub(crate) fn expires_at(&self) -> Option<Timestamp> {
@@ -252,6 +294,11 @@ impl Header {
             .chain(options.deadline)
             .min()
             .filter(|at| *at != Timestamp::NEVER)
+    }
+
+    /// Whether this thread would wait for ever if it waited for the task.
+    pub(crate) fn is_blocked_by_caller(&self) -> bool {
+        self.options().serial.is_some() && !self.has_started() && self.shard.host.holds_key_of(self)
     }
 
     /// See [`TaskHost::run_inline`].

@@ -45,6 +45,9 @@ pub(crate) trait Joinable<T>: Cancel {
     /// See [`TaskHost::run_inline`](super::TaskHost::run_inline).
     fn run_inline(&self) -> Option<Duration>;
 
+    /// See [`Header::is_blocked_by_caller`](super::Header::is_blocked_by_caller).
+    fn is_blocked_by_caller(&self) -> bool;
+
     /// Notes that the handle is gone, and drops whatever it would have received.
     fn detach(&self);
 }

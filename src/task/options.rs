@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use crate::error::AbortReason;
+use crate::key::Key;
 use crate::util::Timestamp;
 
 /// Options for every task that goes through a view of a pool; see [`Pool::with`](crate::Pool::with).
@@ -28,6 +29,8 @@ pub struct TaskOptions {
     pub(crate) timeout: Option<Duration>,
     pub(crate) deadline: Option<Timestamp>,
     pub(crate) detached: bool,
+    pub(crate) tenant: Option<Key>,
+    pub(crate) serial: Option<Key>,
     pub(crate) listener: Option<Weak<dyn AbortListener>>,
 }
 
@@ -74,6 +77,77 @@ impl TaskOptions {
         self
     }
 
+    /// The tenant that a task works for.
+    ///
+    /// Tenants that have work share the threads' *time* by [weight](crate::TenantLimits), however
+    /// long or many their tasks are. A running task is charged as it runs, and an idle tenant saves
+    /// up no credit. The pool's [`Order`](crate::Order) applies within a tenant. Tasks with no tenant
+    /// share as one. A tenant with no tasks and no limits of its own takes no memory.
+    ///
+    /// No tenant can fill a bounded queue: it may take a slot only while it holds fewer than are
+    /// free. Its callers then wait, or meet the rejection policy, without holding up the others.
+    /// `DiscardOldest` evicts only its own tasks. Tasks with no tenant can still fill the queue.
+    ///
+    /// ```
+    /// use coremax::{Pool, TaskOptions};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
+    /// # let (pool, customer) = (Pool::fixed(4), "acme");
+    /// let theirs = pool.with(TaskOptions::new().tenant(customer));
+    /// theirs.run(|| println!("this waits behind no other customer's backlog")).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn tenant(mut self, key: impl Into<Key>) -> Self {
+        self.tenant = Some(key.into());
+        self
+    }
+
+    /// Tasks with the same key run one at a time, in the order of their submission.
+    ///
+    /// That holds whatever their priority, their tenant or the pool's order. Those that wait hold no
+    /// thread. A cancelled task keeps the key until its closure returns. A scheduled task takes its
+    /// place when it is due, and a permit's task when it is submitted.
+    ///
+    /// No rejection policy or inline join breaks the order: where `CallerRuns` or `NewThread` would,
+    /// the task is refused. Like a [tenant](Self::tenant), no key can fill a bounded queue.
+    ///
+    /// A task that waits for a later task of its own key can never finish. If it waits with
+    /// [`blocking_join`](crate::JoinHandle::blocking_join), the later task is cancelled and the join
+    /// returns an error that says so. The pool cannot see other ways of waiting.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
+    /// # let (pool, account) = (coremax::Pool::fixed(4), 42);
+    /// pool.task(|| println!("deposit")).serial(account).enqueue();
+    /// pool.task(|| println!("withdraw, after the deposit")).serial(account).run().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn serial(mut self, key: impl Into<Key>) -> Self {
+        self.serial = Some(key.into());
+        self
+    }
+
+    /// Whether a task has a tenant or a serial key.
+    #[inline]
+    pub(crate) fn is_shared(&self) -> bool {
+        self.tenant.is_some() || self.serial.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn or_none(options: &Option<Arc<TaskOptions>>) -> &TaskOptions {
+        static NONE: TaskOptions = TaskOptions {
+            name: None,
+            priority: None,
+            timeout: None,
+            deadline: None,
+            detached: false,
+            tenant: None,
+            serial: None,
+            listener: None,
+        };
+        options.as_deref().unwrap_or(&NONE)
+    }
+
     /// These options, with `base`'s in place of those that are not set.
     pub(crate) fn or(self, base: &TaskOptions) -> TaskOptions {
         TaskOptions {
@@ -82,6 +156,8 @@ impl TaskOptions {
             timeout: self.timeout.or(base.timeout),
             deadline: self.deadline.or(base.deadline),
             detached: self.detached || base.detached,
+            tenant: self.tenant.or_else(|| base.tenant.clone()),
+            serial: self.serial.or_else(|| base.serial.clone()),
             listener: self.listener,
         }
     }
@@ -94,6 +170,8 @@ impl fmt::Debug for TaskOptions {
             .field("priority", &self.priority)
             .field("timeout", &self.timeout)
             .field("detached", &self.detached)
+            .field("tenant", &self.tenant)
+            .field("serial", &self.serial)
             .finish_non_exhaustive()
     }
 }

@@ -2,7 +2,7 @@
 
 #[cfg(coremax_model)]
 mod models;
-mod one_at_a_time;
+
 #[cfg(not(coremax_model))]
 mod properties;
 #[cfg(not(coremax_model))]
@@ -13,8 +13,6 @@ mod reference;
 mod support;
 #[cfg(not(coremax_model))]
 mod timing;
-
-pub(crate) use one_at_a_time::OneAtATime;
 
 impl crate::Builder {
     /// Time stands still unless the test moves it, so nothing may spin until a deadline.

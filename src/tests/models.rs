@@ -10,7 +10,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use super::OneAtATime;
 use crate::util::sync::{self, Condvar, Mutex, thread};
 use crate::{
     Builder, CancelOutcome, JoinErrorKind, JoinHandle, Pool, Queue, RejectReason, RejectionPolicy,
@@ -264,13 +263,7 @@ fn i4_submit_against_a_shrink() {
     });
 }
 
-fn one_at_a_time<const N: usize>() -> Builder {
-    let mut builder = workers::<N>();
-    builder.parts.queue.rule = Some(Box::new(OneAtATime::default()));
-    builder
-}
-
-/// Submits a task that [`OneAtATime`] applies to. It fails if it finds `lock` taken.
+/// Submits a task that has a serial key. It fails if it finds `lock` taken.
 fn exclusive(pool: &Pool, lock: &Arc<Mutex<bool>>) -> JoinHandle<()> {
     let lock = Arc::clone(lock);
     let task = move || {
@@ -280,12 +273,12 @@ fn exclusive(pool: &Pool, lock: &Arc<Mutex<bool>>) -> JoinHandle<()> {
         );
         *lock.lock() = false;
     };
-    pool.task(task).name("exclusive").submit()
+    pool.task(task).serial(1).submit()
 }
 
 #[test]
 fn i10_held_tasks_against_cancel() {
-    check(one_at_a_time::<2>, |pool| {
+    check(workers::<2>, |pool| {
         let lock = Arc::default();
         let [first, last] = [(); 2].map(|()| exclusive(pool, &lock));
         first.cancel();
@@ -296,7 +289,7 @@ fn i10_held_tasks_against_cancel() {
 #[test]
 fn i10_a_held_task_against_caller_runs() {
     let builder = || {
-        one_at_a_time::<1>()
+        workers::<1>()
             .queue(Queue::Rendezvous)
             .rejection(RejectionPolicy::CallerRuns)
     };
@@ -342,7 +335,7 @@ mod large {
     fn i2_held_tasks_against_every_way_to_start_and_end() {
         let builder = || {
             let attempts = AtomicUsize::new(0);
-            one_at_a_time::<3>()
+            workers::<3>()
                 .queue(Queue::Bounded(1))
                 .rejection(RejectionPolicy::NewThread)
                 .thread_factory(move |thread, main| match attempts.fetch_add(1, SeqCst) {

@@ -74,6 +74,20 @@ impl<T> SeqQueue<T> {
         entry
     }
 
+    #[inline]
+    pub(crate) fn oldest(&self) -> Option<(Seq, &T)> {
+        let (seq, entry) = self.slots.front()?;
+        Some((*seq, entry.as_ref()?))
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
+        self.slots.iter().filter_map(|(_, entry)| entry.as_ref())
+    }
+
+    pub(crate) fn get(&self, seq: Seq) -> Option<&T> {
+        self.slots[self.index_of(seq)?].1.as_ref()
+    }
+
     pub(crate) fn get_mut(&mut self, seq: Seq) -> Option<&mut T> {
         self.slot(seq)?.as_mut()
     }
@@ -86,7 +100,7 @@ impl<T> SeqQueue<T> {
     }
 
     /// The entries numbered `first` or later, oldest first.
-    pub(crate) fn iter_from(&self, first: Seq) -> impl Iterator<Item = (Seq, &T)> {
+    pub(crate) fn iter_from(&self, first: Seq) -> impl DoubleEndedIterator<Item = (Seq, &T)> {
         let start = self.slots.partition_point(|(seq, _)| *seq < first);
         let slots = self.slots.range(start..);
         slots.filter_map(|(seq, entry)| Some((*seq, entry.as_ref()?)))
@@ -100,11 +114,16 @@ impl<T> SeqQueue<T> {
     }
 
     fn slot(&mut self, seq: Seq) -> Option<&mut Option<T>> {
-        let index = self
-            .slots
-            .binary_search_by_key(&seq, |(seq, _)| *seq)
-            .ok()?;
+        let index = self.index_of(seq)?;
         Some(&mut self.slots[index].1)
+    }
+
+    fn index_of(&self, seq: Seq) -> Option<usize> {
+        // The oldest is the one that is wanted most often.
+        if self.slots.front()?.0 == seq {
+            return Some(0);
+        }
+        self.slots.binary_search_by_key(&seq, |(seq, _)| *seq).ok()
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! Timeouts, and what the timer thread does when one is due.
 
 mod helpers;
+mod queue_wait;
 mod sleep;
 mod timeouts;
 mod timer;
@@ -13,6 +14,7 @@ pub(super) use self::helpers::HelperJob;
 pub(crate) use self::sleep::Sleep;
 
 use self::helpers::HelperPool;
+use self::queue_wait::MaxQueueWait;
 use self::timeouts::{TimeoutEntry, TimeoutKey, Timeouts};
 use self::timer::{ArmResult, Timer};
 use super::{Executor, UserCode};
@@ -20,7 +22,7 @@ use crate::error::{AbortReason, Rejected};
 use crate::local;
 use crate::scheduler::{Action, Actions};
 use crate::task::{Header, TaskRef};
-use crate::util::sync::ThreadBuilder;
+use crate::util::sync::{CachePadded, ThreadBuilder};
 use crate::util::{ThreadSet, Timestamp};
 
 /// How long an unneeded timer or helper thread stays. It is long enough that steady traffic starts
@@ -33,6 +35,17 @@ pub(super) struct Time {
     pub(super) timer: Timer,
     pub(super) timer_thread: Arc<ThreadSet>,
     pub(super) helpers: HelperPool,
+    /// Every submitter reads it, so it has a cache line of its own.
+    pub(super) max_queue_wait: CachePadded<MaxQueueWait>,
+}
+
+impl Time {
+    pub(super) fn new(max_queue_wait: Option<Duration>) -> Time {
+        let time = Time::default();
+        time.max_queue_wait
+            .replace(max_queue_wait.unwrap_or(Duration::MAX));
+        time
+    }
 }
 
 impl Executor {
@@ -41,9 +54,10 @@ impl Executor {
         self.insert_timeout((at, task.id()), TimeoutEntry::Task(Arc::clone(task)))
     }
 
-    /// Removes the timeout that the task's options asked for.
+    /// Removes the timeouts that were set when the task was submitted.
     #[inline]
     pub(super) fn clear_own_timeout(&self, task: &Header) {
+        self.clear_start_deadline(task);
         if let Some(at) = task.expires_at() {
             self.remove_timeout((at, task.id), Some(task));
         }
@@ -93,6 +107,7 @@ impl Executor {
 
     /// With no timer thread, a refusal is the only way to keep anyone from waiting for ever.
     fn reject_timers(&self, rejected: &Rejected, out: &mut Actions) {
+        self.watchdog.disarm();
         self.wake_batch.pause(self.clock.now());
         self.step(out, |scheduler| scheduler.reject_timers(rejected));
         self.expire_timeouts(Timestamp::NEVER, &rejected.clone().into(), out);
@@ -102,6 +117,8 @@ impl Executor {
         for entry in iter::from_fn(|| self.time.timeouts.pop_due(now)) {
             match entry {
                 TimeoutEntry::Task(task) => out.abort(task, reason.clone()),
+                TimeoutEntry::Start(task) if task.forbid_start() => out.abort(task, reason.clone()),
+                TimeoutEntry::Start(_) => {}
                 TimeoutEntry::Wake(waker) => out.push(Action::Wake(waker)),
             }
         }
@@ -116,9 +133,17 @@ impl Executor {
         self.expire_timeouts(now, &AbortReason::TIMED_OUT, &mut out);
         self.apply_with(&mut out, Vec::new(), UserCode::OnHelper);
 
+        let next_look = self.watch(now);
         let next_check = self.check_helpers();
         let next_timeout = self.time.timeouts.next_deadline();
-        let times = [next_wake, next_timer, next_sample, next_check, next_timeout];
+        let times = [
+            next_wake,
+            next_timer,
+            next_sample,
+            next_look,
+            next_check,
+            next_timeout,
+        ];
         times.into_iter().fold(Timestamp::NEVER, Timestamp::min)
     }
 

@@ -13,6 +13,8 @@ pub(crate) type TimeoutKey = (Timestamp, TaskId);
 
 pub(super) enum TimeoutEntry {
     Task(TaskRef),
+    /// It applies only if the task has not started.
+    Start(TaskRef),
     Wake(Waker),
 }
 
@@ -38,7 +40,8 @@ impl Timeouts {
         let Entry::Occupied(entry) = entries.entry(key) else {
             return false;
         };
-        if let (TimeoutEntry::Task(task), Some(owner)) = (entry.get(), owner)
+        if let (TimeoutEntry::Task(task) | TimeoutEntry::Start(task), Some(owner)) =
+            (entry.get(), owner)
             && !ptr::eq(task.header(), owner)
         {
             return false;

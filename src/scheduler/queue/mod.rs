@@ -1,161 +1,290 @@
-//! The tasks that are waiting for a worker. The queue decides which of them may start.
+//! The tasks that are waiting for a worker. The queue decides which of them may start, and which
+//! waiter gets room next.
 
-mod ready;
+mod fair;
+mod keyed;
+mod ordered;
+mod shared;
 
-use std::{iter, mem};
+use std::iter;
 
-pub(super) use self::ready::SortKey;
-
-use self::ready::ReadyQueue;
-use crate::config::Order;
-use crate::task::{Header, TaskRef};
-use crate::util::Seq;
-
-/// A rule that holds some tasks back until others have ended.
-pub(crate) trait StartRule: Send + Sync {
-    /// Whether `task` may start now.
-    fn allows(&self, task: &Header) -> bool;
-
-    /// Notes that an allowed task has become runnable. `release` follows exactly once.
-    fn acquire(&mut self, task: &Header);
-
-    /// Notes that `task` has ended, and returns a held task that has acquired its place.
-    fn release(&mut self, task: &Header) -> Option<TaskRef>;
-
-    /// The tasks that were not allowed, oldest first.
-    fn held(&mut self) -> &mut Vec<TaskRef>;
-
-    fn held_len(&self) -> usize;
-}
+use self::ordered::{OrderedQueue, sort_key};
+use self::shared::SharedQueue;
+use super::capacity::Room;
+use crate::config::{Order, TenantLimits};
+use crate::key::Key;
+use crate::metrics::TenantMetrics;
+use crate::task::{Header, TaskOptions, TaskRef};
+use crate::util::{Seq, Timestamp};
 
 /// A task starts only through [`pop`](Self::pop), [`take`](Self::take) or
 /// [`try_claim`](Self::try_claim). Each is followed by one [`on_finish`](Self::on_finish), even if
 /// the task never ran, or else by [`unclaim`](Self::unclaim).
 #[repr(C)]
-pub(crate) struct RunQueue {
-    ready: ReadyQueue,
-    pub(crate) rule: Option<Box<dyn StartRule>>,
+pub(super) struct RunQueue {
+    /// Tasks of `plain` that have started and not finished.
+    running: usize,
+    plain: OrderedQueue,
+    /// Takes over from `plain` at the first tenant or serial key, so other pools do not pay for it.
+    shared: Option<Box<SharedQueue>>,
+    /// A task that was held back has become runnable.
     released: bool,
-}
-
-impl Default for RunQueue {
-    fn default() -> RunQueue {
-        RunQueue::new(Order::Fifo)
-    }
+    now: Timestamp,
+    tenant_defaults: TenantLimits,
 }
 
 impl RunQueue {
-    pub(crate) fn new(order: Order) -> RunQueue {
+    pub(super) fn new(order: Order, tenant_defaults: TenantLimits) -> RunQueue {
         RunQueue {
-            ready: ReadyQueue::new(order),
-            rule: None,
+            running: 0,
+            plain: OrderedQueue::new(order),
+            shared: None,
             released: false,
+            now: Timestamp::ZERO,
+            tenant_defaults,
         }
+    }
+
+    pub(super) fn order(&self) -> Order {
+        self.plain.order()
+    }
+
+    /// Readings may come slightly out of order, and the latest counts.
+    #[inline]
+    pub(super) fn set_time(&mut self, now: Timestamp) {
+        if (self.shared.is_some() || self.order() == Order::Adaptive) && self.now < now {
+            self.now = now;
+            self.shared
+                .iter_mut()
+                .for_each(|shared| shared.set_time(now));
+        }
+    }
+
+    /// Must be called before any other method is given these options.
+    #[inline]
+    pub(super) fn prepare_for(&mut self, options: &TaskOptions) {
+        if options.is_shared() {
+            self.share();
+        }
+    }
+
+    fn share(&mut self) -> &mut SharedQueue {
+        let (running, defaults) = (self.running, self.tenant_defaults);
+        self.shared.get_or_insert_with(|| {
+            Box::new(SharedQueue::new(
+                &mut self.plain,
+                running,
+                defaults,
+                self.now,
+            ))
+        })
     }
 
     /// How many queued tasks may start now.
     #[inline]
     pub(super) fn runnable(&self) -> usize {
-        self.ready.len()
+        self.shared
+            .as_ref()
+            .map_or_else(|| self.plain.len(), |shared| shared.runnable())
     }
 
-    /// How many queued tasks may not start yet.
+    /// How many queued tasks a serial key or a tenant's cap is holding back.
     #[inline]
     pub(super) fn held(&self) -> usize {
-        self.rule.as_ref().map_or(0, |rule| rule.held_len())
+        self.shared
+            .as_ref()
+            .map_or(0, |shared| shared.len() - shared.runnable())
     }
 
-    pub(super) fn sort_key(&self, priority: i32, seq: Seq) -> SortKey {
-        self.ready.sort_key(priority, seq)
-    }
-
-    /// See [`ReadyQueue::due_after`].
-    pub(super) fn due_after(&self, key: SortKey) -> usize {
-        self.ready.due_after(key)
-    }
-
-    /// The scheduled tasks that have come due.
-    pub(super) fn due(&self) -> impl Iterator<Item = &TaskRef> {
-        self.ready.due()
-    }
-
-    /// Whether `task` would be runnable if it were pushed now.
+    /// Whether a held task has become runnable since the last call.
     #[inline]
-    pub(super) fn would_run(&self, task: &Header) -> bool {
-        self.rule.as_ref().is_none_or(|rule| rule.allows(task))
+    pub(super) fn take_released(&mut self) -> bool {
+        self.released && std::mem::take(&mut self.released)
+    }
+
+    /// Changes the shared queue in a way that may release held tasks.
+    fn releasing<R>(&mut self, change: impl FnOnce(&mut SharedQueue) -> R) -> R {
+        let held = self.held();
+        let result = change(self.share());
+        self.released |= self.held() < held;
+        result
     }
 
     #[inline]
     pub(super) fn push(&mut self, task: TaskRef) {
-        match (self.try_claim(task.header()), &mut self.rule) {
-            (false, Some(rule)) => rule.held().push(task),
-            _ => self.ready.push(task),
+        match &mut self.shared {
+            None => self.plain.push(task, self.now),
+            Some(shared) => shared.push(task),
         }
     }
 
     /// Starts the next runnable task.
     #[inline]
     pub(super) fn pop(&mut self) -> Option<TaskRef> {
-        self.ready.pop()
+        match &mut self.shared {
+            None => self.plain.pop(self.now).inspect(|_| self.running += 1),
+            Some(shared) => shared.pop(),
+        }
     }
 
-    /// Starts a queued task out of order, if it is runnable.
-    pub(super) fn take(&mut self, task: &Header) -> Option<TaskRef> {
-        self.ready.remove(task)
+    /// Starts a queued task out of order, if it may start. `ignore_cap` is for a thread that its
+    /// tenant already has.
+    pub(super) fn take(&mut self, task: &Header, ignore_cap: bool) -> Option<TaskRef> {
+        match &mut self.shared {
+            None => self.plain.remove(task).inspect(|_| self.running += 1),
+            Some(shared) => shared.take(task, ignore_cap),
+        }
     }
 
     /// Asks to start a task that is not in the queue.
-    #[inline]
-    pub(super) fn try_claim(&mut self, task: &Header) -> bool {
-        let allowed = self.would_run(task);
-        if let Some(rule) = self.rule.as_mut().filter(|_| allowed) {
-            rule.acquire(task);
-        }
-        allowed
+    pub(super) fn try_claim(&mut self, task: &TaskRef, ignore_cap: bool) -> bool {
+        self.running += usize::from(self.shared.is_none());
+        self.shared
+            .as_mut()
+            .is_none_or(|shared| shared.try_claim(task, ignore_cap))
     }
 
     /// Queues a claimed task that could not start after all. It keeps its place.
     pub(super) fn unclaim(&mut self, task: TaskRef) {
-        self.ready.push(task);
+        match &mut self.shared {
+            None => {
+                self.running -= 1;
+                self.plain.push(task, self.now);
+            }
+            Some(_) => self.releasing(|shared| shared.unclaim(&task)),
+        }
     }
 
     #[inline]
     pub(super) fn on_finish(&mut self, task: &Header) {
-        if let Some(next) = self.rule.as_mut().and_then(|rule| rule.release(task)) {
-            self.ready.push(next);
-            self.released = true;
+        match self.shared {
+            None => self.running -= 1,
+            Some(_) => self.releasing(|shared| shared.on_finish(task)),
         }
-    }
-
-    /// Whether a held task has become runnable since the last call.
-    #[inline]
-    pub(super) fn take_released(&mut self) -> bool {
-        self.released && mem::take(&mut self.released)
     }
 
     /// Removes a task that will not run.
     pub(super) fn remove(&mut self, task: &Header) -> Option<TaskRef> {
-        let ready = self.take(task).inspect(|_| self.on_finish(task));
-        ready.or_else(|| {
-            let held = self.rule.as_mut()?.held();
-            let index = held.iter().position(|held| held.id() == task.id)?;
-            Some(held.remove(index))
-        })
+        match self.shared {
+            None => self.plain.remove(task),
+            Some(_) => self.releasing(|shared| shared.remove(task)),
+        }
     }
 
-    /// Removes the task that `DiscardOldest` drops for `newcomer`; see [`ReadyQueue::evict_for`].
-    pub(super) fn evict_for(&mut self, newcomer: &Header, spared: usize) -> Option<TaskRef> {
-        let victim = self.ready.evict_for(newcomer, spared);
-        victim.inspect(|victim| self.on_finish(victim.header()))
+    /// Removes the task that `DiscardOldest` drops for `newcomer`. Of the runnable tasks, it spares
+    /// all but the `unserved`, because idle workers are about to take them.
+    pub(super) fn evict_for(&mut self, newcomer: &Header, unserved: usize) -> Option<TaskRef> {
+        let victim = match &self.shared {
+            None => self.plain.victim_for(newcomer, self.plain.len() - unserved),
+            Some(shared) => shared.victim_for(newcomer, unserved),
+        };
+        let victim = TaskRef::clone(victim?);
+        self.remove(victim.header())
     }
 
-    /// Removes every task, in the order in which they would have started.
+    /// Removes every task, in the order in which they would have started as far as that is known.
     pub(super) fn drain(&mut self) -> Vec<TaskRef> {
         let pop = || self.pop().inspect(|task| self.on_finish(task.header()));
-        let mut tasks: Vec<TaskRef> = iter::from_fn(pop).collect();
-        if let Some(rule) = &mut self.rule {
-            tasks.append(rule.held());
-        }
+        let mut tasks = Vec::from_iter(iter::from_fn(pop));
+        let mut held = Vec::from_iter(self.tasks().cloned());
+        held.sort_by_key(|task| task.header().seq());
+        tasks.extend(held.iter().filter_map(|task| self.remove(task.header())));
         tasks
+    }
+
+    /// Every queued task, in no order.
+    pub(super) fn tasks(&self) -> impl Iterator<Item = &TaskRef> {
+        let shared = self.shared.iter().flat_map(|shared| shared.tasks());
+        self.plain.tasks().chain(shared)
+    }
+
+    /// A few tasks, among which is the one that has been queued for longest.
+    pub(super) fn oldest(&self) -> impl Iterator<Item = &TaskRef> {
+        let shared = self.shared.iter().flat_map(|shared| shared.oldest());
+        self.plain.oldest().chain(shared)
+    }
+
+    /// The task that has `task`'s serial key, or else the number of the waiter that is next for it.
+    pub(super) fn first_of_key(&self, task: &Header) -> Option<Result<&TaskRef, Seq>> {
+        self.shared.as_ref()?.first_of_key(task)
+    }
+
+    /// `None` restores the defaults.
+    pub(super) fn set_tenant(&mut self, tenant: &Key, limits: Option<TenantLimits>) {
+        self.releasing(|shared| shared.set_limits(tenant, limits));
+    }
+
+    pub(super) fn tenant_metrics(&self, unserved: usize) -> Vec<TenantMetrics> {
+        self.shared
+            .as_ref()
+            .map_or_else(Vec::new, |shared| shared.tenant_metrics(unserved))
+    }
+
+    // Room.
+
+    /// Whether a newcomer fits. It never overtakes a waiter that it competes with.
+    #[inline]
+    pub(super) fn has_room(&self, options: &TaskOptions, room: Room) -> bool {
+        match &self.shared {
+            None => room.exists() && !self.plain.has_waiters(),
+            Some(shared) => shared.has_room(options, room),
+        }
+    }
+
+    #[inline]
+    pub(super) fn may_take_slot(&self, options: &TaskOptions, room: Room) -> bool {
+        room.free_slots > 0
+            && self
+                .shared
+                .as_ref()
+                .is_none_or(|shared| shared.may_take_slot(options, room))
+    }
+
+    /// The waiter that gets room next, if there is room for any.
+    pub(super) fn next_waiter(&mut self, room: Room) -> Option<Seq> {
+        match &mut self.shared {
+            _ if !room.exists() => None,
+            None => self.plain.first_waiter(self.now).map(|((_, seq), _)| seq),
+            Some(shared) => shared.next_waiter(room),
+        }
+    }
+
+    /// How many due tasks there are, if they all come after the waiters, of which `oldest` is one.
+    pub(super) fn due_after_waiters(&self, oldest: Seq) -> usize {
+        match &self.shared {
+            None => self.plain.due_after_first_waiter(),
+            Some(shared) => shared.due_after(oldest),
+        }
+    }
+
+    pub(super) fn add_waiter(&mut self, seq: Seq, options: &TaskOptions) {
+        match &mut self.shared {
+            None => {
+                self.plain
+                    .add_waiter(sort_key(self.plain.order(), options, seq), None, self.now)
+            }
+            Some(shared) => shared.add_waiter(seq, options),
+        }
+    }
+
+    pub(super) fn remove_waiter(&mut self, seq: Seq, options: &TaskOptions) {
+        match self.shared {
+            None => self
+                .plain
+                .remove_waiter(sort_key(self.order(), options, seq)),
+            Some(_) => self.releasing(|shared| shared.remove_waiter(seq, options)),
+        }
+    }
+
+    pub(super) fn change_permits(&mut self, options: &TaskOptions, change: fn(usize) -> usize) {
+        self.shared
+            .iter_mut()
+            .for_each(|shared| shared.change_permits(options, change));
+    }
+
+    pub(super) fn void_permits(&mut self) {
+        self.shared
+            .iter_mut()
+            .for_each(|shared| shared.void_permits());
     }
 }

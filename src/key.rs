@@ -1,0 +1,161 @@
+//! The name of a tenant or of a serial key.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher, RandomState};
+use std::sync::{Arc, LazyLock};
+
+/// Names a [tenant](crate::TaskOptions::tenant) or a [serial key](crate::TaskOptions::serial).
+///
+/// It is made from any integer or from text. Integers are equal by value, whatever their types, and
+/// never equal to text. Keys often come from requests, so their hash resists collisions.
+///
+/// ```
+/// use coremax::Key;
+///
+/// assert_eq!(Key::from(7_u8), Key::from(7_i64));
+/// assert_ne!(Key::from(7), Key::from("7"));
+/// assert_eq!(Key::from("acme").to_string(), "acme");
+/// ```
+#[derive(Clone, PartialEq, Eq)]
+pub struct Key {
+    /// Computed once, so that no hashing happens under the pool's lock.
+    hash: u64,
+    value: Value,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Value {
+    /// The magnitude is in bytes, since a `u128` would double the alignment and so the size.
+    Integer {
+        is_negative: bool,
+        magnitude: [u8; 16],
+    },
+    Text(Arc<str>),
+    NoTenant,
+}
+
+impl Key {
+    /// The tenant of the tasks that name none.
+    pub(crate) const NO_TENANT: &Key = &Key {
+        hash: 0,
+        value: Value::NoTenant,
+    };
+
+    fn new(value: Value) -> Key {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Key {
+            hash: HASHER.hash_one(&value),
+            value,
+        }
+    }
+
+    fn integer(is_negative: bool, magnitude: u128) -> Key {
+        let magnitude = magnitude.to_ne_bytes();
+        Key::new(Value::Integer {
+            is_negative,
+            magnitude,
+        })
+    }
+}
+
+macro_rules! from_integers {
+    ($($unsigned:ty, $signed:ty;)*) => {$(
+        impl From<$unsigned> for Key {
+            fn from(n: $unsigned) -> Key {
+                Key::integer(false, n as u128)
+            }
+        }
+
+        impl From<$signed> for Key {
+            fn from(n: $signed) -> Key {
+                Key::integer(n < 0, n.unsigned_abs() as u128)
+            }
+        }
+    )*};
+}
+
+from_integers!(u8, i8; u16, i16; u32, i32; u64, i64; u128, i128; usize, isize;);
+
+impl From<Arc<str>> for Key {
+    fn from(text: Arc<str>) -> Key {
+        Key::new(Value::Text(text))
+    }
+}
+
+impl From<&str> for Key {
+    fn from(text: &str) -> Key {
+        Key::from(Arc::<str>::from(text))
+    }
+}
+
+impl From<String> for Key {
+    fn from(text: String) -> Key {
+        Key::from(Arc::<str>::from(text))
+    }
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.value {
+            Value::Integer {
+                is_negative,
+                magnitude,
+            } => f.pad_integral(
+                !is_negative,
+                "",
+                &u128::from_ne_bytes(*magnitude).to_string(),
+            ),
+            Value::Text(text) => f.pad(text),
+            Value::NoTenant => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.value {
+            Value::Text(text) => write!(f, "Key({text:?})"),
+            _ => write!(f, "Key({self})"),
+        }
+    }
+}
+
+/// A map that uses the hash which each key already has.
+pub(crate) type KeyMap<V> = HashMap<Key, V, BuildHasherDefault<StoredHash>>;
+
+#[derive(Default)]
+pub(crate) struct StoredHash(u64);
+
+impl Hasher for StoredHash {
+    fn write_u64(&mut self, hash: u64) {
+        self.0 = hash;
+    }
+
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("a key writes one `u64`");
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
+/// Removes an entry, and gives back the memory that a burst of keys has left unused.
+pub(crate) fn remove_and_shrink<V>(map: &mut KeyMap<V>, key: &Key) {
+    /// Smaller tables are kept, so that everyday bursts do not reallocate.
+    const RETAINED_CAPACITY: usize = 1024;
+    /// Shrinking this late costs each removal only a fraction of a move.
+    const SPARSE: usize = 8;
+
+    map.remove(key);
+    if map.capacity() > RETAINED_CAPACITY.max(SPARSE * map.len()) {
+        map.shrink_to(2 * map.len());
+    }
+}

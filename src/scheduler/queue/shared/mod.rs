@@ -1,0 +1,326 @@
+//! The queue of a pool that has tenants or serial keys.
+//!
+//! A queued task first waits for its serial key, if it has one, and then for its tenant's turn. Who
+//! gets room is decided in [`room`].
+
+mod room;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::fair::{Tenant, Tenants};
+use super::keyed::{FirstWaiter, SerialQueue};
+use super::ordered::{OrderedQueue, is_evictable, sort_key};
+use crate::config::{Order, TenantLimits};
+use crate::key::{Key, KeyMap, remove_and_shrink};
+use crate::metrics::TenantMetrics;
+use crate::task::{Header, TaskOptions, TaskRef};
+use crate::util::{Seq, Timestamp};
+
+/// The number of a task that has not been stored yet, and so comes after all that have.
+const NEWCOMER: Seq = Seq(u64::MAX);
+
+pub(super) struct SharedQueue {
+    tenants: Tenants,
+    keys: KeyMap<SerialQueue>,
+    /// The keys whose first waiter is [`FirstWaiter::Blocked`].
+    blocked: BTreeMap<(usize, Seq), Key>,
+    /// The scheduled tasks that are in the tenants' queues.
+    due: BTreeSet<Seq>,
+    len: usize,
+    order: Order,
+    now: Timestamp,
+}
+
+impl SharedQueue {
+    /// Takes over from a plain `queue`, of whose tasks `running` have started.
+    pub(super) fn new(
+        queue: &mut OrderedQueue,
+        running: usize,
+        defaults: TenantLimits,
+        now: Timestamp,
+    ) -> SharedQueue {
+        let due = queue
+            .tasks()
+            .map(|task| task.header())
+            .filter(|task| task.is_scheduled());
+        let mut shared = SharedQueue {
+            tenants: Tenants::new(queue.order(), defaults),
+            keys: KeyMap::default(),
+            blocked: BTreeMap::new(),
+            due: due.map(Header::seq).collect(),
+            len: queue.len(),
+            order: queue.order(),
+            now,
+        };
+        shared.tenants.update(Key::NO_TENANT, |tenant| {
+            (tenant.running, tenant.queued, tenant.due) = (running, shared.len, shared.due.len());
+            tenant.queue = queue.take_for_any_arrival();
+        });
+        shared
+    }
+
+    pub(super) fn set_time(&mut self, now: Timestamp) {
+        self.tenants.pass_time(self.now, now);
+        self.now = now;
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn runnable(&self) -> usize {
+        self.tenants.runnable()
+    }
+
+    pub(super) fn set_limits(&mut self, tenant: &Key, limits: Option<TenantLimits>) {
+        self.tenants.set_limits(tenant, limits);
+    }
+
+    pub(super) fn push(&mut self, task: TaskRef) {
+        self.len += 1;
+        let (options, seq) = (task.header().options(), task.header().seq());
+        let Some(serial) = &options.serial else {
+            return self.push_to_tenant(&task, count_in);
+        };
+        if self.take_key(serial, &task, true) {
+            return self.push_to_tenant(&task, count_in);
+        }
+        self.tenants
+            .update(tenant_of(options), |tenant| count_in(tenant, task.header()));
+        self.update_key(serial, |key| key.held.insert(seq, Arc::clone(&task)));
+    }
+
+    pub(super) fn pop(&mut self) -> Option<TaskRef> {
+        let (tenant, now) = (self.tenants.next_to_start()?, self.now);
+        self.start(&tenant, |tenant| tenant.queue.pop(now))
+    }
+
+    pub(super) fn take(&mut self, task: &Header, ignore_cap: bool) -> Option<TaskRef> {
+        self.start(tenant_of(task.options()), |tenant| {
+            (ignore_cap || tenant.runnable() > 0).then(|| tenant.queue.remove(task))?
+        })
+    }
+
+    pub(super) fn try_claim(&mut self, task: &TaskRef, ignore_cap: bool) -> bool {
+        let options = task.header().options();
+        let tenant = self.tenants.get(tenant_of(options));
+        let may_start = (ignore_cap || tenant.is_none_or(|tenant| tenant.is_under_cap(0)))
+            && options
+                .serial
+                .as_ref()
+                .is_none_or(|serial| self.take_key(serial, task, false));
+        if may_start {
+            self.tenants
+                .update(tenant_of(options), |tenant| tenant.running += 1);
+        }
+        may_start
+    }
+
+    pub(super) fn unclaim(&mut self, task: &TaskRef) {
+        self.len += 1;
+        self.push_to_tenant(task, |tenant, task| {
+            tenant.running -= 1;
+            count_in(tenant, task);
+        });
+        self.update_key_of(task.header(), |key| key.is_owner_queued = true);
+    }
+
+    pub(super) fn on_finish(&mut self, task: &Header) {
+        // The key comes first, so that a tenant whose next task it releases is not idle in between.
+        self.update_key_of(task, |key| key.owner = None);
+        let run_time = task
+            .has_started()
+            .then(|| self.now.nanos_since(task.started_at()));
+        self.tenants.update(tenant_of(task.options()), |tenant| {
+            tenant.running -= 1;
+            run_time
+                .into_iter()
+                .for_each(|nanos| tenant.record_run_time(nanos));
+        });
+    }
+
+    pub(super) fn remove(&mut self, task: &Header) -> Option<TaskRef> {
+        let held = self
+            .update_key_of(task, |key| key.held.remove(task.seq()))
+            .flatten();
+        let was_held = held.is_some();
+        let removed = self.tenants.update(tenant_of(task.options()), |tenant| {
+            held.or_else(|| tenant.queue.remove(task))
+                .inspect(|_| count_out(tenant, task))
+        })?;
+        self.len -= 1;
+        if !was_held {
+            self.due.remove(&task.seq());
+            self.update_key_of(task, |key| (key.owner, key.is_owner_queued) = (None, false));
+        }
+        Some(removed)
+    }
+
+    /// The task that `DiscardOldest` drops for `newcomer`. It is one of the newcomer's own serial
+    /// key if that has any, and otherwise one of its own tenant.
+    pub(super) fn victim_for(&self, newcomer: &Header, unserved: usize) -> Option<&TaskRef> {
+        let options = newcomer.options();
+        if let Some(key) = options
+            .serial
+            .as_ref()
+            .and_then(|serial| self.keys.get(serial))
+        {
+            let is_served = key.is_owner_queued && unserved == 0;
+            let priority = |task: &Header| sort_key(self.order, task.options(), task.seq()).0;
+            let mut candidates = key.queued().skip(usize::from(is_served)).filter(|task| {
+                let task = task.header();
+                is_evictable(task)
+                    && task.options().tenant == options.tenant
+                    && priority(task) >= priority(newcomer)
+            });
+            let victim = match self.order {
+                Order::Fifo => candidates.next(),
+                _ => candidates.min_by_key(|task| task.header().priority()),
+            };
+            if victim.is_some() || key.slots(unserved) > 0 {
+                return victim;
+            }
+        }
+        if options.serial.is_some() && options.tenant.is_none() {
+            return None;
+        }
+        let tenant = self.tenants.get(tenant_of(options))?;
+        tenant
+            .queue
+            .victim_for(newcomer, tenant.runnable().saturating_sub(unserved))
+    }
+
+    /// The task or the waiter that has `task`'s serial key, or is next in line for it.
+    pub(super) fn first_of_key(&self, task: &Header) -> Option<Result<&TaskRef, Seq>> {
+        let key = self.keys.get(task.options().serial.as_ref()?)?;
+        key.owner
+            .as_ref()
+            .map(Ok)
+            .or(key.waiters.oldest().map(|(seq, _)| Err(seq)))
+    }
+
+    pub(super) fn tasks(&self) -> impl Iterator<Item = &TaskRef> {
+        let queued = self
+            .tenants
+            .iter()
+            .flat_map(|(_, tenant)| tenant.queue.tasks());
+        queued.chain(self.keys.values().flat_map(|key| key.held.values()))
+    }
+
+    /// A few tasks, among which is the one that has been queued for longest.
+    pub(super) fn oldest(&self) -> impl Iterator<Item = &TaskRef> {
+        let queued = self
+            .tenants
+            .iter()
+            .flat_map(|(_, tenant)| tenant.queue.oldest());
+        queued.chain(
+            self.keys
+                .values()
+                .filter_map(|key| key.held.values().next()),
+        )
+    }
+
+    pub(super) fn tenant_metrics(&self, unserved: usize) -> Vec<TenantMetrics> {
+        let is_listed =
+            |(key, tenant): &(&Key, &Tenant)| *key != Key::NO_TENANT && tenant.has_tasks();
+        let metrics = |(key, tenant): (&Key, &Tenant)| TenantMetrics {
+            key: key.clone(),
+            running: tenant.running,
+            queued: tenant.queued - tenant.runnable().saturating_sub(unserved),
+        };
+        self.tenants.iter().filter(is_listed).map(metrics).collect()
+    }
+
+    /// Counts the task that `take` removes from a tenant's queue as running.
+    fn start(
+        &mut self,
+        tenant: &Key,
+        take: impl FnOnce(&mut Tenant) -> Option<TaskRef>,
+    ) -> Option<TaskRef> {
+        let task = self.tenants.update(tenant, |tenant| {
+            let task = take(tenant)?;
+            count_out(tenant, task.header());
+            tenant.running += 1;
+            Some(task)
+        })?;
+        self.len -= 1;
+        self.due.remove(&task.header().seq());
+        self.update_key_of(task.header(), |key| key.is_owner_queued = false);
+        Some(task)
+    }
+
+    fn push_to_tenant(&mut self, task: &TaskRef, count: impl FnOnce(&mut Tenant, &Header)) {
+        let (header, now) = (task.header(), self.now);
+        if header.is_scheduled() {
+            self.due.insert(header.seq());
+        }
+        self.tenants.update(tenant_of(header.options()), |tenant| {
+            count(tenant, header);
+            tenant.queue.push(Arc::clone(task), now);
+        });
+    }
+
+    /// Gives `task` its serial key if that is free for it.
+    fn take_key(&mut self, serial: &Key, task: &TaskRef, is_queued: bool) -> bool {
+        let seq = Some(task.header().seq()).filter(|seq| *seq != Seq::default());
+        self.update_key(serial, |key| {
+            let is_free = key.is_free_for(seq.unwrap_or(NEWCOMER));
+            if is_free {
+                (key.owner, key.is_owner_queued) = (Some(Arc::clone(task)), is_queued);
+            }
+            is_free
+        })
+    }
+
+    fn update_key_of<R>(
+        &mut self,
+        task: &Header,
+        change: impl FnOnce(&mut SerialQueue) -> R,
+    ) -> Option<R> {
+        Some(self.update_key(task.options().serial.as_ref()?, change))
+    }
+
+    /// The only way to change a serial key. It then passes the key's next task and its first waiter
+    /// on to their tenants, and forgets the key if it has nothing left.
+    fn update_key<R>(&mut self, serial: &Key, change: impl FnOnce(&mut SerialQueue) -> R) -> R {
+        let key = match self.keys.get_mut(serial) {
+            Some(key) => key,
+            None => self.keys.entry(serial.clone()).or_default(),
+        };
+        let result = change(key);
+        if let FirstWaiter::Blocked(slots, seq) = key.first_waiter {
+            self.blocked.remove(&(slots, seq));
+            key.first_waiter = FirstWaiter::Nowhere;
+        }
+        if let Some((seq, (tenant, place))) = key.waiters.oldest()
+            && key.first_waiter != FirstWaiter::Listed(seq)
+        {
+            let (serial, now) = (Some(serial.clone()), self.now);
+            self.tenants.update(tenant, |tenant| {
+                tenant.queue.add_waiter(*place, serial, now)
+            });
+            key.first_waiter = FirstWaiter::Listed(seq);
+        }
+        if let Some(next) = key.release() {
+            self.push_to_tenant(&next, |_, _| ());
+        } else if key.is_unused() {
+            remove_and_shrink(&mut self.keys, serial);
+        }
+        result
+    }
+}
+
+fn tenant_of(options: &TaskOptions) -> &Key {
+    options.tenant.as_ref().unwrap_or(Key::NO_TENANT)
+}
+
+fn count_in(tenant: &mut Tenant, task: &Header) {
+    tenant.queued += 1;
+    tenant.due += usize::from(task.is_scheduled());
+}
+
+fn count_out(tenant: &mut Tenant, task: &Header) {
+    tenant.queued -= 1;
+    tenant.due -= usize::from(task.is_scheduled());
+}

@@ -1,0 +1,161 @@
+//! Who gets room in a queue that tenants or serial keys share.
+//!
+//! A task gets in if a spare worker can start it now. Otherwise it needs a slot, and its tenant and
+//! its key must each hold fewer slots than are free. So none of them can fill the queue.
+
+use super::{NEWCOMER, SharedQueue, tenant_of};
+use crate::key::Key;
+use crate::scheduler::capacity::Room;
+use crate::scheduler::queue::fair::Wants;
+use crate::scheduler::queue::keyed::FirstWaiter;
+use crate::scheduler::queue::ordered::sort_key;
+use crate::task::TaskOptions;
+use crate::util::Seq;
+
+impl SharedQueue {
+    /// Whether a newcomer fits. It does not overtake a waiter of its own tenant or key.
+    pub(crate) fn has_room(&self, options: &TaskOptions, room: Room) -> bool {
+        let (tenant, serial) = (tenant_of(options), options.serial.as_ref());
+        let key = serial.and_then(|serial| self.keys.get(serial));
+        self.tenants
+            .get(tenant)
+            .is_none_or(|tenant| !tenant.queue.has_waiters())
+            && key.is_none_or(|key| key.waiters.is_empty())
+            && self.fits(tenant, serial, NEWCOMER, room).is_ok()
+    }
+
+    pub(crate) fn may_take_slot(&self, options: &TaskOptions, room: Room) -> bool {
+        let only_slots = Room {
+            spare_workers: 0,
+            ..room
+        };
+        self.fits(
+            tenant_of(options),
+            options.serial.as_ref(),
+            NEWCOMER,
+            only_slots,
+        )
+        .is_ok()
+    }
+
+    /// The waiter that gets room next, if there is room for any.
+    pub(crate) fn next_waiter(&mut self, room: Room) -> Option<Seq> {
+        loop {
+            let Some(tenant) = self.next_waiting_tenant(room) else {
+                let (&(slots, _), serial) = self.blocked.first_key_value()?;
+                let serial = (slots < room.free_slots).then(|| serial.clone())?;
+                // This lists the key's first waiter again.
+                self.update_key(&serial, |_| ());
+                continue;
+            };
+            let (place, serial) = self.tenants.get(&tenant)?.queue.first_waiter(self.now)?;
+            let (Err(slots), Some(serial)) = (
+                self.fits(&tenant, serial.as_ref(), place.1, room),
+                serial.clone(),
+            ) else {
+                return Some(place.1);
+            };
+            self.tenants
+                .update(&tenant, |tenant| tenant.queue.remove_waiter(place));
+            self.keys.get_mut(&serial)?.first_waiter = FirstWaiter::Blocked(slots, place.1);
+            self.blocked.insert((slots, place.1), serial);
+        }
+    }
+
+    /// A tenant whose first waiter gets in, unless its serial key stops it.
+    fn next_waiting_tenant(&mut self, room: Room) -> Option<Key> {
+        if room.spare_workers > 0
+            && let Some(tenant) = self.tenants.first(Wants::Worker)
+        {
+            return Some(tenant);
+        }
+        let first = (room.free_slots > 0).then(|| self.tenants.first(Wants::Slot))??;
+        // Tasks with no tenant may fill the queue, so they can get in when the first may not.
+        [first, Key::NO_TENANT.clone()].into_iter().find(|tenant| {
+            self.tenants
+                .get(tenant)
+                .is_some_and(|tenant| tenant.queue.has_waiters())
+                && self.fits(tenant, None, NEWCOMER, room).is_ok()
+        })
+    }
+
+    /// Whether the task numbered `seq` fits. If not, it needs more free slots than this returns.
+    fn fits(&self, tenant: &Key, serial: Option<&Key>, seq: Seq, room: Room) -> Result<(), usize> {
+        let (is_under_cap, tenant_slots) = match self.tenants.get(tenant) {
+            _ if tenant == Key::NO_TENANT => (true, 0),
+            Some(tenant) => (
+                tenant.is_under_cap(tenant.permits),
+                tenant.slots(room.unserved),
+            ),
+            None => (true, self.tenants.slots_of_new_tenant()),
+        };
+        let key = serial.and_then(|serial| self.keys.get(serial));
+        let busy_key = key.filter(|key| key.permits > 0 || !key.is_free_for(seq));
+        let slots = tenant_slots.max(busy_key.map_or(0, |key| key.slots(room.unserved)));
+        let would_run = is_under_cap && busy_key.is_none();
+        if (would_run && room.spare_workers > 0) || slots < room.free_slots {
+            return Ok(());
+        }
+        Err(slots)
+    }
+
+    /// How many due tasks there are, if they all came after the waiter numbered `oldest`.
+    pub(crate) fn due_after(&self, oldest: Seq) -> usize {
+        self.due
+            .first()
+            .filter(|due| oldest < **due)
+            .map_or(0, |_| self.due.len())
+    }
+
+    pub(crate) fn add_waiter(&mut self, seq: Seq, options: &TaskOptions) {
+        let (tenant, place, now) = (
+            tenant_of(options),
+            sort_key(self.order, options, seq),
+            self.now,
+        );
+        self.tenants.update(tenant, |tenant| {
+            tenant.waiters += usize::from(options.tenant.is_some());
+            if options.serial.is_none() {
+                tenant.queue.add_waiter(place, None, now);
+            }
+        });
+        if let Some(serial) = &options.serial {
+            self.update_key(serial, |key| {
+                key.waiters.insert(seq, (tenant.clone(), place))
+            });
+        }
+    }
+
+    pub(crate) fn remove_waiter(&mut self, seq: Seq, options: &TaskOptions) {
+        if let Some(serial) = &options.serial {
+            self.update_key(serial, |key| key.waiters.remove(seq));
+        }
+        let place = sort_key(self.order, options, seq);
+        self.tenants.update(tenant_of(options), |tenant| {
+            tenant.waiters -= usize::from(options.tenant.is_some());
+            tenant.queue.remove_waiter(place);
+        });
+    }
+
+    /// A permit counts as a slot of its tenant and of its key.
+    pub(crate) fn change_permits(&mut self, options: &TaskOptions, change: fn(usize) -> usize) {
+        if let Some(tenant) = &options.tenant {
+            self.tenants
+                .update(tenant, |tenant| tenant.permits = change(tenant.permits));
+        }
+        if let Some(serial) = &options.serial {
+            self.update_key(serial, |key| key.permits = change(key.permits));
+        }
+    }
+
+    pub(crate) fn void_permits(&mut self) {
+        let tenants = self.tenants.iter().filter(|(_, tenant)| tenant.permits > 0);
+        for tenant in Vec::from_iter(tenants.map(|(key, _)| key.clone())) {
+            self.tenants.update(&tenant, |tenant| tenant.permits = 0);
+        }
+        let keys = self.keys.iter().filter(|(_, key)| key.permits > 0);
+        for serial in Vec::from_iter(keys.map(|(serial, _)| serial.clone())) {
+            self.update_key(&serial, |key| key.permits = 0);
+        }
+    }
+}
