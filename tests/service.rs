@@ -1,24 +1,40 @@
 //! The service example, over real HTTP.
 
+#[path = "../examples/service/accounts.rs"]
+mod accounts;
 #[path = "../examples/service/app.rs"]
 mod app;
+#[path = "../examples/service/export.rs"]
+mod export;
+#[path = "../examples/service/failure.rs"]
+mod failure;
+#[path = "../examples/service/routes.rs"]
+mod routes;
 #[path = "../examples/service/store.rs"]
 mod store;
 mod support;
+#[path = "../examples/service/transfer.rs"]
+mod transfer;
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use accounts::OPENING_BALANCE;
 use app::{App, DB_QUEUE, DB_THREADS, Timing};
 use coremax::{JoinErrorKind, ShutdownReport};
 use reqwest::{Client, Response, StatusCode};
-use support::{HOUR, SOON, occupy, until, until_eq};
+use support::{HOUR, SOON, WATCHDOG, occupy, until, until_eq};
 use tokio::net::TcpListener;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use transfer::Approver;
 
 const PATIENT: Timing = Timing {
     query_deadline: HOUR,
+    export_deadline: HOUR,
     shutdown_grace: HOUR,
+    interrupt_grace: HOUR,
     clean_up_every: HOUR,
 };
 /// Only an interrupt ends this query.
@@ -28,6 +44,8 @@ struct Server {
     app: App,
     url: String,
     db: rusqlite::Connection,
+    /// Each transfer waits here for its verdict, between its withdrawal and its deposit.
+    approvals: mpsc::UnboundedReceiver<oneshot::Sender<bool>>,
     stop: oneshot::Sender<()>,
     serving: JoinHandle<Result<Vec<ShutdownReport>, store::BoxError>>,
     _folder: tempfile::TempDir,
@@ -37,7 +55,13 @@ impl Server {
     async fn start(timing: Timing) -> Server {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("test.db");
-        let app = App::new(&path, timing).unwrap();
+        let (ask, approvals) = mpsc::unbounded_channel();
+        let approver: Approver = Arc::new(move |_| {
+            let (verdict, answer) = oneshot::channel();
+            ask.send(verdict).unwrap();
+            Box::pin(async { answer.await.unwrap_or(false) })
+        });
+        let app = App::new(&path, timing, approver).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let (stop, stopped) = oneshot::channel();
@@ -47,13 +71,14 @@ impl Server {
             app,
             url,
             db,
+            approvals,
             stop,
             serving,
             _folder: folder,
         }
     }
 
-    /// A GET, or a PUT of a user, on a connection of its own. Aborting the task closes that.
+    /// A request on a connection of its own. Aborting the task closes that.
     fn request(&self, path: &str) -> JoinHandle<Response> {
         let (http, url) = (
             Client::builder().no_proxy().build().unwrap(),
@@ -61,6 +86,8 @@ impl Server {
         );
         let request = if path.starts_with("/users") {
             http.put(url)
+        } else if path.starts_with("/transfer") {
+            http.post(url)
         } else {
             http.get(url)
         };
@@ -69,6 +96,57 @@ impl Server {
 
     async fn status(&self, path: &str) -> StatusCode {
         self.request(path).await.unwrap().status()
+    }
+
+    /// Starts a transfer, and returns once it has withdrawn the money and waits for its verdict.
+    async fn half_a_transfer(
+        &mut self,
+        path: &str,
+    ) -> (JoinHandle<Response>, oneshot::Sender<bool>) {
+        let request = self.request(path);
+        let verdict = timeout(WATCHDOG, self.approvals.recv()).await.unwrap();
+        (request, verdict.unwrap())
+    }
+
+    async fn transfer(&mut self, path: &str, is_approved: bool) -> StatusCode {
+        let (request, verdict) = self.half_a_transfer(path).await;
+        verdict.send(is_approved).unwrap();
+        request.await.unwrap().status()
+    }
+
+    /// Starts an export that has no end, and returns once its first bytes have arrived. No buffer on
+    /// the way can hold the rest of it.
+    async fn half_an_export(&self) -> Response {
+        // The view must read a table, or SQLite would not notice when it is dropped again.
+        let make_endless = "ALTER TABLE accounts RENAME TO real_accounts;
+            CREATE VIEW accounts AS
+            WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)
+            SELECT id, balance FROM real_accounts UNION ALL SELECT -i, 0 FROM n";
+        self.db.execute_batch(make_endless).unwrap();
+        let mut response = self.request("/export").await.unwrap();
+        assert_eq!(response.status(), StatusCode::OK);
+        assert!(response.chunk().await.unwrap().is_some());
+        let restore = "DROP VIEW accounts; ALTER TABLE real_accounts RENAME TO accounts";
+        self.db.execute_batch(restore).unwrap();
+        response
+    }
+
+    /// Checks in an export that `moved` has gone from account 1 to account 2, and nothing else.
+    async fn assert_moved(&self, moved: i64) {
+        let line = |id| match id {
+            1 => format!("1,{}\n", OPENING_BALANCE - moved),
+            2 => format!("2,{}\n", OPENING_BALANCE + moved),
+            _ => format!("{id},{OPENING_BALANCE}\n"),
+        };
+        let export = self.request("/export").await.unwrap().text().await.unwrap();
+        assert_eq!(export, String::from_iter((1..=accounts::COUNT).map(line)));
+    }
+
+    /// Waits for one task to end as `kind`, and checks that every worker can take a task again.
+    fn assert_workers_return_after(&self, kind: JoinErrorKind) {
+        until_eq(|| self.app.db.metrics().failed(kind), 1);
+        until_eq(|| self.app.db.metrics().active(), 0);
+        drop(occupy(&self.app.db, DB_THREADS));
     }
 }
 
@@ -142,6 +220,72 @@ async fn a_client_that_leaves_takes_its_work_with_it() {
     assert!(!store::has_user(&server.db, "gone").unwrap());
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_transfer_happens_whole_or_not_at_all() {
+    let mut server = Server::start(PATIENT).await;
+    let (request, verdict) = server.half_a_transfer("/transfer/1/2/30").await;
+    server.assert_moved(0).await;
+    verdict.send(true).unwrap();
+    assert_eq!(request.await.unwrap().status(), StatusCode::OK);
+    server.assert_moved(30).await;
+
+    let declined = server.transfer("/transfer/1/2/5", false).await;
+    assert_eq!(declined, StatusCode::FORBIDDEN);
+    let to_no_one = server.transfer("/transfer/1/0/5", true).await;
+    assert_eq!(to_no_one, StatusCode::UNPROCESSABLE_ENTITY);
+    let too_much = server.status("/transfer/1/2/971").await;
+    assert_eq!(too_much, StatusCode::UNPROCESSABLE_ENTITY);
+    let negative = server.status("/transfer/1/2/-5").await;
+    assert_eq!(negative, StatusCode::BAD_REQUEST);
+    server.assert_moved(30).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_that_leaves_half_way_through_a_transfer_moves_no_money() {
+    let mut server = Server::start(PATIENT).await;
+    let (request, _verdict) = server.half_a_transfer("/transfer/1/2/30").await;
+    request.abort();
+    server.assert_workers_return_after(JoinErrorKind::Cancelled);
+    server.assert_moved(0).await;
+
+    // The write lock is free, and this commit does not take the abandoned withdrawal with it.
+    assert_eq!(
+        server.transfer("/transfer/1/2/5", true).await,
+        StatusCode::OK
+    );
+    server.assert_moved(5).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_that_leaves_half_way_through_an_export_frees_its_worker() {
+    let mut server = Server::start(PATIENT).await;
+    let response = server.half_an_export().await;
+    assert_eq!(server.app.db.metrics().active(), 1);
+    // An export holds up no write.
+    assert_eq!(
+        server.transfer("/transfer/1/2/5", true).await,
+        StatusCode::OK
+    );
+    drop(response);
+    server.assert_workers_return_after(JoinErrorKind::Cancelled);
+    server.assert_moved(5).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_export_that_is_cut_short_aborts_its_response() {
+    let server = Server::start(PATIENT).await;
+    let response = server.half_an_export().await;
+    server.app.db.shutdown_now();
+    // The worker leaves although the client is not reading.
+    until(|| server.app.db.is_terminated());
+    response.bytes().await.unwrap_err();
+    // One that cannot start still has a status to say so.
+    assert_eq!(
+        server.status("/export").await,
+        StatusCode::SERVICE_UNAVAILABLE
+    );
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test(flavor = "multi_thread")]
 async fn there_is_a_connection_per_worker_and_no_more() {
@@ -183,7 +327,7 @@ async fn shutdown_finishes_a_request_that_is_under_way() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn shutdown_interrupts_what_outlasts_its_deadline() {
+async fn shutdown_interrupts_what_outlasts_its_deadline_and_waits_for_it() {
     let server = Server::start(Timing {
         shutdown_grace: SOON,
         ..PATIENT
@@ -194,11 +338,11 @@ async fn shutdown_interrupts_what_outlasts_its_deadline() {
     drop(server.stop);
     let db = server.serving.await.unwrap().unwrap()[0];
     assert_eq!((db.terminated, db.interrupted), (false, 1));
+    assert!(server.app.db.is_terminated());
     assert_eq!(
         request.await.unwrap().status(),
         StatusCode::SERVICE_UNAVAILABLE
     );
-    until(|| server.app.db.is_terminated());
 }
 
 #[cfg(feature = "prometheus")]

@@ -1,23 +1,18 @@
-//! The service: its pools, routes, statuses and shutdown.
+//! The service's pools, from start-up to shutdown.
 
 use std::path::Path;
 use std::time::Duration;
 
-use axum::Router;
-use axum::body::Bytes;
-use axum::extract::{Path as Segment, State};
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
-use axum::routing::{get, put};
-use coremax::{
-    Growth, JoinError, JoinErrorKind, Pool, Queue, ShutdownReport, WorkerLocal, cancellable,
-};
+use coremax::{Growth, Pool, Queue, ShutdownReport, TaskOptions, WorkerLocal, cancellable};
 use futures::future::join_all;
 use rusqlite::Connection;
 use tokio::net::TcpListener;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::failure::Failure;
+use crate::routes;
 use crate::store::{self, BoxError};
+use crate::transfer::Approver;
 
 pub const DB_THREADS: usize = 4;
 pub const DB_QUEUE: usize = 8;
@@ -30,8 +25,13 @@ const LAST_RESPONSES: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy)]
 pub struct Timing {
+    /// For a query, or for the whole of a transfer.
     pub query_deadline: Duration,
+    /// How long a slow client may hold a worker.
+    pub export_deadline: Duration,
     pub shutdown_grace: Duration,
+    /// After the grace period, how long the interrupted tasks get to roll back and return.
+    pub interrupt_grace: Duration,
     pub clean_up_every: Duration,
 }
 
@@ -39,12 +39,17 @@ pub struct Timing {
 pub struct App {
     pub db: Pool,
     pub hashing: Pool,
-    connection: WorkerLocal<Connection, rusqlite::Error>,
+    // Views of `db`, each with its own task name and deadline.
+    queries: Pool,
+    pub transfers: Pool,
+    pub exports: Pool,
+    pub connection: WorkerLocal<Connection, rusqlite::Error>,
+    pub approver: Approver,
     timing: Timing,
 }
 
 impl App {
-    pub fn new(database: &Path, timing: Timing) -> Result<App, BoxError> {
+    pub fn new(database: &Path, timing: Timing, approver: Approver) -> Result<App, BoxError> {
         let pool = |name, threads, queue| {
             Pool::builder()
                 .name(name)
@@ -57,29 +62,30 @@ impl App {
         };
         store::create(database)?;
         let database = database.to_owned();
+        let db = pool("db", DB_THREADS, DB_QUEUE)?;
+        let view = |name, deadline| db.with(TaskOptions::new().name(name).timeout(deadline));
         Ok(App {
-            db: pool("db", DB_THREADS, DB_QUEUE)?,
+            queries: view("query", timing.query_deadline),
+            transfers: view("transfer", timing.query_deadline),
+            exports: view("export", timing.export_deadline),
+            db,
             hashing: pool("hashing", HASH_THREADS, HASH_QUEUE)?,
             connection: WorkerLocal::new(move || Connection::open(&database)),
+            approver,
             timing,
         })
     }
 
     /// Runs `query` on a worker's own connection. It is refused if the pool is full, and dropped or
     /// interrupted at the deadline or when the client goes away.
-    async fn query<T: Send + 'static>(
+    pub async fn query<T: Send + 'static>(
         &self,
         query: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Failure> {
         let connection = self.connection.clone();
         let task =
             cancellable(move |token| connection.with(|db| store::interruptibly(db, token, query)));
-        Ok(self
-            .db
-            .task(task)
-            .timeout(self.timing.query_deadline)
-            .try_run()
-            .await??)
+        Ok(self.queries.try_run(task).await??)
     }
 
     /// Serves until `stop`, then gives the work in hand the grace period to finish.
@@ -90,7 +96,7 @@ impl App {
     ) -> Result<Vec<ShutdownReport>, BoxError> {
         self.start_clean_up();
         let (close, closed) = tokio::sync::oneshot::channel::<()>();
-        let server = axum::serve(listener, self.routes()?)
+        let server = axum::serve(listener, routes::router(self.clone())?)
             .with_graceful_shutdown(async { _ = closed.await });
         let mut server = tokio::spawn(server.into_future());
         stop.await;
@@ -101,6 +107,13 @@ impl App {
         let pools = [&self.db, &self.hashing];
         let reports =
             join_all(pools.map(|pool| pool.shutdown_timeout(deadline - Instant::now()))).await;
+        // The tasks that outlasted the grace period have only been told to stop. Returning from
+        // `main` now would end them half-way.
+        let limit = self.timing.interrupt_grace;
+        let ended = join_all(pools.map(|pool| pool.await_termination_timeout(limit))).await;
+        if ended.contains(&false) {
+            eprintln!("some tasks were still running {limit:?} after they were interrupted");
+        }
         if !drained {
             let _ = timeout(LAST_RESPONSES, server).await;
         }
@@ -120,80 +133,5 @@ impl App {
                 }
             });
         job.name("clean-up").start();
-    }
-
-    fn routes(&self) -> Result<Router, BoxError> {
-        let routes = Router::new()
-            .route("/users/{name}", put(add_user))
-            .route("/report/{rows}", get(report));
-        #[cfg(feature = "prometheus")]
-        let routes = routes.route("/metrics", metrics(&[&self.db, &self.hashing])?);
-        Ok(routes.with_state(self.clone()))
-    }
-}
-
-async fn add_user(
-    State(app): State<App>,
-    Segment(name): Segment<String>,
-    password: Bytes,
-) -> Result<StatusCode, Failure> {
-    let login = app
-        .hashing
-        .try_run(move || store::hash_password(&password))
-        .await??;
-    let added = app
-        .query(move |db| store::add_user(db, &name, &login))
-        .await?;
-    Ok(if added {
-        StatusCode::CREATED
-    } else {
-        StatusCode::CONFLICT
-    })
-}
-
-async fn report(State(app): State<App>, Segment(rows): Segment<i64>) -> Result<String, Failure> {
-    Ok(app
-        .query(move |db| store::report(db, rows))
-        .await?
-        .to_string())
-}
-
-#[cfg(feature = "prometheus")]
-fn metrics(pools: &[&Pool]) -> Result<axum::routing::MethodRouter<App>, BoxError> {
-    const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    let collector = coremax::prometheus::PoolCollector::new();
-    pools.iter().try_for_each(|pool| collector.add(pool))?;
-    let mut registry = prometheus_client::registry::Registry::default();
-    registry.register_collector(Box::new(collector));
-    let registry = std::sync::Arc::new(registry);
-    Ok(get(move || async move {
-        let mut page = String::new();
-        prometheus_client::encoding::text::encode(&mut page, &registry)?;
-        Ok::<_, Failure>(([(header::CONTENT_TYPE, OPEN_METRICS)], page))
-    }))
-}
-
-struct Failure(BoxError);
-
-impl<E: Into<BoxError>> From<E> for Failure {
-    fn from(error: E) -> Failure {
-        Failure(error.into())
-    }
-}
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        match self.0.downcast_ref().map(JoinError::kind) {
-            Some(JoinErrorKind::Rejected | JoinErrorKind::Shutdown) => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                [(header::RETRY_AFTER, "1")],
-            )
-                .into_response(),
-            Some(JoinErrorKind::TimedOut) => StatusCode::GATEWAY_TIMEOUT.into_response(),
-            _ => {
-                eprintln!("a request failed: {}", self.0);
-                StatusCode::INTERNAL_SERVER_ERROR.into_response()
-            }
-        }
     }
 }

@@ -1,18 +1,19 @@
 //! Drives the service through calm, flood and quiet, and shuts it down under load.
 
-use std::mem;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use coremax::Pool;
-use reqwest::{Client, StatusCode};
+use rusqlite::Connection;
 use tokio::net::TcpListener;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
+use crate::accounts;
 use crate::app::App;
+use crate::client::{self, Tally};
 use crate::store::{self, BoxError};
 
 const ROW_EVERY: Duration = Duration::from_millis(400);
@@ -24,52 +25,6 @@ const PHASES: [(&str, usize, usize); 4] = [
     ("busy", 6, 2),
 ];
 const CLIENTS: usize = 40;
-/// In place of the whole second that `Retry-After` asks for.
-const BACK_OFF: Duration = Duration::from_millis(50);
-
-#[derive(Default)]
-struct Tally {
-    acknowledged: Mutex<Vec<String>>,
-    succeeded: AtomicUsize,
-    shed: AtomicUsize,
-}
-
-/// Signs users up while `active` clients are more than `id`. Every fourth client runs reports.
-async fn client(id: usize, url: String, mut active: watch::Receiver<usize>, tally: Arc<Tally>) {
-    let http = Client::builder()
-        .no_proxy()
-        .build()
-        .expect("a plain HTTP client");
-    for n in 0.. {
-        if active.wait_for(|active| id < *active).await.is_err() {
-            return;
-        }
-        let name = format!("user-{id}-{n}");
-        let request = match id % 4 {
-            3 => http.get(format!("{url}/report/100000")),
-            _ => http
-                .put(format!("{url}/users/{name}"))
-                .body("correct horse"),
-        };
-        match request.send().await.map(|response| response.status()) {
-            Ok(status) if status.is_success() => {
-                tally.succeeded.fetch_add(1, Relaxed);
-                if status == StatusCode::CREATED {
-                    tally.acknowledged.lock().unwrap().push(name);
-                }
-            }
-            Ok(status) => {
-                tally.shed.fetch_add(
-                    usize::from(status == StatusCode::SERVICE_UNAVAILABLE),
-                    Relaxed,
-                );
-                tokio::time::sleep(BACK_OFF).await;
-            }
-            // The server has closed.
-            Err(_) => return,
-        }
-    }
-}
 
 fn threads_and_queue(pool: &Pool) -> String {
     let metrics = pool.metrics();
@@ -87,7 +42,7 @@ pub async fn run(app: App, database: &Path) -> Result<(), BoxError> {
     let server = tokio::spawn(app.clone().serve(listener, async { _ = stopped.await }));
 
     let (active, tally) = (watch::Sender::new(0), Arc::<Tally>::default());
-    let start_client = |id| client(id, url.clone(), active.subscribe(), Arc::clone(&tally));
+    let start_client = |id| client::run(id, url.clone(), active.subscribe(), Arc::clone(&tally));
     let clients: JoinSet<()> = (0..CLIENTS).map(start_client).collect();
 
     println!("Serving on {url}. Each pool shows its threads (#) and its queue.\n");
@@ -116,13 +71,15 @@ pub async fn run(app: App, database: &Path) -> Result<(), BoxError> {
     );
     drop(active);
     clients.join_all().await;
-    check(database, mem::take(&mut tally.acknowledged.lock().unwrap()))
+    let db = Connection::open(database)?;
+    check_users(&db, &tally)?;
+    check_balances(&db, &tally)
 }
 
-fn check(database: &Path, acknowledged: Vec<String>) -> Result<(), BoxError> {
-    let db = rusqlite::Connection::open(database)?;
-    for name in &acknowledged {
-        if !store::has_user(&db, name)? {
+fn check_users(db: &Connection, tally: &Tally) -> Result<(), BoxError> {
+    let acknowledged = tally.users.lock().unwrap();
+    for name in acknowledged.iter() {
+        if !store::has_user(db, name)? {
             return Err(format!("{name} was acknowledged, but is not in the database").into());
         }
     }
@@ -132,6 +89,24 @@ fn check(database: &Path, acknowledged: Vec<String>) -> Result<(), BoxError> {
     println!(
         "All {} acknowledged writes are in the database.",
         acknowledged.len()
+    );
+    Ok(())
+}
+
+fn check_balances(db: &Connection, tally: &Tally) -> Result<(), BoxError> {
+    let opening = accounts::COUNT * accounts::OPENING_BALANCE;
+    let closing = db.query_row("SELECT sum(balance) FROM accounts", [], |row| row.get(0))?;
+    let exported = tally.export_totals.lock().unwrap();
+    let mut totals = exported.iter().chain([&closing]);
+    if let Some(total) = totals.find(|total| **total != opening) {
+        return Err(format!("the total balance went from {opening} to {total}").into());
+    }
+    let (transfers, exports) = (tally.transfers.load(Relaxed), exported.len());
+    if transfers == 0 || exports == 0 {
+        return Err(format!("only {transfers} transfers and {exports} exports succeeded").into());
+    }
+    println!(
+        "After {transfers} transfers the total balance is still {opening}, as in all {exports} exports."
     );
     Ok(())
 }

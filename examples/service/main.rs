@@ -1,33 +1,59 @@
 //! An axum service with SQLite and argon2 on separate pools.
 //!
-//! With no arguments it drives itself over HTTP and checks that no acknowledged write was lost.
-//! With `--serve ADDR` it serves until Ctrl-C:
+//! With no arguments it drives itself over HTTP and checks that no acknowledged write was lost,
+//! and that the total balance is unchanged. With `--serve ADDR` it serves until Ctrl-C:
 //!
 //! - `PUT /users/NAME` hashes the body as a password and stores the user.
 //! - `GET /report/ROWS` runs a query that counts to `ROWS`.
+//! - `POST /transfer/FROM/TO/AMOUNT` moves money between two of the accounts 1 to 100.
+//! - `GET /export` streams every account and its balance as CSV.
 //! - `GET /metrics` is there with `--features prometheus`.
 
+mod accounts;
 mod app;
+mod client;
 mod demo;
+mod export;
+mod failure;
+mod routes;
 mod store;
+mod transfer;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use app::{App, Timing};
+use futures::future::BoxFuture;
 use store::BoxError;
 use tokio::net::TcpListener;
+use transfer::Transfer;
 
 const TIMING: Timing = Timing {
     query_deadline: Duration::from_millis(500),
+    export_deadline: Duration::from_secs(30),
     shutdown_grace: Duration::from_secs(3),
+    interrupt_grace: Duration::from_secs(1),
     clean_up_every: Duration::from_secs(1),
 };
+
+/// About one round trip in a data centre.
+const APPROVAL_TAKES: Duration = Duration::from_millis(1);
+/// Low enough that the demonstration has some transfers declined and rolled back.
+const APPROVAL_LIMIT: i64 = accounts::OPENING_BALANCE / 2;
+
+/// Stands in for a call to a fraud service.
+fn approve(transfer: Transfer) -> BoxFuture<'static, bool> {
+    Box::pin(async move {
+        tokio::time::sleep(APPROVAL_TAKES).await;
+        transfer.amount <= APPROVAL_LIMIT
+    })
+}
 
 async fn run(args: &[&str]) -> Result<(), BoxError> {
     let folder = tempfile::tempdir()?;
     let database = folder.path().join("service.db");
-    let app = App::new(&database, TIMING)?;
+    let app = App::new(&database, TIMING, Arc::new(approve))?;
     match args {
         [] => demo::run(app, &database).await,
         ["--serve", address] => {

@@ -7,6 +7,8 @@ use argon2::{Algorithm, Argon2, Params, Version};
 use coremax::CancelToken;
 use rusqlite::Connection;
 
+use crate::accounts;
+
 pub type BoxError = Box<dyn Error + Send + Sync>;
 
 /// Lighter than real passwords need, so that the demonstration is short.
@@ -40,11 +42,13 @@ impl Drop for Interruptible<'_> {
 }
 
 pub fn create(path: &Path) -> rusqlite::Result<()> {
-    Connection::open(path)?.execute_batch(
+    let db = Connection::open(path)?;
+    db.execute_batch(
         "PRAGMA journal_mode = WAL;
          CREATE TABLE users (name TEXT PRIMARY KEY, salt BLOB NOT NULL, hash BLOB NOT NULL);
          CREATE TABLE sessions (user TEXT NOT NULL, expires INTEGER NOT NULL);",
-    )
+    )?;
+    accounts::create(&db)
 }
 
 pub struct Credentials {

@@ -1,0 +1,64 @@
+//! The routes, and the handlers that need only a few lines.
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::routing::{get, post, put};
+
+use crate::app::App;
+use crate::failure::Failure;
+use crate::store::{self, BoxError};
+use crate::{export, transfer};
+
+pub fn router(app: App) -> Result<Router, BoxError> {
+    let routes = Router::new()
+        .route("/users/{name}", put(add_user))
+        .route("/report/{rows}", get(report))
+        .route("/transfer/{from}/{to}/{amount}", post(transfer::handle))
+        .route("/export", get(export::handle));
+    #[cfg(feature = "prometheus")]
+    let routes = routes.route("/metrics", metrics(&[&app.db, &app.hashing])?);
+    Ok(routes.with_state(app))
+}
+
+async fn add_user(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    password: Bytes,
+) -> Result<StatusCode, Failure> {
+    let login = app
+        .hashing
+        .try_run(move || store::hash_password(&password))
+        .await??;
+    let added = app
+        .query(move |db| store::add_user(db, &name, &login))
+        .await?;
+    Ok(if added {
+        StatusCode::CREATED
+    } else {
+        StatusCode::CONFLICT
+    })
+}
+
+async fn report(State(app): State<App>, Path(rows): Path<i64>) -> Result<String, Failure> {
+    Ok(app
+        .query(move |db| store::report(db, rows))
+        .await?
+        .to_string())
+}
+
+#[cfg(feature = "prometheus")]
+fn metrics(pools: &[&coremax::Pool]) -> Result<axum::routing::MethodRouter<App>, BoxError> {
+    const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    let collector = coremax::prometheus::PoolCollector::new();
+    pools.iter().try_for_each(|pool| collector.add(pool))?;
+    let mut registry = prometheus_client::registry::Registry::default();
+    registry.register_collector(Box::new(collector));
+    let registry = std::sync::Arc::new(registry);
+    Ok(get(move || async move {
+        let mut page = String::new();
+        prometheus_client::encoding::text::encode(&mut page, &registry)?;
+        Ok::<_, Failure>(([(axum::http::header::CONTENT_TYPE, OPEN_METRICS)], page))
+    }))
+}
