@@ -67,6 +67,7 @@ mod readme {}
 manual! {
     pages {
         cancellation: "cancellation.md",
+        database: "database.md",
         fork_join: "fork-join.md" needs "rayon",
         from_java: "from-java.md",
         from_spawn_blocking: "from-spawn-blocking.md",
@@ -85,6 +86,8 @@ manual! {
         checksum: "examples/checksum.rs",
         fork_join: "examples/fork_join.rs",
         scheduled: "examples/scheduled.rs",
+        service_export: "examples/service/export.rs",
         service_store: "examples/service/store.rs",
+        service_transfer: "examples/service/transfer.rs",
     }
 }
