@@ -119,6 +119,7 @@ impl Scheduler {
             && self.queue.runnable() + self.queue.held() + self.timers.scheduled() == 0
             && self.waiters.len() + self.permits == 0
             && !(self.lifecycle.expects_follow_ups() && self.workers.busy() > 0)
+            && !(self.lifecycle.honours_waiters() && self.lifecycle.has_external_work())
     }
 
     /// Wakes parked workers so that they exit. Starts termination once no worker or external work
