@@ -111,7 +111,9 @@ impl Lifecycle {
         self.overflow_threads() + self.external[External::Caller as usize] > 0
     }
 
+    /// A batch counts only for as long as its tasks would be accepted.
     pub(super) fn has_external_work(&self) -> bool {
-        self.external != [0; 3]
+        let has_batch = self.external[External::Batch as usize] > 0;
+        self.has_external_task() || (has_batch && self.honours_waiters())
     }
 }
