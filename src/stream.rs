@@ -24,7 +24,9 @@ impl Pool {
     ///
     /// After the items that were sent comes the task's error, panic, refusal or timeout, if any. So
     /// a stream that was cut short never ends as if it were complete. A consumer that stalls holds
-    /// the worker, so set a timeout if the consumer is a network client.
+    /// the worker, so set a timeout if the consumer is a network client. It also holds a thread that
+    /// runs the task after `shutdown_now` has handed it back, and the clock under
+    /// [`hold_paused_clock`](crate::Builder::hold_paused_clock).
     ///
     /// ```
     /// use futures::TryStreamExt;
@@ -50,7 +52,7 @@ impl Pool {
         &self,
         buffer: usize,
         produce: impl FnOnce(&Sender<T>) -> Result<(), E> + Send + 'static,
-    ) -> impl Stream<Item = Result<T, E>> + Send + Unpin + 'static {
+    ) -> Pin<Box<dyn Stream<Item = Result<T, E>> + Send + Sync>> {
         let channel = Arc::new(Channel {
             state: Mutex::new(ChannelState {
                 items: VecDeque::new(),
@@ -72,10 +74,11 @@ impl Pool {
                 may_spin,
             })
         });
-        TaskStream {
+        // An `impl Stream` here would borrow `self`, so it could not be returned from a view.
+        Box::pin(TaskStream {
             run: Some(self.run(task)),
             channel,
-        }
+        })
     }
 }
 
