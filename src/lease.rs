@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Poll, ready};
-use std::{fmt, panic};
+use std::{fmt, mem, panic};
 
 use tokio::sync::oneshot;
 
@@ -28,6 +28,11 @@ impl Pool {
     /// While you hold a lease, do not await other work of the same pool: if leases hold every
     /// worker, that work never starts. On a work-stealing pool a lease blocks one of rayon's
     /// threads, and any task that is waiting for its forks on that thread.
+    ///
+    /// Like any task, a lease that has not started is handed back by `shutdown_now`. Running it then
+    /// blocks that thread until the lease ends. Under
+    /// [`hold_paused_clock`](crate::Builder::hold_paused_clock) the clock stands still for the whole
+    /// lease, so a `sleep` between two calls needs `tokio::time::advance`.
     ///
     /// ```
     /// use coremax::{Pool, WorkerLocal};
@@ -66,7 +71,14 @@ impl Pool {
             mailbox,
             spin: PollSpin::default(),
         };
-        async move { Ok(lease.reply(built).await?.map(|()| lease)) }
+        async move {
+            let built = lease.reply(built).await?;
+            if built.is_err() {
+                // The task is about to return. Waiting for that frees its worker first (P5).
+                let _ = (&mut lease.run).await;
+            }
+            Ok(built.map(|()| lease))
+        }
     }
 }
 
@@ -94,7 +106,7 @@ impl<V> Lease<V> {
     /// # Cancel safety
     ///
     /// If the future is dropped after its first poll, `f` still runs, and ends before the next call
-    /// starts.
+    /// starts. If the lease is dropped too, a call that has not begun never does.
     pub async fn call<R: Send + 'static>(
         &mut self,
         f: impl FnOnce(&mut V) -> R + Send + 'static,
@@ -121,7 +133,7 @@ impl<V> Lease<V> {
             return Err(error);
         }
         self.mailbox.push(Request::Finish);
-        self.run.await
+        (&mut self.run).await
     }
 
     /// Waits for the worker's reply, or for the task to end without one.
@@ -147,10 +159,17 @@ impl<V> Lease<V> {
                     .take_outcome()
                     .expect_err("only `finish` ends a lease well");
                 self.error = Some(error.duplicate());
+                self.mailbox.clear();
                 error
             }))
         })
         .await
+    }
+}
+
+impl<V> Drop for Lease<V> {
+    fn drop(&mut self) {
+        self.mailbox.clear();
     }
 }
 
@@ -220,6 +239,12 @@ impl<V> Mailbox<V> {
         let worker = state.worker.take();
         drop(state);
         worker.inspect(|worker| worker.unpark());
+    }
+
+    /// Drops the calls that will never run. One at a time, since each destructor may panic (P3).
+    fn clear(&self) {
+        let requests = mem::take(&mut self.0.lock().requests);
+        requests.into_iter().for_each(unwind::dispose);
     }
 
     /// If this returns `None`, the next request unparks `parker`.
