@@ -105,6 +105,9 @@ impl<V> TaskSet<V> {
 
     /// Cancels every task, empties the set, and waits until the running tasks have returned.
     ///
+    /// A task whose result has been taken is no longer in the set. If it timed out or was cancelled
+    /// it may still be running: await [`CancelHandle::stopped`] for it.
+    ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
     /// let mut set = coremax::TaskSet::new(&coremax::Pool::fixed(2));
