@@ -5,9 +5,12 @@ mod support;
 use std::alloc::System;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use coremax::{CancelOutcome, Order, Pool};
+use coremax::{CancelOutcome, JoinError, Order, Pool, WorkerLocal};
+use futures::{FutureExt, StreamExt};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
-use support::{HOUR, SOON, finish, occupy, until, until_eq};
+#[cfg(target_os = "linux")]
+use support::threads_named;
+use support::{HOUR, SOON, finish, occupy, resolve, until, until_eq};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -22,15 +25,6 @@ fn take_turn() -> MutexGuard<'static, ()> {
 fn held(region: &Region<'_, System>) -> isize {
     let change = region.change();
     change.bytes_allocated as isize - change.bytes_deallocated as isize
-}
-
-/// How many threads have a name that starts with `prefix`.
-#[cfg(target_os = "linux")]
-fn threads_named(prefix: &str) -> usize {
-    let threads = std::fs::read_dir("/proc/self/task").unwrap();
-    let names =
-        threads.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("comm")).ok());
-    names.filter(|name| name.starts_with(prefix)).count()
 }
 
 #[test]
@@ -85,6 +79,40 @@ fn p4_a_million_tasks_cancelled_in_random_order_give_their_memory_back() {
     );
     assert!(held(&region) < MEGABYTE, "{} bytes", held(&region));
     gate.open();
+    finish(&pool);
+}
+
+#[test]
+fn a_stream_of_a_million_rows_runs_in_flat_memory() {
+    const ROWS: usize = 1_000_000;
+    let (_turn, pool) = (take_turn(), Pool::fixed(1));
+    let region = Region::new(ALLOCATOR);
+    let mut rows = pool.stream(256, |sender| {
+        (0..ROWS).try_for_each(|n| sender.send(Box::new(n)))
+    });
+    resolve(async {
+        for n in 0..ROWS {
+            assert_eq!(*rows.next().await.unwrap().unwrap(), n);
+            assert!(held(&region) < MEGABYTE);
+        }
+        assert!(rows.next().await.is_none());
+    });
+    finish(&pool);
+}
+
+#[test]
+fn abandoned_waits_and_finished_calls_hold_nothing() {
+    let (_turn, pool) = (take_turn(), Pool::fixed(1));
+    let local = WorkerLocal::new(|| Ok::<_, JoinError>(()));
+    let mut lease = resolve(pool.lease(&local)).unwrap().unwrap();
+    let (queued, region) = (pool.enqueue(|| ()), Region::new(ALLOCATOR));
+    for _ in 0..20_000 {
+        assert!(pool.idle().now_or_never().is_none());
+        assert!(queued.stopped().now_or_never().is_none());
+        resolve(lease.call(|()| ())).unwrap();
+    }
+    assert!(held(&region) < MEGABYTE / 10, "{} bytes", held(&region));
+    drop(lease);
     finish(&pool);
 }
 

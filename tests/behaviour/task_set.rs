@@ -5,7 +5,9 @@ use futures::StreamExt;
 use futures::executor::block_on;
 use tokio_test::{assert_pending, assert_ready, task};
 
-use crate::support::{Gate, HOUR, finish, occupy, until};
+use crate::support::{
+    Counter, Gate, HOUR, bounded, finish, kind, occupy, pending, resolve, until, woken,
+};
 
 #[test]
 fn results_come_in_completion_order_with_a_wake_up_for_each() {
@@ -71,4 +73,84 @@ fn dropping_the_set_cancels_its_tasks() {
     (0..5).for_each(|_| _ = set.submit(|| ()));
     drop((set, gate));
     assert_eq!(finish(&pool).failed(JoinErrorKind::Cancelled), 5);
+}
+
+#[test]
+fn enqueue_loses_none_of_a_burst_on_a_bounded_pool() {
+    let pool = bounded(8, 64).build().unwrap();
+    let (gate, mut set) = (occupy(&pool, 8), TaskSet::new(&pool));
+    (0..200).for_each(|n| _ = set.enqueue(move || n));
+    gate.open();
+    let mut results = resolve(set.map(Result::unwrap).collect::<Vec<_>>());
+    results.sort_unstable();
+    assert_eq!(results, Vec::from_iter(0..200));
+}
+
+#[test]
+fn dropping_the_set_cancels_tasks_that_wait_for_room() {
+    let pool = bounded(1, 1).build().unwrap();
+    let (gate, mut set) = (occupy(&pool, 1), TaskSet::new(&pool));
+    (0..5).for_each(|_| _ = set.enqueue(|| ()));
+    drop((set, gate));
+    assert_eq!(finish(&pool).failed(JoinErrorKind::Cancelled), 5);
+}
+
+#[test]
+fn results_can_come_with_their_ids() {
+    let mut set = TaskSet::new(&Pool::fixed(1));
+    let ids = [set.enqueue(|| 1).id(), set.enqueue(|| panic!("boom")).id()];
+    let mut next = || resolve(set.join_next_with_id());
+    assert_eq!(next().unwrap().unwrap(), (ids[0], 1));
+    assert_eq!(next().unwrap().unwrap_err().id(), ids[1]);
+    assert!(next().is_none());
+}
+
+#[test]
+fn try_join_next_takes_only_what_has_finished() {
+    let pool = Pool::fixed(1);
+    let (gate, mut set) = (occupy(&pool, 1), TaskSet::new(&pool));
+    assert!(set.try_join_next().is_none());
+    let [_, second] = [1, 2].map(|n| set.enqueue(move || n).id());
+    assert!(set.try_join_next().is_none() && set.len() == 2);
+    gate.open();
+    finish(&pool);
+    assert_eq!(set.try_join_next().unwrap().unwrap(), 1);
+    assert_eq!(set.try_join_next_with_id().unwrap().unwrap(), (second, 2));
+    assert!(set.try_join_next_with_id().is_none() && set.is_empty());
+}
+
+#[test]
+fn cancel_all_keeps_every_result_and_the_set_stays_usable() {
+    let (pool, gate) = (Pool::fixed(1), Gate::default());
+    let mut set = TaskSet::new(&pool);
+    set.enqueue(|| ());
+    (0..2).for_each(|_| _ = set.enqueue(gate.wait()));
+    gate.await_arrivals(1);
+    set.cancel_all();
+    set.try_join_next().unwrap().unwrap();
+    for _ in 0..2 {
+        assert_eq!(kind(set.try_join_next().unwrap()), JoinErrorKind::Cancelled);
+    }
+    gate.open();
+    set.enqueue(|| ());
+    resolve(set.join_next()).unwrap().unwrap();
+    assert_eq!(gate.arrived(), 1);
+}
+
+#[test]
+fn shutdown_starts_nothing_more_and_waits_for_the_running_tasks() {
+    let (pool, gate, returned) = (Pool::fixed(2), Gate::default(), Counter::default());
+    let mut set = TaskSet::new(&pool);
+    for _ in 0..5 {
+        let (wait, count) = (gate.wait(), returned.calls());
+        set.enqueue(move || (wait(), count()).1);
+    }
+    gate.await_arrivals(2);
+    drop(pending(set.shutdown()));
+    let shutdown = pending(set.shutdown());
+    gate.open();
+    woken(shutdown);
+    assert_eq!((returned.get(), set.len()), (2, 0));
+    set.enqueue(|| ());
+    resolve(set.join_next()).unwrap().unwrap();
 }

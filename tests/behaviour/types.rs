@@ -2,10 +2,13 @@
 
 use std::error::Error;
 use std::fmt::Debug;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use coremax::*;
+use futures::{Stream, StreamExt, TryStreamExt};
 
-use crate::support::HOUR;
+use crate::support::{HOUR, resolve};
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -17,6 +20,7 @@ macro_rules! every_call_in_spawn {
         tokio::spawn(async move {
             let mut set = TaskSet::new(&$pool);
             set.submit($task);
+            set.enqueue($task);
             let results = [
                 $pool.submit($task).await.is_ok(),
                 $pool.submit($task).cancel_on_drop().await.is_ok(),
@@ -27,8 +31,14 @@ macro_rules! every_call_in_spawn {
                 $pool.invoke_all(["a"].iter().map(|_| $task)).await[0].is_ok(),
                 $pool.invoke_all_timeout([$task], HOUR).await[0].is_ok(),
                 set.join_next().await.unwrap().is_ok(),
+                set.join_next_with_id().await.unwrap().is_ok(),
+                $pool.enqueue($task).await.is_ok(),
+                $pool.with(TaskOptions::new()).run($task).await.is_ok(),
             ];
-            assert_eq!(results, [true; 9]);
+            assert_eq!(results, [true; 12]);
+            $pool.task($task).detached().enqueue().stopped().await;
+            set.shutdown().await;
+            $pool.idle().await;
         })
     }};
 }
@@ -69,7 +79,7 @@ struct Value(
 );
 
 implement!([Clone + Debug + Send + Sync]:
-    Pool, CancelToken, CancelHandle, LimitLatch, Metrics, WorkerLocal<std::rc::Rc<u8>, ()>);
+    Pool, CancelToken, CancelHandle, LimitLatch, Metrics, WorkerLocal<Rc<u8>, ()>);
 implement!([Error + Send + Sync + 'static]:
     ConfigError, JoinError, Rejected, Cancelled, TrySubmitError<fn()>, InvokeAnyError<BoxError>);
 implement!([Copy + Eq + Debug]:
@@ -80,3 +90,111 @@ implement!([Future + Debug + Send + 'static]:
     TerminationTimeout, ShutdownTimeout);
 implement!([Future + Debug + Send + Unpin]: JoinHandle<Value>, CancelOnDrop<Value>);
 implement!([Debug + Send + 'static]: Builder, Permit, LatchPermit, Unstarted, TaskSet<Value>);
+implement!([Clone + Debug + Default + Send + Sync + 'static]: TaskOptions);
+implement!([Debug + Send + Sync + Unpin + 'static]: Lease<Rc<u8>>, Sender<Value>);
+implement!([Copy + Eq + Debug]: ShutdownReport);
+
+#[tokio::test]
+async fn leases_and_streams_work_inside_spawn() {
+    let pool = Pool::fixed(2);
+    let spawned = tokio::spawn(async move {
+        let local = WorkerLocal::new(|| Ok::<_, BoxError>(Rc::new("a")));
+        let mut lease = pool.lease(&local).await??;
+        assert_eq!(lease.call(|text| **text).await?, "a");
+        lease.call(|_| Ok::<_, BoxError>(())).await??;
+        lease.finish().await?;
+
+        let mut texts = pool.stream(1, |sender| Ok::<_, BoxError>(sender.send("a")?));
+        assert_eq!(texts.try_next().await?, Some("a"));
+        type Produce = Box<dyn FnOnce(&Sender<&'static str>) -> Result<(), BoxError> + Send>;
+        let mut texts = pool.stream(1, Box::new(|_: &Sender<_>| Ok(())) as Produce);
+        assert_eq!(texts.try_next().await?, None);
+        Ok::<_, BoxError>(())
+    });
+    spawned.await.unwrap().unwrap();
+}
+
+/// Each function returns its future from a pool, a handle or a local that it drops.
+#[test]
+fn futures_outlive_what_they_were_made_from() {
+    fn idle() -> impl Future<Output = ()> + Send + 'static {
+        Pool::fixed(1).idle()
+    }
+    fn stopped() -> impl Future<Output = ((), ())> + Send + 'static {
+        let handle = Pool::fixed(1).enqueue(|| ());
+        futures::future::join(handle.stopped(), handle.cancel_handle().stopped())
+    }
+    fn lease() -> impl Future<Output = Result<Result<Lease<u8>, ()>, JoinError>> + Send + 'static {
+        Pool::fixed(1).lease(&WorkerLocal::new(|| Ok(1)))
+    }
+    fn stream() -> impl Stream<Item = Result<u8, JoinError>> + Send + Unpin + 'static {
+        let view = Pool::fixed(1).with(TaskOptions::new());
+        view.stream::<u8, JoinError>(1, |sender| sender.send(1))
+    }
+    resolve(async {
+        idle().await;
+        stopped().await;
+        lease().await.unwrap().unwrap().finish().await.unwrap();
+        assert_eq!(stream().count().await, 1);
+    });
+}
+
+/// These compile only if no call asks for more than the bounds that are written here.
+#[expect(dead_code)]
+mod signatures {
+    use super::*;
+
+    fn sendable<T>(_: impl Future<Output = T> + Send) {}
+
+    fn enqueue<T: Task>(pool: &Pool, [a, b, c]: [T; 3]) {
+        let _: [JoinHandle<T::Output>; 2] = [pool.enqueue::<T>(a), pool.task(b).enqueue()];
+        let _: CancelHandle = TaskSet::new(pool).enqueue(c);
+    }
+
+    fn handles<T>(handle: JoinHandle<T>) {
+        sendable::<()>(handle.stopped());
+        let _: bool = handle.cancel_if_unstarted();
+        let _: Result<Result<T, JoinError>, JoinHandle<T>> = handle.blocking_join_timeout(HOUR);
+    }
+
+    fn global_pool<F: FnOnce() -> R + Send + 'static, R: Send + 'static>() {
+        let _: fn(F) -> JoinHandle<R> = spawn_blocking::<F, R>;
+        let _: fn() -> &'static Pool = global;
+        let _: fn(Pool) -> Result<(), Pool> = set_global;
+    }
+
+    fn lease<V: 'static, E: Send + 'static>(pool: &Pool, local: &WorkerLocal<V, E>) {
+        sendable::<Result<Result<Lease<V>, E>, JoinError>>(pool.lease::<V, E>(local));
+    }
+
+    fn call<V, R: Send + 'static>(
+        mut lease: Lease<V>,
+        f: impl FnOnce(&mut V) -> R + Send + 'static,
+    ) {
+        sendable::<Result<R, JoinError>>(lease.call::<R>(f));
+        sendable::<Result<(), JoinError>>(lease.finish());
+    }
+
+    fn stream<T: Send + 'static, E: From<JoinError> + Send + 'static>(
+        pool: &Pool,
+        produce: impl FnOnce(&Sender<T>) -> Result<(), E> + Send + 'static,
+    ) -> impl Stream<Item = Result<T, E>> + Send + Unpin + 'static {
+        pool.stream::<T, E>(0, produce)
+    }
+
+    fn sender<T>() {
+        let _: fn(&Sender<T>, T) -> Result<(), JoinError> = Sender::send;
+        let _: fn(&Sender<T>) -> &CancelToken = Sender::token;
+    }
+
+    fn options(report: ShutdownReport) {
+        let _: fn(&Pool, TaskOptions) -> Pool = Pool::with;
+        let _: fn(TaskOptions, String) -> TaskOptions = TaskOptions::name;
+        let _: fn(TaskOptions, i32) -> TaskOptions = TaskOptions::priority;
+        let _: fn(TaskOptions, Duration) -> TaskOptions = TaskOptions::timeout;
+        let _: fn(TaskOptions, Instant) -> TaskOptions = TaskOptions::deadline;
+        let _: fn(TaskOptions) -> TaskOptions = TaskOptions::detached;
+        let _: fn(Builder, bool) -> Builder = Builder::drain_on_shutdown;
+        let _: [usize; 2] = [report.refused, report.still_running];
+    }
+}

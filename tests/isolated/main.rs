@@ -1,9 +1,10 @@
-//! Tests that install a global subscriber or could abort. Each runs in a process of its own.
+//! Tests that use a global subscriber or pool, or could abort. Each runs in a process of its own.
 
 #[path = "../support/mod.rs"]
 mod support;
 
 mod dispatchers;
+mod global;
 mod span_chains;
 mod worker_local;
 

@@ -4,12 +4,15 @@
 
 use std::fmt::Debug;
 use std::io;
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use coremax::{Builder, JoinError, JoinErrorKind, JoinHandle, Metrics, Pool, Queue};
+use tokio_test::task::Spawn;
 use tracing::{Dispatch, Level};
 
 /// Turns a hang into a failure. No passing test waits for it.
@@ -55,6 +58,53 @@ pub fn until(condition: impl FnMut() -> bool) {
 pub fn join<T>(handle: JoinHandle<T>) -> Result<T, JoinError> {
     until(|| handle.is_finished());
     handle.blocking_join()
+}
+
+/// Runs a future and polls it only when it is woken, so that a lost wake-up fails the test.
+#[track_caller]
+pub fn resolve<F: Future>(future: F) -> F::Output {
+    struct Signal(AtomicBool, thread::Thread);
+
+    impl Wake for Signal {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, SeqCst);
+            self.1.unpark();
+        }
+    }
+
+    let signal = Arc::new(Signal(AtomicBool::new(false), thread::current()));
+    let (waker, mut future) = (Waker::from(Arc::clone(&signal)), pin!(future));
+    loop {
+        if let Poll::Ready(value) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return value;
+        }
+        let start = Instant::now();
+        while !signal.0.swap(false, SeqCst) {
+            assert!(start.elapsed() < WATCHDOG, "the future was never woken");
+            thread::park_timeout(WATCHDOG);
+        }
+    }
+}
+
+/// Polls a future once. It must not be ready.
+#[track_caller]
+pub fn pending<F: Future>(future: F) -> Spawn<F> {
+    let mut future = tokio_test::task::spawn(future);
+    assert!(future.poll().is_pending(), "the future is ready too soon");
+    future
+}
+
+/// The output of a [`pending`] future, whose waker must be called first.
+#[track_caller]
+pub fn woken<F: Future>(future: Spawn<F>) -> F::Output {
+    until(|| future.is_woken());
+    resolve(future)
+}
+
+/// Why there is no value.
+#[track_caller]
+pub fn kind<T: Debug>(outcome: Result<T, JoinError>) -> JoinErrorKind {
+    outcome.unwrap_err().kind()
 }
 
 /// The error of a handle that must have resolved already.
@@ -287,4 +337,13 @@ impl io::Write for Logs {
 
 pub fn thread_name() -> String {
     thread::current().name().unwrap_or_default().to_owned()
+}
+
+/// How many threads have a name that starts with `prefix`.
+#[cfg(target_os = "linux")]
+pub fn threads_named(prefix: &str) -> usize {
+    let threads = std::fs::read_dir("/proc/self/task").unwrap();
+    let names =
+        threads.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("comm")).ok());
+    names.filter(|name| name.starts_with(prefix)).count()
 }
