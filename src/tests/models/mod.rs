@@ -3,6 +3,8 @@
 //! loom tries every schedule with up to [`PREEMPTIONS`] preemptions, but has five threads at most.
 //! shuttle samples schedules of any size, so it also runs each model against a racing resize.
 
+mod waits;
+
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
