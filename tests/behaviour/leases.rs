@@ -16,6 +16,7 @@ use crate::support::*;
 tokio::task_local!(static REQUEST: u32);
 
 type Database = WorkerLocal<Connection, rusqlite::Error>;
+type Number = WorkerLocal<(Rc<Cell<u32>>, OnDrop), ()>;
 
 fn database() -> (TempDir, Database) {
     let directory = TempDir::new().unwrap();
@@ -51,7 +52,7 @@ fn take<V, E: Send + std::fmt::Debug + 'static>(
 }
 
 /// A number that cannot leave its thread. Notes the thread each time one is built or dropped.
-fn number() -> (WorkerLocal<(Rc<Cell<u32>>, OnDrop), ()>, Journal<ThreadId>) {
+fn number() -> (Number, Journal<ThreadId>) {
     let threads = Journal::default();
     let journal = threads.clone();
     let local = WorkerLocal::new(move || {
