@@ -83,7 +83,7 @@ pub use limit_latch::{LatchPermit, LimitLatch};
 pub use metrics::{Histogram, Metrics, NameMetrics, TaskInfo, TenantMetrics, WorkerInfo};
 pub use periodic::{Periodic, Tick};
 pub use settings::Settings;
-pub use stream::Sender;
+pub use stream::{Sender, TaskStream};
 
 pub use pool::{
     Builder, Permit, Pool, Reserve, Run, ShutdownReport, ShutdownTimeout, TaskBuilder, Termination,

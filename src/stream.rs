@@ -47,12 +47,12 @@ impl Pool {
     ///
     /// Dropping the stream cancels the task. Dropping a call of `next` loses no item.
     #[track_caller]
-    #[must_use = "the task is not submitted until the stream is polled"]
+
     pub fn stream<T: Send + 'static, E: From<JoinError> + Send + 'static>(
         &self,
         buffer: usize,
         produce: impl FnOnce(&Sender<T>) -> Result<(), E> + Send + 'static,
-    ) -> Pin<Box<dyn Stream<Item = Result<T, E>> + Send + Sync>> {
+    ) -> TaskStream<T, E> {
         let channel = Arc::new(Channel {
             state: Mutex::new(ChannelState {
                 items: VecDeque::new(),
@@ -74,11 +74,10 @@ impl Pool {
                 may_spin,
             })
         });
-        // An `impl Stream` here would borrow `self`, so it could not be returned from a view.
-        Box::pin(TaskStream {
+        TaskStream {
             run: Some(self.run(task)),
             channel,
-        })
+        }
     }
 }
 
@@ -188,7 +187,9 @@ impl<T> Channel<T> {
     }
 }
 
-struct TaskStream<T, E> {
+/// The stream of [`Pool::stream`]. Dropping it cancels the task.
+#[must_use = "the task is not submitted until the stream is polled"]
+pub struct TaskStream<T, E> {
     /// `None` once the task's outcome has been given out.
     run: Option<Run<Result<(), E>>>,
     channel: Arc<Channel<T>>,
@@ -214,12 +215,14 @@ impl<T, E: From<JoinError>> Stream for TaskStream<T, E> {
             }
             let outcome = task.take_outcome();
             *run = None;
-            Poll::Ready(
-                outcome
-                    .unwrap_or_else(|error| Err(error.into()))
-                    .err()
-                    .map(Err),
-            )
+            let result = outcome.unwrap_or_else(|error| Err(error.into()));
+            Poll::Ready(result.err().map(Err))
         })
+    }
+}
+
+impl<T, E> fmt::Debug for TaskStream<T, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TaskStream").field(&self.run).finish()
     }
 }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Wake, Waker, ready};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use crate::error::{AbortReason, JoinError};
-use crate::task::JoinHandle;
+use crate::task::{JoinHandle, StopSignal, wait_until_stopped};
 use crate::util::TaskId;
 
 /// Handles, numbered from 0 as they are added. Dropping it cancels their tasks.
@@ -15,6 +15,8 @@ use crate::util::TaskId;
 /// `FuturesUnordered` would not do: it cannot order the tasks that finish before its first poll.
 pub(crate) struct Completions<T> {
     handles: BTreeMap<usize, JoinHandle<T>>,
+    /// Tasks whose outcome has been taken while they were still running.
+    unstopped: Vec<StopSignal>,
     added: usize,
     report: UnboundedSender<usize>,
     finished: UnboundedReceiver<usize>,
@@ -41,6 +43,7 @@ impl<T> Completions<T> {
         let (report, finished) = mpsc::unbounded_channel();
         Completions {
             handles: BTreeMap::new(),
+            unstopped: Vec::new(),
             added: 0,
             report,
             finished,
@@ -79,17 +82,30 @@ impl<T> Completions<T> {
         Some(self.take(number))
     }
 
-    /// One future for each task, which resolves when that task has stopped.
-    pub(crate) fn stopped(&self) -> Vec<impl Future<Output = ()> + use<T>> {
-        self.handles.values().map(JoinHandle::stopped).collect()
+    /// Resolves once every task that was ever added has stopped.
+    pub(crate) fn stopped(&self) -> impl Future<Output = ()> + use<T> {
+        let signals = self
+            .handles
+            .values()
+            .filter_map(|handle| handle.task.stop_signal());
+        let signals = Vec::from_iter(signals.chain(self.unstopped.iter().cloned()));
+        async {
+            for signal in signals {
+                wait_until_stopped(Some(signal)).await;
+            }
+        }
     }
 
     fn take(&mut self, number: usize) -> Completion<T> {
         let handle = self.handles.remove(&number).expect("a task finishes once");
-        (
-            number,
-            handle.task.take_outcome().map(|value| (handle.id(), value)),
-        )
+        let outcome = handle.task.take_outcome();
+        if outcome.is_err()
+            && let Some(signal) = handle.task.stop_signal()
+        {
+            self.unstopped.retain(|signal| signal.has_changed().is_ok());
+            self.unstopped.push(signal);
+        }
+        (number, outcome.map(|value| (handle.id(), value)))
     }
 
     /// Ends every task, newest first, so that freeing a worker does not start one of them.

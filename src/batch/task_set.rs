@@ -105,8 +105,7 @@ impl<V> TaskSet<V> {
 
     /// Cancels every task, empties the set, and waits until the running tasks have returned.
     ///
-    /// A task whose result has been taken is no longer in the set. If it timed out or was cancelled
-    /// it may still be running: await [`CancelHandle::stopped`] for it.
+    /// That includes a task that timed out or was cancelled, and whose error was already taken.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
@@ -123,9 +122,7 @@ impl<V> TaskSet<V> {
     /// ```
     pub async fn shutdown(&mut self) {
         self.cancel_all();
-        for stopped in self.tasks.stopped() {
-            stopped.await;
-        }
+        self.tasks.stopped().await;
         self.tasks = Completions::new();
     }
 

@@ -82,10 +82,10 @@ impl Executor {
         let Some(record) = &finished.record else {
             return self.wake_batch.flush();
         };
-        let run_time = Duration::from_nanos(record.run_nanos);
-        self.poll_spin.after_task(run_time, backlog.is_none());
+        self.poll_spin
+            .after_task(record.run_nanos, backlog.is_none());
         // A paused clock is released with the task, and would jump before a later wake-up.
-        let may_batch = run_time < wake_batch::MAX_AGE
+        let may_batch = record.run_nanos < wake_batch::MAX_AGE
             && !header.must_wake_at_once()
             && !self.hooks.context.hold_paused_clock;
         match (waker, backlog.filter(|backlog| *backlog > 1 && may_batch)) {

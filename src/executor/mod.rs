@@ -193,11 +193,9 @@ impl Executor {
     #[inline]
     fn step<R>(&self, out: &mut Actions, f: impl FnOnce(&mut Scheduler) -> R) -> R {
         let mut scheduler = self.scheduler.lock();
-        let had_work = scheduler.runnable() > 0;
         let result = f(&mut scheduler);
-        scheduler.rebalance(out);
-        if (scheduler.runnable() > 0) != had_work {
-            self.has_work.store(!had_work, Relaxed);
+        if let Some(has_work) = scheduler.rebalance(out) {
+            self.has_work.store(has_work, Relaxed);
         }
         result
     }

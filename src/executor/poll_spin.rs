@@ -1,16 +1,16 @@
-//! A short wait in `poll` for a task that is about to finish.
+//! What a caller does to get its task done sooner on a lightly loaded pool.
 //!
 //! If `poll` returns `Pending`, its tokio worker parks and has to be woken again, which costs more
-//! than a short task does. So on a lightly loaded pool of short tasks, a caller first watches for
-//! the outcome for a moment. Nothing here orders memory: every value is only a hint.
+//! than a short task does. So a caller first watches for the outcome for a moment. Before a long
+//! task it only yields the CPU once. Nothing here orders memory: every value is only a hint.
 
 use std::cell::Cell;
 use std::hint;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::util::sync::thread;
-use crate::util::{Clock, TaskId};
+use crate::util::{Clock, TaskId, nanos};
 
 /// The longest wait (P2). Parking and waking a tokio worker cost about half of this.
 const MAX_WAIT: Duration = Duration::from_micros(30);
@@ -19,12 +19,16 @@ const MAX_WAIT: Duration = Duration::from_micros(30);
 const BUSY_WAIT: Duration = Duration::from_nanos(1_500);
 
 /// A task that takes longer would often outlast the wait.
-const SHORT_TASK: Duration = Duration::from_micros(20);
+const SHORT_TASK: u64 = nanos(Duration::from_micros(20));
 
-/// Callers wait only after this many short tasks in a row have each left their worker idle.
-const STREAK: u32 = 4;
+/// Beside a task that takes this long, one more system call costs nothing.
+const LONG_TASK: u64 = nanos(Duration::from_micros(200));
 
-/// Each miss doubles the number of waits that are skipped, up to this. Misses then cost each task
+/// Callers act only after this many tasks in a row were long, or were short and left their worker
+/// idle.
+const STREAK: i32 = 4;
+
+/// Each miss doubles the number of tries that are skipped, up to this. Misses then cost each task
 /// about 30 ns.
 const MAX_SKIPS: u32 = 1024;
 
@@ -36,23 +40,34 @@ thread_local! {
 
 #[derive(Default)]
 pub(crate) struct PollSpin {
-    streak: AtomicU32,
+    /// It counts short tasks up, and long ones down.
+    streak: AtomicI32,
     skips_left: AtomicU32,
     skips_after_miss: AtomicU32,
 }
 
 impl PollSpin {
     #[inline]
-    pub(super) fn after_submit(&self, task: TaskId, has_idle_worker: bool) {
-        let is_likely = has_idle_worker && self.streak.load(Relaxed) >= STREAK;
-        CANDIDATE.set(is_likely.then_some(task));
+    pub(super) fn after_submit(&self, task: TaskId, has_idle_worker: bool, clock: &Clock) {
+        let streak = if has_idle_worker {
+            self.streak.load(Relaxed)
+        } else {
+            0
+        };
+        CANDIDATE.set((streak == STREAK).then_some(task));
+        if streak == -STREAK {
+            self.yield_to_worker(clock);
+        }
     }
 
     #[inline]
-    pub(super) fn after_task(&self, run_time: Duration, is_worker_idle: bool) {
+    pub(super) fn after_task(&self, run_nanos: u64, is_worker_idle: bool) {
         let streak = self.streak.load(Relaxed);
-        let is_light = is_worker_idle && run_time < SHORT_TASK;
-        let next = if is_light { STREAK.min(streak + 1) } else { 0 };
+        let next = match run_nanos {
+            ..SHORT_TASK if is_worker_idle => (streak + 1).clamp(1, STREAK),
+            LONG_TASK.. => (streak - 1).clamp(-STREAK, -1),
+            _ => 0,
+        };
         // A steady load writes nothing, so every CPU keeps its copy of this cache line.
         if next != streak {
             self.streak.store(next, Relaxed);
@@ -60,6 +75,7 @@ impl PollSpin {
     }
 
     /// [`wait`](Self::wait), if `task` is the one that this thread expects to finish soon.
+    #[inline]
     pub(super) fn wait_for(
         &self,
         task: TaskId,
@@ -75,28 +91,50 @@ impl PollSpin {
 
     /// Waits for `is_finished`, unless recent waits have missed. Returns how long it waited.
     pub(crate) fn wait(&self, clock: &Clock, is_finished: impl Fn() -> bool) -> Duration {
-        if let Some(left) = self.skips_left.load(Relaxed).checked_sub(1) {
-            self.skips_left.store(left, Relaxed);
+        if self.is_backing_off() {
             return Duration::ZERO;
         }
-        let (start, skips) = (clock.now(), self.skips_after_miss.load(Relaxed));
-        let mut waited = Duration::ZERO;
-        while !is_finished() {
-            if waited >= MAX_WAIT {
-                self.skips_left.store(skips, Relaxed);
-                self.skips_after_miss
-                    .store((2 * skips).clamp(1, MAX_SKIPS), Relaxed);
-                return waited;
-            } else if waited < BUSY_WAIT {
+        let (start, mut waited) = (clock.now(), Duration::ZERO);
+        while waited < MAX_WAIT && !is_finished() {
+            if waited < BUSY_WAIT {
                 hint::spin_loop();
             } else {
                 thread::yield_now();
             }
             waited = clock.now().since(start);
         }
-        if skips > 0 {
+        self.record(waited, MAX_WAIT);
+        waited
+    }
+
+    /// The idle worker is often on this very CPU, since it has just woken this thread. It would
+    /// start only once this thread parks. If its task blocks, this thread is back at once.
+    fn yield_to_worker(&self, clock: &Clock) {
+        if !self.is_backing_off() {
+            let start = clock.now();
+            thread::yield_now();
+            self.record(clock.now().since(start), Duration::from_nanos(LONG_TASK));
+        }
+    }
+
+    fn is_backing_off(&self) -> bool {
+        let left = self.skips_left.load(Relaxed).checked_sub(1);
+        left.inspect(|left| self.skips_left.store(*left, Relaxed))
+            .is_some()
+    }
+
+    /// Having waited for `limit` is a miss.
+    fn record(&self, waited: Duration, limit: Duration) {
+        let skips = self.skips_after_miss.load(Relaxed);
+        if waited >= limit {
+            // A yield that gave the CPU away for long counts as that many misses.
+            let misses =
+                u32::try_from(waited.as_nanos() / MAX_WAIT.as_nanos()).unwrap_or(MAX_SKIPS);
+            let skips = skips.saturating_mul(2).max(misses).min(MAX_SKIPS);
+            self.skips_left.store(skips, Relaxed);
+            self.skips_after_miss.store(skips, Relaxed);
+        } else if skips > 0 {
             self.skips_after_miss.store(skips / 2, Relaxed);
         }
-        waited
     }
 }

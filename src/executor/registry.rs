@@ -34,8 +34,10 @@ impl SlotState {
     /// Removes a task, and records its times if it ran.
     #[inline]
     pub(super) fn remove(&mut self, finished: &FinishedTask, is_external: bool) {
-        let is_it = |task| Arc::ptr_eq(task, &finished.task);
-        if let Some(index) = self.tasks.iter().rposition(is_it) {
+        let is_it = |task: &TaskRef| Arc::ptr_eq(task, &finished.task);
+        if self.tasks.last().is_some_and(is_it) {
+            self.tasks.pop();
+        } else if let Some(index) = self.tasks.iter().rposition(is_it) {
             self.tasks.remove(index);
         }
         if let Some(record) = &finished.record {

@@ -3,14 +3,18 @@
 use std::time::Duration;
 
 use crate::util::sync::thread;
-use crate::util::{Clock, Timestamp};
+use crate::util::{Clock, Timestamp, nanos};
 
 /// The longest search. Parking and waking cost about this much, so a miss at most doubles the cost.
 const WINDOW: Duration = Duration::from_micros(40);
 
 /// A task that comes this soon after the last, the wake-up included, is a sign that a search
 /// would have caught it.
-const NEAR_MISS: Duration = Duration::from_micros(200);
+const NEAR_MISS: u64 = nanos(Duration::from_micros(200));
+
+/// A search has at least this many looks. On a busy machine one yield can use up the window, and
+/// that time has cost this thread nothing.
+const MIN_LOOKS: u32 = 10;
 
 #[derive(Default)]
 pub(crate) struct Spinner {
@@ -19,9 +23,10 @@ pub(crate) struct Spinner {
 }
 
 impl Spinner {
-    /// Plans a search if the task that has just ended came only a short `gap` after the last.
-    pub(super) fn after_task(&mut self, gap: Duration, now: Timestamp) {
-        self.until = (gap < NEAR_MISS).then(|| now.plus(WINDOW));
+    /// Plans a search if the task that has just ended came only a short time after the last.
+    #[inline]
+    pub(super) fn after_task(&mut self, gap_nanos: u64, now: Timestamp) {
+        self.until = (gap_nanos < NEAR_MISS).then(|| now.plus(WINDOW));
     }
 
     /// Plans a search. If another worker has taken the task that woke this one, tasks come quickly.
@@ -44,10 +49,12 @@ impl Spinner {
         let Some(until) = self.until else {
             return false;
         };
+        let mut looks = 0;
         while !found() {
+            looks += 1;
             // The submitter may need this CPU.
             thread::yield_now();
-            if clock.now() >= until {
+            if looks >= MIN_LOOKS && clock.now() >= until {
                 return false;
             }
         }

@@ -25,8 +25,13 @@ impl Executor {
 
     /// Prepares and admits a task.
     #[inline]
-    pub(crate) fn submit(&self, task: TaskRef, when: When, context: TaskContext) -> SubmitResult {
-        let now = self.clock.now();
+    pub(crate) fn submit(
+        &self,
+        task: TaskRef,
+        when: When,
+        context: TaskContext,
+        now: Timestamp,
+    ) -> SubmitResult {
         let ready_at = match when {
             When::Now(_) => now,
             When::At(due) | When::Again(due) => due,
@@ -51,14 +56,15 @@ impl Executor {
         mut context: TaskContext,
         ready_at: Timestamp,
     ) -> Result<(), Rejected> {
-        if self.hooks.context.hold_paused_clock && !task.header().is_scheduled() {
+        let header = task.header();
+        if self.hooks.context.hold_paused_clock && !header.is_scheduled() {
             context.hold_paused_clock();
         }
-        if let Some(name) = task.header().name() {
-            task.header().set_name_index(self.names.index_of(name));
+        if let Some(name) = header.name() {
+            header.set_name_index(self.names.index_of(name));
         }
         task.prepare(context, ready_at);
-        match task.header().expires_at() {
+        match header.expires_at() {
             Some(at) if at <= self.clock.now() => {
                 _ = Arc::clone(task).cancel(AbortReason::TIMED_OUT)
             }
@@ -80,14 +86,16 @@ impl Executor {
         when: When,
         now: Timestamp,
     ) -> Result<(), RejectedTask> {
-        let (id, mut has_idle_worker) = (task.header().id, false);
-        let result = self.step_and_apply(|scheduler| {
-            let result = scheduler.admit(task, when, now);
-            has_idle_worker = scheduler.runnable() > 0 && scheduler.unserved() == 0;
-            result
+        let id = task.header().id;
+        let (result, has_idle_worker) = self.step_and_apply(|scheduler| {
+            (
+                scheduler.admit(task, when, now),
+                scheduler.runnable() > 0 && scheduler.unserved() == 0,
+            )
         });
         if let (When::Now(_), false) = (when, self.config.no_spin_in_poll) {
-            self.poll_spin.after_submit(id, has_idle_worker);
+            self.poll_spin
+                .after_submit(id, has_idle_worker, &self.clock);
         }
         match result {
             AdmitResult::Done => Ok(()),

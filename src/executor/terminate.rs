@@ -30,15 +30,15 @@ impl Executor {
         if header.is_submitted() {
             self.clear_own_timeout(header);
             if was_unstarted {
-                if !header.is_returned() {
-                    self.record_abandoned(header, kind);
-                }
-                self.step(out, |scheduler| {
-                    scheduler.remove(header);
+                let was_early = self.step(out, |scheduler| {
                     if user_code == UserCode::OnHelper && cleanup.has_user_code {
                         scheduler.begin_cleanup();
                     }
+                    scheduler.remove(header)
                 });
+                if !was_early && !header.is_returned() {
+                    self.record_abandoned(header, kind);
+                }
             }
         }
         cleanup

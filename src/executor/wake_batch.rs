@@ -10,11 +10,11 @@ use std::task::Waker;
 use std::time::Duration;
 
 use crate::util::sync::{AtomicBool, Mutex, MutexGuard};
-use crate::util::{Timestamp, unwind};
+use crate::util::{Timestamp, nanos, unwind};
 
 /// A worker that finishes a task wakes a batch that is this old. A task that ran for longer is not
 /// batched, since one wake-up costs little beside it.
-pub(super) const MAX_AGE: Duration = Duration::from_micros(200);
+pub(super) const MAX_AGE: u64 = nanos(Duration::from_micros(200));
 
 /// The timer wakes the batch this long after it is set. It bounds the delay, and how often the timer
 /// thread runs under load.
@@ -52,7 +52,7 @@ impl WakeBatch {
         state.wakers.push(waker);
         // The callers must have time to refill the queue before it runs out.
         let is_large = state.wakers.len() > backlog / 2;
-        if is_large || now.since(state.oldest) >= MAX_AGE || now < state.paused_until {
+        if is_large || now.nanos_since(state.oldest) >= MAX_AGE || now < state.paused_until {
             self.wake_all(state);
             return None;
         }
@@ -87,7 +87,9 @@ impl WakeBatch {
     }
 
     fn wake_all(&self, mut state: MutexGuard<'_, BatchState>) {
-        let wakers = mem::take(&mut state.wakers);
+        // The next batch is likely to be as large, and should not grow under the lock.
+        let next = Vec::with_capacity(state.wakers.len());
+        let wakers = mem::replace(&mut state.wakers, next);
         self.has_wakers.store(false, Relaxed);
         drop(state);
         wakers.into_iter().map(Some).for_each(unwind::wake);

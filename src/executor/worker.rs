@@ -50,7 +50,7 @@ impl Executor {
                 WorkerCommand::Run(task) => {
                     local::drop_orphans();
                     let now = self.clock.now();
-                    let idle_for = now.since(idle_since);
+                    let idle_for = now.nanos_since(idle_since);
                     let done = finished.insert(self.run_task(task, slot, now, false));
                     idle_since = done.record.as_ref().map_or(now, |record| record.ended_at);
                     spinner.after_task(idle_for, idle_since);

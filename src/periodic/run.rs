@@ -132,7 +132,7 @@ impl PeriodicRun {
         let run: TaskRef = cell;
         if job.advance_to(&run) {
             // A refusal drops the run, and with it the guard that resolves the handle.
-            let _ = executor.submit(run, when, context);
+            let _ = executor.submit(run, when, context, executor.clock.now());
         } else {
             run.cancel(AbortReason::CANCELLED);
         }

@@ -323,7 +323,8 @@ impl Builder {
     /// That is cheaper than parking the tokio worker and waking it again. It happens only on a
     /// lightly loaded pool whose recent tasks took under 20 µs, only for the last task that the
     /// thread submitted, and never on a single CPU. The wait counts against tokio's cooperative
-    /// budget. Turn it off if other async tasks must not be delayed even that long.
+    /// budget. Before a long task, a submitter instead yields the CPU once, so that the worker can
+    /// start it. Turn both off if other async tasks must not be delayed even that long.
     pub fn spin_in_poll(mut self, yes: bool) -> Self {
         self.parts.config.no_spin_in_poll = !yes;
         self

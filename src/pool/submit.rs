@@ -132,6 +132,6 @@ impl Pool {
     pub(super) fn submit_task(&self, task: TaskRef, on_full: OnFull) -> SubmitResult {
         let executor = self.executor();
         let context = executor.current_context(task.header().options());
-        executor.submit(task, When::Now(on_full), context)
+        executor.submit(task, When::Now(on_full), context, executor.clock.now())
     }
 }

@@ -144,11 +144,11 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
                 true => OnShutdown::Keep,
                 false => OnShutdown::RunIfDue,
             });
-        let when = When::At(executor.clock.now().plus(delay));
+        let now = executor.clock.now();
         let context = executor.current_context(task.header().options());
         // A refusal goes to the handle.
 
-        let _ = executor.submit(task, when, context);
+        let _ = executor.submit(task, When::At(now.plus(delay)), context, now);
         handle
     }
 

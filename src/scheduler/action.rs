@@ -38,20 +38,21 @@ pub(crate) enum Action {
 pub(crate) struct Actions {
     /// Most steps leave at most one action, and then nothing is allocated under the lock.
     first: Option<Action>,
-    rest: VecDeque<Action>,
+    /// Empty unless there is a first.
+    rest: Option<VecDeque<Action>>,
 }
 
 impl Actions {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.first.is_none() && self.rest.is_empty()
+        self.first.is_none()
     }
 
     pub(crate) fn push(&mut self, action: Action) {
         if self.is_empty() {
             self.first = Some(action);
         } else {
-            self.rest.push_back(action);
+            self.rest.get_or_insert_default().push_back(action);
         }
     }
 
@@ -59,16 +60,14 @@ impl Actions {
         self.push(Action::Abort(task, reason.into()));
     }
 
-    #[inline]
     pub(super) fn append(&mut self, other: &mut Actions) {
-        while !other.is_empty()
-            && let Some(action) = other.pop()
-        {
+        while let Some(action) = other.pop() {
             self.push(action);
         }
     }
 
     pub(crate) fn pop(&mut self) -> Option<Action> {
-        self.first.take().or_else(|| self.rest.pop_front())
+        let next = self.rest.as_mut().and_then(VecDeque::pop_front);
+        std::mem::replace(&mut self.first, next)
     }
 }

@@ -57,9 +57,36 @@ pub(crate) struct RejectedTask {
 impl Scheduler {
     #[inline]
     pub(crate) fn admit(&mut self, task: TaskRef, when: When, now: Timestamp) -> AdmitResult {
-        let has_permit = matches!(when, When::Now(OnFull::UsePermit));
-        self.queue.prepare_for(task.header().options());
+        let header = task.header();
+        self.queue.prepare_for(header.options());
         self.queue.set_time(now);
+        // A shortcut for the usual case, since every instruction here is under the lock.
+        if matches!(when, When::Now(on_full) if on_full != OnFull::UsePermit)
+            && self.queues_any_task()
+            && !header.is_aborted()
+        {
+            header.set_seq(self.last_seq.advance());
+            self.queue.push(task);
+            return AdmitResult::Done;
+        }
+        self.admit_any(task, when, now)
+    }
+
+    /// Whether a new task gets a queue slot, whatever its options, and needs no new worker.
+    #[inline]
+    fn queues_any_task(&self) -> bool {
+        let limits = &self.workers.limits;
+        self.queue.is_plain()
+            && self.lifecycle.is_running()
+            && self.workers.len() >= limits.max
+            && self.waiters.is_empty()
+            && self.runnable() + self.cleanups + self.permits < limits.queue.capacity()
+    }
+
+    #[inline(never)]
+    fn admit_any(&mut self, task: TaskRef, when: When, now: Timestamp) -> AdmitResult {
+        let has_permit = matches!(when, When::Now(OnFull::UsePermit));
+
         if has_permit {
             self.release_permit(task.header().options());
         }

@@ -109,9 +109,7 @@ impl Scheduler {
     ) -> Option<TaskRef> {
         self.queue.set_time(now);
         // It may be due before the timer has noticed.
-        if task.is_scheduled()
-            && let Some(task) = self.remove_unqueued(task)
-        {
+        if let Some(task) = self.remove_timer(task) {
             self.assign_seq(&task);
             self.queue.push(task);
         }

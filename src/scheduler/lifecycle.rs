@@ -73,6 +73,11 @@ impl Lifecycle {
         self.is_running() || (self.rules.drain && self.state == State::Shutdown)
     }
 
+    #[inline]
+    pub(super) fn is_awaited(&self, milestone: Milestone) -> bool {
+        !self.wakers[milestone as usize].is_empty()
+    }
+
     pub(super) fn wakers(&mut self, milestone: Milestone) -> &mut WaitList<Waker> {
         &mut self.wakers[milestone as usize]
     }

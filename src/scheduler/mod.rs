@@ -54,6 +54,8 @@ use crate::util::{Seq, SeqQueue, Timestamp};
 pub(crate) struct Scheduler {
     last_seq: Seq,
     queue: RunQueue,
+    /// Whether a task was runnable after the last step.
+    has_work: bool,
     workers: WorkerSet,
     /// Room that has been promised to a caller and not yet used.
     permits: usize,
@@ -80,6 +82,7 @@ impl Scheduler {
         Scheduler {
             last_seq: Seq::default(),
             queue: RunQueue::new(order, tenant_defaults),
+            has_work: false,
             workers: WorkerSet::new(limits),
             permits: 0,
             cleanups: 0,
@@ -96,26 +99,47 @@ impl Scheduler {
 
     /// Ends a step. It gives free room to waiters (I6), finds workers for runnable tasks (I4, I10),
     /// and starts termination if that is due (I9). Then it moves the step's actions to `out`.
+    ///
+    /// If it has changed whether any task is runnable, returns whether one is.
     #[inline]
-    pub(crate) fn rebalance(&mut self, out: &mut Actions) {
+    pub(crate) fn rebalance(&mut self, out: &mut Actions) -> Option<bool> {
+        if !self.waiters.is_empty() || self.queue.has_released() {
+            self.use_free_room();
+        }
+        let runnable = self.queue.runnable();
+        while self.workers.needs_searcher(runnable) {
+            self.workers.unpark_one(&mut self.actions);
+        }
+        if !self.lifecycle.is_running() || self.lifecycle.is_awaited(Milestone::Idle) {
+            self.check_milestones();
+        }
+        self.start_autosizing_if_needed(false);
+        if !self.actions.is_empty() {
+            out.append(&mut self.actions);
+        }
+        if cfg!(any(test, debug_assertions)) {
+            self.check_invariants();
+        }
+        (self.has_work != (runnable > 0)).then(|| {
+            self.has_work = runnable > 0;
+            self.has_work
+        })
+    }
+
+    fn use_free_room(&mut self) {
         self.serve_waiters();
         while self.queue.take_released() {
             self.add_missing_workers();
             self.serve_waiters();
         }
-        while self.workers.needs_searcher(self.queue.runnable()) {
-            self.workers.unpark_one(&mut self.actions);
-        }
-        if !self.lifecycle.wakers(Milestone::Idle).is_empty() && self.is_idle() {
+    }
+
+    fn check_milestones(&mut self) {
+        if self.is_idle() {
             self.lifecycle.reach(Milestone::Idle, &mut self.actions);
         }
         if self.is_drained() {
             self.try_terminate();
-        }
-        self.start_autosizing_if_needed(false);
-        out.append(&mut self.actions);
-        if cfg!(any(test, debug_assertions)) {
-            self.check_invariants();
         }
     }
 
@@ -131,16 +155,21 @@ impl Scheduler {
         assert!(runnable == 0 || threads > 0, "I10");
     }
 
-    /// Forgets a task that has been aborted, wherever it is (I7).
-    pub(crate) fn remove(&mut self, task: &Header) {
+    /// Forgets a task that has been aborted, wherever it is (I7). Returns whether it was still
+    /// waiting for its time.
+    pub(crate) fn remove(&mut self, task: &Header) -> bool {
         if task.seq() == Seq::default() {
-            return;
+            return false;
+        }
+        if self.remove_timer(task).is_some() {
+            return true;
         }
         if self.workers.remove_handoff(task.seq()).is_some() {
             self.queue.on_finish(task);
-        } else if self.queue.remove(task).is_none() {
-            self.remove_unqueued(task);
+        } else if self.remove_waiter(task.seq()).is_none() {
+            self.queue.remove(task);
         }
+        false
     }
 
     /// Keeps a removed task's room until `end_cleanup`, so that the bounds also bound the captures.
@@ -152,14 +181,10 @@ impl Scheduler {
         self.cleanups -= 1;
     }
 
-    /// Removes a task that is waiting for its time or for room.
-    fn remove_unqueued(&mut self, task: &Header) -> Option<TaskRef> {
-        if task.is_scheduled() {
-            return self
-                .timers
-                .cancel(task.ready_at(), task.seq(), &mut self.actions);
-        }
-        self.remove_waiting_task(task.seq())
+    fn remove_timer(&mut self, task: &Header) -> Option<TaskRef> {
+        let (due, seq) = (task.ready_at(), task.seq());
+        task.is_scheduled()
+            .then(|| self.timers.cancel(due, seq, &mut self.actions))?
     }
 
     /// `None` restores the defaults.
@@ -193,7 +218,7 @@ impl Scheduler {
     /// The runnable tasks that no idle worker is there for.
     #[inline]
     pub(crate) fn unserved(&self) -> usize {
-        self.capacity().unserved()
+        self.runnable().saturating_sub(self.workers.available())
     }
 
     /// Every task that has been accepted and has not been given to a worker.

@@ -1,10 +1,11 @@
 //! The times at which the scheduler has something to do.
 
 use std::collections::BTreeMap;
+use std::iter;
 
 use super::action::{Action, Actions};
 use crate::task::TaskRef;
-use crate::util::{Seq, Timestamp};
+use crate::util::{Seq, SeqQueue, Timestamp};
 
 pub(super) enum TimerEntry {
     /// A scheduled task comes due.
@@ -15,7 +16,10 @@ pub(super) enum TimerEntry {
 
 #[derive(Default)]
 pub(super) struct Timers {
-    timers: BTreeMap<(Timestamp, Seq), TimerEntry>,
+    /// Timers with equal delays arrive in the order of their times, and then need no sorting.
+    in_order: SeqQueue<(Timestamp, TimerEntry)>,
+    last_in_order: (Timestamp, Seq),
+    others: BTreeMap<(Timestamp, Seq), TimerEntry>,
     scheduled: usize,
 }
 
@@ -26,8 +30,7 @@ impl Timers {
     }
 
     pub(super) fn next_deadline(&self) -> Timestamp {
-        let first = self.timers.first_key_value();
-        first.map_or(Timestamp::NEVER, |((at, _), _)| *at)
+        self.first().map_or(Timestamp::NEVER, |(at, _)| at)
     }
 
     pub(super) fn insert(&mut self, at: Timestamp, seq: Seq, timer: TimerEntry, out: &mut Actions) {
@@ -35,39 +38,61 @@ impl Timers {
             out.push(Action::ArmTimer(at));
         }
         self.scheduled += usize::from(matches!(timer, TimerEntry::Start(_)));
-        self.timers.insert((at, seq), timer);
+        let (last_at, last_seq) = self.last_in_order;
+        if self.in_order.is_empty() || (last_at <= at && last_seq < seq) {
+            self.in_order.insert(seq, (at, timer));
+            self.last_in_order = (at, seq);
+        } else {
+            self.others.insert((at, seq), timer);
+        }
     }
 
     /// Removes a timer before its time, and returns its task if it has one.
     pub(super) fn cancel(&mut self, at: Timestamp, seq: Seq, out: &mut Actions) -> Option<TaskRef> {
-        let timer = self.timers.remove(&(at, seq))?;
+        let timer = self.remove(at, seq)?;
         if self.next_deadline() == Timestamp::NEVER {
             out.push(Action::RecheckTimer);
         }
-        let TimerEntry::Start(task) = timer else {
-            return None;
-        };
-        self.scheduled -= 1;
-        Some(task)
-    }
-
-    pub(super) fn tasks(&self) -> impl Iterator<Item = &TaskRef> {
-        self.timers.values().filter_map(|timer| match timer {
+        match timer {
             TimerEntry::Start(task) => Some(task),
             TimerEntry::GiveUp => None,
-        })
-    }
-
-    /// Removes every timer, earliest first.
-    pub(super) fn drain(&mut self) -> impl Iterator<Item = (Timestamp, Seq, TimerEntry)> + use<> {
-        let timers = std::mem::take(self).timers.into_iter();
-        timers.map(|((at, seq), timer)| (at, seq, timer))
+        }
     }
 
     pub(super) fn pop_due(&mut self, now: Timestamp) -> Option<(Seq, TimerEntry)> {
-        let first = self.timers.first_entry()?;
-        let ((_, seq), timer) = (first.key().0 <= now).then(|| first.remove_entry())?;
+        let (at, seq) = self.first().filter(|(at, _)| *at <= now)?;
+        Some((seq, self.remove(at, seq)?))
+    }
+
+    /// Removes every timer, earliest first.
+    pub(super) fn drain(&mut self) -> Vec<(Timestamp, Seq, TimerEntry)> {
+        let pop = || {
+            self.first()
+                .and_then(|(at, seq)| Some((at, seq, self.remove(at, seq)?)))
+        };
+        iter::from_fn(pop).collect()
+    }
+
+    pub(super) fn tasks(&self) -> impl Iterator<Item = &TaskRef> {
+        let in_order = self.in_order.values().map(|(_, timer)| timer);
+        in_order
+            .chain(self.others.values())
+            .filter_map(|timer| match timer {
+                TimerEntry::Start(task) => Some(task),
+                TimerEntry::GiveUp => None,
+            })
+    }
+
+    fn first(&self) -> Option<(Timestamp, Seq)> {
+        let in_order = self.in_order.oldest().map(|(seq, (at, _))| (*at, seq));
+        let other = self.others.first_key_value().map(|(key, _)| *key);
+        in_order.into_iter().chain(other).min()
+    }
+
+    fn remove(&mut self, at: Timestamp, seq: Seq) -> Option<TimerEntry> {
+        let timer = self.others.remove(&(at, seq));
+        let timer = timer.or_else(|| Some(self.in_order.remove(seq)?.1))?;
         self.scheduled -= usize::from(matches!(timer, TimerEntry::Start(_)));
-        Some((seq, timer))
+        Some(timer)
     }
 }

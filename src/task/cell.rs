@@ -168,9 +168,12 @@ impl<T: Task> RawTask for TaskCell<T> {
             self.header.set(Flag::Aborted);
         }
         drop(guard);
-        let callbacks = callbacks.into_iter().flat_map(|mut list| list.drain());
-        let (wakers, callbacks): (Vec<_>, _) = callbacks.partition(|callback| callback.only_wakes);
-        wakers.into_iter().for_each(CancelCallback::call);
+        let callbacks = callbacks.map_or_else(Vec::new, |mut list| {
+            let (wakers, others): (Vec<_>, _) =
+                list.drain().partition(|callback| callback.only_wakes);
+            wakers.into_iter().for_each(CancelCallback::call);
+            others
+        });
         unwind::wake(waker.flatten());
         Cleanup {
             has_user_code: !callbacks.is_empty()

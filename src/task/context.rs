@@ -214,7 +214,7 @@ impl TaskContext {
     fn enter(self, nested: bool, body: &mut dyn FnMut()) {
         unwind::contain("a subscriber or task-local", || {
             let runtime = self.runtime;
-            let Extras { trace, locals, .. } = self.rest.unpack();
+
             // A thread-local's destructor can cancel a task after tokio's own have gone.
             let too_late =
                 || Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed());
@@ -222,6 +222,10 @@ impl TaskContext {
                 .as_ref()
                 .filter(|_| !(nested && too_late()))
                 .map(Handle::enter);
+            if let Rest::Boxed(None) = self.rest {
+                return Trace::Empty.in_scope(nested, body);
+            }
+            let Extras { trace, locals, .. } = self.rest.unpack();
             trace.in_scope(nested, || with_locals(locals, body));
         });
     }

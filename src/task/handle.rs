@@ -87,7 +87,7 @@ impl<T> JoinHandle<T> {
     /// # }
     /// ```
     pub fn stopped(&self) -> impl Future<Output = ()> + Send + 'static + use<T> {
-        stopped(self.task.stop_signal())
+        wait_until_stopped(self.task.stop_signal())
     }
 
     /// Turns this into a future that cancels the task when it is dropped.
@@ -172,7 +172,7 @@ impl<T> JoinHandle<T> {
     }
 }
 
-async fn stopped(signal: Option<StopSignal>) {
+pub(crate) async fn wait_until_stopped(signal: Option<StopSignal>) {
     if let Some(mut signal) = signal {
         // Nothing is ever sent, so this returns when the sender is dropped.
         let _ = signal.changed().await;
@@ -248,7 +248,7 @@ impl CancelHandle {
 
     /// See [`JoinHandle::stopped`].
     pub fn stopped(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
-        stopped(self.task.stop_signal())
+        wait_until_stopped(self.task.stop_signal())
     }
 
     /// See [`JoinHandle::is_finished`].

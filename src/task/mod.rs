@@ -16,6 +16,7 @@ mod work;
 
 pub(crate) use cell::TaskCell;
 pub(crate) use context::{ContextConfig, TaskContext};
+pub(crate) use handle::wait_until_stopped;
 pub use handle::{CancelHandle, CancelOnDrop, JoinHandle};
 pub(crate) use header::{Header, OnShutdown, PoolShard, TaskHost};
 pub(crate) use join::{Cancel, JoinState, Joinable, StopSignal, Wakers};

@@ -126,7 +126,10 @@ impl Cleanup {
             .for_each(CancelCallback::call);
         if let Some((captures, mut context)) = self.captures.take() {
             let _paused_clock = context.take_paused_clock();
-            context.dispose(captures);
+            // Otherwise there is no destructor that could need the context.
+            if self.has_user_code {
+                context.dispose(captures);
+            }
             before_publish();
             self.task.publish().wake();
         }

@@ -17,15 +17,17 @@ impl Timestamp {
     /// A sum that is too large saturates to this (P9).
     pub(crate) const NEVER: Timestamp = Timestamp(u64::MAX);
 
+    #[inline]
     pub(crate) fn plus(self, duration: Duration) -> Timestamp {
-        let nanos = u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX);
-        Timestamp(self.0.saturating_add(nanos))
+        Timestamp(self.0.saturating_add(nanos(duration)))
     }
 
+    #[inline]
     pub(crate) fn nanos_since(self, earlier: Timestamp) -> u64 {
         self.0.saturating_sub(earlier.0)
     }
 
+    #[inline]
     pub(crate) fn since(self, earlier: Timestamp) -> Duration {
         Duration::from_nanos(self.nanos_since(earlier))
     }
@@ -34,6 +36,13 @@ impl Timestamp {
     pub(crate) fn timeout_from(self, now: Timestamp) -> Option<Duration> {
         (self != Timestamp::NEVER).then(|| self.since(now))
     }
+}
+
+/// The duration in nanoseconds, or `u64::MAX` if it is longer. Hot paths compare these.
+#[inline]
+pub(crate) const fn nanos(duration: Duration) -> u64 {
+    let whole = duration.as_secs().saturating_mul(1_000_000_000);
+    whole.saturating_add(duration.subsec_nanos() as u64)
 }
 
 impl From<Instant> for Timestamp {

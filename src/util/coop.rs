@@ -19,7 +19,8 @@ pub(crate) fn budgeted<T>(
 }
 
 /// Spends budget for time that a poll has waited, so that a tokio task which waits again and again
-/// lets the others run. tokio's budget of 128 units lasts for 32 µs.
+/// lets the others run. tokio's budget of 128 units lasts for 32 µs. Yielding more
+/// often would cost a multi-threaded runtime most of what the waits gain.
 pub(crate) fn spend_budget(cx: &mut Context<'_>, waited: Duration) {
     const NANOS_PER_UNIT: u128 = 250;
     for _ in 0..waited.as_nanos() / NANOS_PER_UNIT {

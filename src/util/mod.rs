@@ -10,7 +10,7 @@ pub(crate) mod thread_name;
 mod thread_set;
 pub(crate) mod unwind;
 
-pub(crate) use clock::{Clock, Timestamp};
+pub(crate) use clock::{Clock, Timestamp, nanos};
 pub(crate) use coop::{budgeted, spend_budget};
 pub(crate) use seq_queue::{Seq, SeqQueue, WaitList};
 pub use task_id::TaskId;

@@ -154,3 +154,17 @@ fn shutdown_starts_nothing_more_and_waits_for_the_running_tasks() {
     set.enqueue(|| ());
     resolve(set.join_next()).unwrap().unwrap();
 }
+
+#[test]
+fn shutdown_waits_for_a_running_task_whose_error_was_already_taken() {
+    let (pool, gate) = (Pool::fixed(1), Gate::default());
+    let mut set = TaskSet::new(&pool);
+    let task = set.enqueue(gate.wait());
+    gate.await_arrivals(1);
+    task.cancel();
+    assert!(set.try_join_next().unwrap().is_err());
+    let mut shutdown = tokio_test::task::spawn(set.shutdown());
+    assert!(shutdown.poll().is_pending());
+    gate.open();
+    futures::executor::block_on(shutdown);
+}

@@ -91,7 +91,7 @@ implement!([Future + Debug + Send + 'static]:
 implement!([Future + Debug + Send + Unpin]: JoinHandle<Value>, CancelOnDrop<Value>);
 implement!([Debug + Send + 'static]: Builder, Permit, LatchPermit, Unstarted, TaskSet<Value>);
 implement!([Clone + Debug + Default + Send + Sync + 'static]: TaskOptions);
-implement!([Debug + Send + Sync + Unpin + 'static]: Lease<Rc<u8>>, Sender<Value>);
+implement!([Debug + Send + Sync + Unpin + 'static]: Lease<Rc<u8>>, Sender<Value>, TaskStream<Value, Value>);
 implement!([Copy + Eq + Debug]: ShutdownReport);
 
 #[tokio::test]

@@ -97,9 +97,19 @@ impl RunQueue {
     }
 
     /// Whether a held task has become runnable since the last call.
-    #[inline]
     pub(super) fn take_released(&mut self) -> bool {
-        self.released && std::mem::take(&mut self.released)
+        std::mem::take(&mut self.released)
+    }
+
+    #[inline]
+    pub(super) fn has_released(&self) -> bool {
+        self.released
+    }
+
+    /// Whether no task has had a tenant or a serial key, so that every task is runnable.
+    #[inline]
+    pub(super) fn is_plain(&self) -> bool {
+        self.shared.is_none()
     }
 
     /// Changes the shared queue in a way that may release held tasks.

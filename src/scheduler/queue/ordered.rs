@@ -73,8 +73,9 @@ impl OrderedQueue {
     #[inline]
     pub(super) fn push(&mut self, task: TaskRef, now: Timestamp) {
         self.note_arrival(now);
-        let key = self.key_of(task.header());
-        match task.header().is_scheduled() {
+        let header = task.header();
+        let key = self.key_of(header);
+        match header.is_scheduled() {
             true => self.due.insert(key, task),
             false => self.submitted.insert(key, task),
         }
@@ -82,10 +83,13 @@ impl OrderedQueue {
 
     #[inline]
     pub(super) fn pop(&mut self, now: Timestamp) -> Option<TaskRef> {
-        let newest_first = self.is_overloaded(now);
-        if self.due.len() == 0 && !newest_first {
-            return self.submitted.pop_first();
+        match self.is_overloaded(now) {
+            false if self.due.len() == 0 => self.submitted.pop_first(),
+            newest_first => self.pop_merged(newest_first),
         }
+    }
+
+    fn pop_merged(&mut self, newest_first: bool) -> Option<TaskRef> {
         let firsts = [&self.submitted, &self.due].map(|tasks| tasks.first(newest_first));
         let keys = firsts.into_iter().flatten().map(|(key, _)| key);
         let first = match newest_first {
@@ -154,6 +158,7 @@ impl OrderedQueue {
         self.waiters.first(self.is_overloaded(now))
     }
 
+    #[inline]
     fn note_arrival(&mut self, now: Timestamp) {
         if self.order == Order::Adaptive && self.len() + self.waiters.len() == 0 {
             self.backlog_since = now;
