@@ -13,6 +13,7 @@ use tracing::{Dispatch, debug, dispatcher, warn};
 use crate::config::State;
 use crate::error::Rejected;
 use crate::metrics::{Metrics, TaskInfo, WorkerInfo};
+use crate::scheduler::Load;
 use crate::util::{Timestamp, unwind};
 
 const STATE: &str = "coremax::engine";
@@ -20,6 +21,7 @@ const WORKER: &str = "coremax::engine::worker";
 const SLOW: &str = "coremax::slow_task";
 const SPAWN: &str = "coremax::engine::spawn";
 const REJECTION: &str = "coremax::engine::rejection";
+const AUTOSIZE: &str = "coremax::autosize";
 
 pub(super) struct Events {
     pool: Arc<str>,
@@ -122,6 +124,21 @@ impl Events {
                 completed = metrics.completed(),
                 workers = ?metrics.workers().iter().map(WorkerSummary).collect::<Vec<_>>(),
                 "pool is refusing tasks"
+            );
+        });
+    }
+
+    pub(super) fn limit_moved(&self, load: &Load, to: usize, reason: &str) {
+        self.emit(|pool| {
+            debug!(
+                target: AUTOSIZE,
+                pool,
+                from = load.limit,
+                to,
+                reason,
+                active = load.busy,
+                backlog = load.backlog,
+                "thread limit moved"
             );
         });
     }

@@ -143,6 +143,19 @@ impl WorkerRegistry {
         self.reported_busy_time.raise(&mut metrics.busy_time);
         metrics
     }
+
+    /// How many tasks the workers have run to their end, and how long those took in all.
+    pub(super) fn completed(&self) -> (u64, Duration) {
+        let state = self.state.lock();
+        let exited = &state.exited_timings.run_time;
+        let (mut count, mut sum) = (exited.count(), exited.sum());
+        for (_, slot) in &state.slots {
+            let run_time = &slot.state.lock().timings.run_time;
+            count += run_time.count();
+            sum = sum.saturating_add(run_time.sum());
+        }
+        (count, sum)
+    }
 }
 
 impl WorkerSlot {

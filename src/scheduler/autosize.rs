@@ -19,7 +19,8 @@ pub(crate) struct Load {
     pub(crate) min: usize,
     pub(crate) max: usize,
     pub(crate) limit: usize,
-    pub(crate) threads: usize,
+    /// Whether the pool has `Growth::Auto`, and room between the bounds.
+    pub(crate) is_adjustable: bool,
     pub(crate) busy: usize,
     /// Runnable tasks that have no worker, and waiters that another worker would let in.
     pub(crate) backlog: usize,
@@ -31,13 +32,19 @@ impl Scheduler {
     /// Has the controller started once there is more work than the core workers can take.
     #[inline]
     pub(super) fn start_autosizing_if_needed(&mut self, was_full: bool) {
-        if self.workers.limits.growth == Growth::Auto
+        if self.is_adjustable()
             && self.autosizing == Autosizing::Off
             && (was_full || self.needs_autosizing())
         {
             self.autosizing = Autosizing::On;
             self.actions.push(Action::StartAutosizing);
         }
+    }
+
+    #[inline]
+    fn is_adjustable(&self) -> bool {
+        let limits = &self.workers.limits;
+        limits.growth == Growth::Auto && limits.core.max(1) < limits.max
     }
 
     fn needs_autosizing(&self) -> bool {
@@ -47,7 +54,7 @@ impl Scheduler {
 
     /// Lets the controller stop, unless it is still needed. Returns whether it may.
     pub(crate) fn try_stop_autosizing(&mut self) -> bool {
-        let may_stop = self.limits().growth != Growth::Auto || !self.needs_autosizing();
+        let may_stop = !self.is_adjustable() || !self.needs_autosizing();
         if may_stop {
             self.autosizing = Autosizing::Off;
         }
@@ -60,7 +67,7 @@ impl Scheduler {
             min: self.limits().core.max(1),
             max: self.limits().max,
             limit: self.workers.limit(),
-            threads: self.workers.len(),
+            is_adjustable: self.is_adjustable(),
             busy: self.workers.busy(),
             backlog: self.unserved() + if lacks_workers { self.waiters.len() } else { 0 },
             times_full: self.times_full,
