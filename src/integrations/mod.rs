@@ -4,5 +4,7 @@
 pub mod prometheus;
 #[cfg(feature = "rayon")]
 mod rayon;
+#[cfg(feature = "serde")]
+mod serde;
 #[cfg(feature = "tower")]
 pub mod tower;
