@@ -7,6 +7,8 @@ use crate::config::TenantLimits;
 use crate::error::{ConfigErrorKind, check_limits};
 use crate::key::Key;
 use crate::settings::Settings;
+use crate::task::Header;
+use crate::util::Timestamp;
 
 impl Executor {
     pub(crate) fn settings(&self) -> Settings {
@@ -21,7 +23,8 @@ impl Executor {
             growth: Some(limits.growth),
             rejection: limits.rejection,
             max_waiters: Some(limits.max_waiters),
-            max_queue_wait: self.time.max_queue_wait.get(),
+            // Not `None`, or these settings could not lift a limit that is set later.
+            max_queue_wait: Some(self.time.max_queue_wait.get().unwrap_or(Duration::MAX)),
         }
     }
 
@@ -39,14 +42,17 @@ impl Executor {
             }
             check_limits(&new)?;
             scheduler.set_limits(new);
+            let old_limit = self.time.max_queue_wait.get();
             let has_changed = |limit: Duration| self.time.max_queue_wait.replace(limit);
             Ok(settings
                 .max_queue_wait
                 .is_some_and(has_changed)
-                .then(|| scheduler.stored_tasks()))
+                .then(|| (scheduler.stored_tasks(), old_limit)))
         })?;
-        for task in waiting.into_iter().flatten() {
-            if let Err(rejected) = self.set_start_deadline(&task, task.header().ready_at())
+        let (tasks, old_limit) = waiting.unwrap_or_default();
+        for task in tasks {
+            let since = waiting_since(task.header(), old_limit);
+            if let Err(rejected) = self.set_start_deadline(&task, since)
                 && task.forbid_start()
             {
                 task.cancel(rejected.into());
@@ -60,4 +66,14 @@ impl Executor {
         let now = self.clock.now();
         self.step_and_apply(|scheduler| scheduler.set_tenant(tenant, limits, now));
     }
+}
+
+/// When the old `max_queue_wait` began to count for `task`. A batch's task is ready long before it
+/// is submitted, and a new limit must not hold that time against it.
+fn waiting_since(task: &Header, old_limit: Option<Duration>) -> Timestamp {
+    let deadline = task.start_by().timeout_from(Timestamp::ZERO);
+    let since = deadline
+        .zip(old_limit)
+        .map_or(Duration::ZERO, |(at, limit)| at.saturating_sub(limit));
+    task.ready_at().max(Timestamp::ZERO.plus(since))
 }

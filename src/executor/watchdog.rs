@@ -17,6 +17,9 @@ use crate::util::{TaskId, Timestamp, unwind};
 /// The shortest time between two looks, so that a tiny limit does not keep the timer thread busy.
 const MIN_INTERVAL: Duration = Duration::from_millis(1);
 
+/// The longest, so that the timer thread soon leaves an idle pool however long the limit is.
+const MAX_INTERVAL: Duration = Duration::from_millis(500);
+
 #[derive(Default)]
 pub(super) struct Watchdog {
     /// It is cleared before a look at the slots, and read after a task is put in one. So the slot's
@@ -44,7 +47,7 @@ impl Executor {
     pub(super) fn start_watching(&self, now: Timestamp) {
         let is_armed = &self.watchdog.is_armed;
         if !is_armed.load(Relaxed) && !is_armed.swap(true, Relaxed) {
-            self.with_actions(|out| self.arm_timer(now.plus(self.shortest_limit()), out));
+            self.with_actions(|out| self.arm_timer(now.plus(self.interval()), out));
         }
     }
 
@@ -67,7 +70,7 @@ impl Executor {
         let running = self.registry.tasks_by_worker(now);
         let (mut jobs, mut reported) = (Vec::new(), HashMap::new());
         let hooks = &self.hooks.on_slow_task;
-        let mut next_look = now.plus(self.shortest_limit());
+        let mut next_look = now.plus(self.interval());
         for (task, worker) in running
             .iter()
             .filter(|(task, _)| task.header().has_started())
@@ -104,16 +107,21 @@ impl Executor {
     fn report_slow_task(&self, hook: usize, worker: WorkerInfo) -> HelperJob {
         let pool = self.arc();
         Box::new(move || {
-            pool.events.slow_task(&worker);
-            let (_, hook) = &pool.hooks.on_slow_task[hook];
+            let hooks = &pool.hooks.on_slow_task;
+            // Hooks that have the same limit share one warning.
+            if hook == 0 || hooks[hook - 1].0 != hooks[hook].0 {
+                pool.events.slow_task(&worker);
+            }
+            let (_, hook) = &hooks[hook];
             unwind::contain("an on_slow_task hook", || hook(&worker));
         })
     }
 
-    fn shortest_limit(&self) -> Duration {
+    /// No task that starts after a look can be slow before the next.
+    fn interval(&self) -> Duration {
         self.hooks
             .on_slow_task
             .first()
-            .map_or(Duration::MAX, |(limit, _)| *limit)
+            .map_or(MAX_INTERVAL, |(limit, _)| MAX_INTERVAL.min(*limit))
     }
 }

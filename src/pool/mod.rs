@@ -153,7 +153,7 @@ impl Pool {
     }
 
     /// The present settings. `rejection` is `None` if a `rejection_with` hook chooses the policy,
-    /// and `max_queue_wait` is `None` if there is no limit.
+    /// and `max_queue_wait` is `Duration::MAX` if there is no limit.
     pub fn settings(&self) -> Settings {
         self.executor().settings()
     }

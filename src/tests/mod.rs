@@ -4,6 +4,8 @@
 mod models;
 
 #[cfg(not(coremax_model))]
+mod operating;
+#[cfg(not(coremax_model))]
 mod properties;
 #[cfg(not(coremax_model))]
 mod reference;
