@@ -3,20 +3,26 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
+use prometheus_client::encoding::{
+    DescriptorEncoder, EncodeCounterValue, MetricEncoder, NoLabelSet,
+};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Unit;
 
 use crate::config::State;
 use crate::error::{ConfigError, ConfigErrorKind, JoinErrorKind};
 use crate::executor::Executor;
-use crate::metrics::{Histogram, Metrics};
+use crate::metrics::{Histogram, Metrics, NameMetrics};
 use crate::pool::Pool;
 use crate::util::sync::Mutex;
 
 /// Reads the [`Metrics`] of some pools at each scrape, and labels them with `pool="<name>"`.
+///
+/// Task names are the label `task`, within the cap of [`Metrics::by_name`]. Tenants' keys are not
+/// exported. The [manual](crate::manual::operating) lists the series.
 ///
 /// It does not keep a pool alive: one that has been dropped and has terminated is left out. Clones
 /// share the list of pools, so more can be added after registration. Register one per registry.
@@ -128,10 +134,11 @@ impl PoolCollector {
 type Read<T> = fn(&Metrics) -> T;
 
 #[rustfmt::skip]
-const GAUGES: [(&str, &str, Read<usize>); 10] = [
+const GAUGES: [(&str, &str, Read<usize>); 12] = [
     ("threads", "Workers, busy or idle.", Metrics::threads),
     ("core_threads", "The core size.", Metrics::core_threads),
     ("max_threads", "The maximum size.", Metrics::max_threads),
+    ("thread_limit", "The workers that the pool allows itself now.", Metrics::thread_limit),
     ("largest_threads", "The most workers at once.", Metrics::largest_threads),
     ("overflow_threads", "Threads beyond the maximum.", Metrics::overflow_threads),
     ("active_threads", "Workers that are running a task.", Metrics::active),
@@ -139,6 +146,14 @@ const GAUGES: [(&str, &str, Read<usize>); 10] = [
     ("queued_tasks", "Tasks in the queue.", Metrics::queued),
     ("waiting_for_room", "Callers and tasks waiting for room.", Metrics::waiting_for_room),
     ("scheduled_tasks", "Tasks that are not yet due.", Metrics::scheduled),
+    // Their keys come from requests and have no limit, so they are not labels.
+    ("tenants", "Tenants that have tasks.", |metrics| metrics.tenants().len()),
+];
+
+#[rustfmt::skip]
+const TIME_GAUGES: [(&str, &str, Read<Duration>); 2] = [
+    ("longest_running_seconds", "The age of the oldest running task.", Metrics::longest_running),
+    ("longest_waiting_seconds", "The longest wait that is going on.", Metrics::longest_waiting),
 ];
 
 #[rustfmt::skip]
@@ -149,12 +164,23 @@ const COUNTERS: [(&str, &str, Read<u64>); 4] = [
     ("spawn_failures", "Threads that could not start.", Metrics::spawn_failures),
 ];
 
+type EncodeNamed = fn(&mut MetricEncoder, &str, &NameMetrics) -> fmt::Result;
+
+/// These are families of their own, so that a sum over a family counts no task twice.
+#[rustfmt::skip]
+const NAMED_COUNTERS: [(&str, &str, EncodeNamed); 3] = [
+    ("named_tasks_succeeded", "Tasks that returned a value, by name.", encode_named_succeeded),
+    ("named_tasks_failed", "Tasks that gave no value, by name.", encode_named_failed),
+    ("named_busy_seconds", "Time that tasks have run for, by name.", encode_named_busy),
+];
+
 type ReadHistogram = fn(&Metrics) -> &Histogram;
 
 #[rustfmt::skip]
-const HISTOGRAMS: [(&str, &str, ReadHistogram); 2] = [
-    ("queue_wait", "Time from submission to start.", Metrics::queue_wait),
-    ("run_time", "Time that tasks ran for.", Metrics::run_time),
+const HISTOGRAMS: [(&str, &str, ReadHistogram); 3] = [
+    ("queue_wait_seconds", "Time from submission to start.", Metrics::queue_wait),
+    ("run_time_seconds", "Time that tasks ran for.", Metrics::run_time),
+    ("abandoned_wait_seconds", "Waits of tasks that never started.", Metrics::abandoned_wait),
 ];
 
 /// The exported bounds are the powers of two from 2^12 ns (4 µs) to 2^36 ns (69 s). They are bounds
@@ -168,8 +194,12 @@ impl Collector for PoolCollector {
 
         type Sample<'a> = &'a dyn Fn(&mut MetricEncoder, &str, &Metrics) -> fmt::Result;
         let mut family = |name: &str, help: &str, kind: MetricType, sample: Sample| {
+            // The encoder appends the unit itself.
+            let (name, unit) = match name.strip_suffix("_seconds") {
+                Some(name) => (name, Some(&Unit::Seconds)),
+                None => (name, None),
+            };
             let name = format!("coremax_{name}");
-            let unit = matches!(kind, MetricType::Histogram).then_some(&Unit::Seconds);
             let mut family = encoder.encode_descriptor(&name, help, unit, kind)?;
             pools
                 .iter()
@@ -181,6 +211,13 @@ impl Collector for PoolCollector {
                 family
                     .encode_family(&[("pool", pool)])?
                     .encode_gauge(&(read(metrics) as i64))
+            })?;
+        }
+        for (name, help, read) in TIME_GAUGES {
+            family(name, help, MetricType::Gauge, &|family, pool, metrics| {
+                family
+                    .encode_family(&[("pool", pool)])?
+                    .encode_gauge(&read(metrics).as_secs_f64())
             })?;
         }
         for (name, help, read) in COUNTERS {
@@ -196,6 +233,17 @@ impl Collector for PoolCollector {
             })
         };
         family("tasks_failed", help, MetricType::Counter, failed)?;
+        let help = "Thread time in tasks, including those still running.";
+        let busy: Sample = &|family, pool, metrics| {
+            encode_counter(family, &[("pool", pool)], metrics.busy_time().as_secs_f64())
+        };
+        family("busy_seconds", help, MetricType::Counter, busy)?;
+        for (name, help, encode) in NAMED_COUNTERS {
+            family(name, help, MetricType::Counter, &|family, pool, metrics| {
+                let mut names = metrics.by_name().iter();
+                names.try_for_each(|tasks| encode(family, pool, tasks))
+            })?;
+        }
         for (name, help, read) in HISTOGRAMS {
             let sample: Sample = &|family, pool, metrics| {
                 encode_histogram(family.encode_family(&[("pool", pool)])?, read(metrics))
@@ -206,7 +254,37 @@ impl Collector for PoolCollector {
     }
 }
 
-fn encode_counter(family: &mut MetricEncoder, labels: &[(&str, &str)], value: u64) -> fmt::Result {
+fn encode_named_succeeded(
+    family: &mut MetricEncoder,
+    pool: &str,
+    tasks: &NameMetrics,
+) -> fmt::Result {
+    let labels = [("pool", pool), ("task", tasks.name())];
+    encode_counter(family, &labels, tasks.succeeded())
+}
+
+fn encode_named_failed(family: &mut MetricEncoder, pool: &str, tasks: &NameMetrics) -> fmt::Result {
+    JoinErrorKind::ALL.into_iter().try_for_each(|kind| {
+        let labels = [
+            ("pool", pool),
+            ("task", tasks.name()),
+            ("kind", label(kind)),
+        ];
+        encode_counter(family, &labels, tasks.failed(kind))
+    })
+}
+
+fn encode_named_busy(family: &mut MetricEncoder, pool: &str, tasks: &NameMetrics) -> fmt::Result {
+    let labels = [("pool", pool), ("task", tasks.name())];
+    encode_counter(family, &labels, tasks.busy_time().as_secs_f64())
+}
+
+/// The encoder escapes the labels' values.
+fn encode_counter(
+    family: &mut MetricEncoder,
+    labels: &[(&str, &str)],
+    value: impl EncodeCounterValue,
+) -> fmt::Result {
     family
         .encode_family(&labels)?
         .encode_counter::<NoLabelSet, _, u64>(&value, None)

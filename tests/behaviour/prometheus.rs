@@ -50,6 +50,42 @@ fn pools_are_read_at_each_scrape_and_told_apart_by_label() {
 }
 
 #[test]
+fn a_stuck_task_and_the_tasks_behind_it_show_in_a_scrape() {
+    let pool = named("db");
+    let scrape = scraper(&[&pool]);
+    let value = |series: &str| {
+        let (page, start) = (scrape(), format!("coremax_{series}{{pool=\"db\"}} "));
+        let value = page.lines().find_map(|line| line.strip_prefix(&start));
+        value.expect(series).parse::<f64>().unwrap()
+    };
+    let _gate = occupy(&pool, 1);
+    let queued = pool.task(|| ()).tenant("secret").submit();
+    until(|| value("longest_waiting_seconds") > 0.0);
+    until(|| value("longest_running_seconds") > 0.0);
+    assert!(value("busy_seconds_total") > 0.0);
+    assert_eq!((value("thread_limit"), value("tenants")), (1.0, 1.0));
+    assert!(!scrape().contains("secret"));
+    queued.cancel();
+    assert_eq!(value("abandoned_wait_seconds_count"), 1.0);
+}
+
+#[test]
+fn task_names_are_escaped_and_capped() {
+    let pool = named("db");
+    pool.task(|| ()).name(AWKWARD_NAME).enqueue();
+    for n in 0..300 {
+        pool.task(|| ()).name(n.to_string()).enqueue();
+    }
+    finish(&pool);
+    let page = scraper(&[&pool])();
+    let start = "coremax_named_tasks_succeeded_total{pool=\"db\",task=";
+    let series = Vec::from_iter(page.lines().filter_map(|line| line.strip_prefix(start)));
+    assert_eq!(series.len(), 257);
+    assert_eq!(series[0], r#""a \"quoted\"\nback\\slash} 1"} 1"#);
+    assert_eq!(series[256], r#""(other)"} 45"#);
+}
+
+#[test]
 fn the_collector_does_not_keep_a_pool_alive() {
     let pool = named("db");
     let scrape = scraper(&[&pool]);
@@ -83,12 +119,16 @@ for family in parse(sys.stdin.read()):
     for sample in family.samples:
         if sample.name == 'coremax_queue_wait_seconds_count':
             print(sample.labels['pool'], int(sample.value), sep='=', end=';')
+        if sample.name == 'coremax_named_tasks_succeeded_total':
+            named = f\"{sample.labels['task']}={int(sample.value)}\"
+            assert named == sys.argv[1] + '=3', named
+assert named
 ";
     let (db, awkward) = (named("db"), named(AWKWARD_NAME));
-    (0..3).for_each(|_| join(awkward.submit(|| ())).unwrap());
+    (0..3).for_each(|_| join(awkward.task(|| ()).name(AWKWARD_NAME).submit()).unwrap());
     let mut python = Command::new("python3");
     python
-        .args(["-c", SCRIPT])
+        .args(["-c", SCRIPT, AWKWARD_NAME])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped());
     let mut python = python.spawn().unwrap();
