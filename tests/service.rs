@@ -13,6 +13,8 @@ mod routes;
 #[path = "../examples/service/store.rs"]
 mod store;
 mod support;
+#[path = "../examples/service/tenant.rs"]
+mod tenant;
 #[path = "../examples/service/transfer.rs"]
 mod transfer;
 
@@ -80,17 +82,24 @@ impl Server {
 
     /// A request on a connection of its own. Aborting the task closes that.
     fn request(&self, path: &str) -> JoinHandle<Response> {
+        self.request_as(None, path)
+    }
+
+    fn request_as(&self, tenant: Option<&str>, path: &str) -> JoinHandle<Response> {
         let (http, url) = (
             Client::builder().no_proxy().build().unwrap(),
             self.url.clone() + path,
         );
-        let request = if path.starts_with("/users") {
+        let mut request = if path.starts_with("/users") {
             http.put(url)
         } else if path.starts_with("/transfer") {
             http.post(url)
         } else {
             http.get(url)
         };
+        if let Some(name) = tenant {
+            request = request.header(tenant::HEADER, name.as_bytes());
+        }
         tokio::spawn(async { request.send().await.unwrap() })
     }
 
@@ -183,6 +192,55 @@ async fn a_full_pool_answers_503_with_retry_after() {
     for request in queued {
         assert_eq!(request.await.unwrap().text().await.unwrap(), "3");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_tenant_that_floods_is_refused_while_another_is_served() {
+    let server = Server::start(PATIENT).await;
+    let gate = occupy(&server.app.db, DB_THREADS);
+    let request = |tenant| server.request_as(Some(tenant), "/report/3");
+    let flood = [(); DB_QUEUE / 2].map(|()| request("noisy"));
+    until_eq(|| server.app.db.metrics().queued(), flood.len());
+    let shed = request("noisy").await.unwrap();
+    assert_eq!(shed.status(), StatusCode::SERVICE_UNAVAILABLE);
+    let quiet = request("quiet");
+    until_eq(|| server.app.db.metrics().queued(), flood.len() + 1);
+    gate.open();
+    for request in flood.into_iter().chain([quiet]) {
+        assert_eq!(request.await.unwrap().status(), StatusCode::OK);
+    }
+    let not_ascii = request("caf\u{e9}").await.unwrap();
+    assert_eq!(not_ascii.status(), StatusCode::BAD_REQUEST);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_route_works_for_its_tenant() {
+    let server = Server::start(PATIENT).await;
+    let _gate = occupy(&server.app.db, DB_THREADS);
+    let paths = ["/users/a", "/report/1", "/transfer/1/2/3", "/export"];
+    let _requests = paths.map(|path| server.request_as(Some(path), path));
+    until_eq(|| server.app.db.metrics().tenants().len(), paths.len());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn transfers_from_one_account_keep_their_order_and_wait_without_a_worker() {
+    let mut server = Server::start(PATIENT).await;
+    let (first, verdict) = server.half_a_transfer("/transfer/1/2/900").await;
+    // There is money for only one of these two.
+    let second = server.request_as(Some("a"), "/transfer/1/2/100");
+    until_eq(|| server.app.db.metrics().queued(), 1);
+    let third = server.request_as(Some("b"), "/transfer/1/2/50");
+    until_eq(|| server.app.db.metrics().queued(), 2);
+    assert_eq!(server.app.db.metrics().active(), 1);
+
+    verdict.send(true).unwrap();
+    let verdict = timeout(WATCHDOG, server.approvals.recv()).await.unwrap();
+    verdict.unwrap().send(true).unwrap();
+    assert_eq!(first.await.unwrap().status(), StatusCode::OK);
+    assert_eq!(second.await.unwrap().status(), StatusCode::OK);
+    let status = third.await.unwrap().status();
+    assert_eq!(status, StatusCode::UNPROCESSABLE_ENTITY);
+    server.assert_moved(1_000).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -365,6 +423,31 @@ async fn metrics_are_served() {
         page.contains("coremax_threads{pool=\"hashing\"} 0\n"),
         "{page}"
     );
+}
+
+#[cfg(feature = "prometheus")]
+#[tokio::test(flavor = "multi_thread")]
+async fn the_dashboard_and_the_alerts_use_only_series_that_are_served() {
+    const DASHBOARD: &str = include_str!("../examples/service/dashboard.json");
+    const ALERTS: &str = include_str!("../examples/service/alerts.yml");
+    let server = Server::start(PATIENT).await;
+    assert_eq!(server.status("/report/1").await, StatusCode::OK);
+    let response = server.request("/metrics").await.unwrap();
+    let page = response.text().await.unwrap();
+
+    serde_json::from_str::<serde_json::Value>(DASHBOARD).unwrap();
+    for file in [DASHBOARD, ALERTS] {
+        let words = file.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let used = Vec::from_iter(words.filter(|word| word.starts_with("coremax_")));
+        assert!(!used.is_empty());
+        for series in used {
+            assert!(page.contains(&format!("\n{series}{{")), "no {series}");
+        }
+    }
+    let (_, kinds) = ALERTS.split_once("kind=~\"").unwrap();
+    for kind in kinds.split('"').next().unwrap().split('|') {
+        assert!(page.contains(&format!("kind=\"{kind}\"")), "no {kind}");
+    }
 }
 
 #[test]

@@ -76,6 +76,18 @@ impl App {
         })
     }
 
+    /// The same service, with views that make every task `tenant`'s.
+    pub fn for_tenant(&self, tenant: &str) -> App {
+        let options = TaskOptions::new().tenant(tenant);
+        App {
+            hashing: self.hashing.with(options.clone()),
+            queries: self.queries.with(options.clone()),
+            transfers: self.transfers.with(options.clone()),
+            exports: self.exports.with(options),
+            ..self.clone()
+        }
+    }
+
     /// Runs `query` on a worker's own connection. It is refused if the pool is full, and dropped or
     /// interrupted at the deadline or when the client goes away.
     pub async fn query<T: Send + 'static>(

@@ -7,7 +7,7 @@ use std::time::Duration;
 use reqwest::{Client, RequestBuilder, StatusCode};
 use tokio::sync::watch;
 
-use crate::accounts;
+use crate::{accounts, tenant};
 
 /// In place of the whole second that `Retry-After` asks for.
 const BACK_OFF: Duration = Duration::from_millis(50);
@@ -24,6 +24,8 @@ const ROLES: [Role; 8] = [
     Role::SignUp,
     Role::Report,
 ];
+
+const TENANTS: [&str; 3] = ["red", "green", "blue"];
 
 #[derive(Clone, Copy)]
 enum Role {
@@ -52,7 +54,9 @@ pub async fn run(id: usize, url: String, mut active: watch::Receiver<usize>, tal
             return;
         }
         let name = format!("user-{id}-{n}");
-        let Ok(response) = request(&http, &url, role, &name).send().await else {
+        let tenant = TENANTS[id % TENANTS.len()];
+        let request = request(&http, &url, role, &name).header(tenant::HEADER, tenant);
+        let Ok(response) = request.send().await else {
             // The server has closed.
             return;
         };

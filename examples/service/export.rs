@@ -1,20 +1,19 @@
 //! Every account as a line of CSV, streamed as the body of a response.
 
 use axum::body::Body;
-use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::accounts;
-use crate::app::App;
 use crate::failure::Failure;
+use crate::tenant::ForTenant;
 
 /// Lets the query run ahead of the socket, while a slow client holds only a few kilobytes.
 const BUFFERED_LINES: usize = 64;
 
 /// If the client leaves, the body is dropped, which cancels the query.
-pub async fn handle(State(app): State<App>) -> Result<impl IntoResponse, Failure> {
+pub async fn handle(ForTenant(app): ForTenant) -> Result<impl IntoResponse, Failure> {
     let connection = app.connection.clone();
     let mut lines = app.exports.stream(BUFFERED_LINES, move |sender| {
         connection.try_with(|db| {

@@ -7,7 +7,10 @@
 //! - `GET /report/ROWS` runs a query that counts to `ROWS`.
 //! - `POST /transfer/FROM/TO/AMOUNT` moves money between two of the accounts 1 to 100.
 //! - `GET /export` streams every account and its balance as CSV.
-//! - `GET /metrics` is there with `--features prometheus`.
+//! - `GET /metrics` is there with `--features prometheus`. `dashboard.json` and `alerts.yml` use it.
+//!
+//! The header `X-Tenant` says whose request it is, and tenants share the pools fairly. The transfers
+//! from one account happen in the order of their arrival.
 
 mod accounts;
 mod app;
@@ -17,6 +20,7 @@ mod export;
 mod failure;
 mod routes;
 mod store;
+mod tenant;
 mod transfer;
 
 use std::process::ExitCode;

@@ -2,13 +2,14 @@
 
 use axum::Router;
 use axum::body::Bytes;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::routing::{get, post, put};
 
 use crate::app::App;
 use crate::failure::Failure;
 use crate::store::{self, BoxError};
+use crate::tenant::ForTenant;
 use crate::{export, transfer};
 
 pub fn router(app: App) -> Result<Router, BoxError> {
@@ -23,7 +24,7 @@ pub fn router(app: App) -> Result<Router, BoxError> {
 }
 
 async fn add_user(
-    State(app): State<App>,
+    ForTenant(app): ForTenant,
     Path(name): Path<String>,
     password: Bytes,
 ) -> Result<StatusCode, Failure> {
@@ -41,7 +42,7 @@ async fn add_user(
     })
 }
 
-async fn report(State(app): State<App>, Path(rows): Path<i64>) -> Result<String, Failure> {
+async fn report(ForTenant(app): ForTenant, Path(rows): Path<i64>) -> Result<String, Failure> {
     Ok(app
         .query(move |db| store::report(db, rows))
         .await?

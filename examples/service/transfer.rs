@@ -3,15 +3,15 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use axum::http::StatusCode;
-use coremax::Lease;
+use coremax::{Lease, TaskOptions};
 use futures::future::BoxFuture;
 use rusqlite::Connection;
 
 use crate::accounts;
-use crate::app::App;
 use crate::failure::Failure;
+use crate::tenant::ForTenant;
 
 #[derive(Clone, Copy)]
 pub struct Transfer {
@@ -26,11 +26,13 @@ pub type Approver = Arc<dyn Fn(Transfer) -> BoxFuture<'static, bool> + Send + Sy
 /// If this fails, or the client leaves, the lease is dropped. That closes its connection, which
 /// rolls the transaction back.
 pub async fn handle(
-    State(app): State<App>,
+    ForTenant(app): ForTenant,
     Path((from, to, amount)): Path<(i64, i64, NonZeroU32)>,
 ) -> Result<StatusCode, Failure> {
     let amount = amount.get().into();
-    let mut lease = app.transfers.lease(&app.connection).await??;
+    // An account pays in the order of its requests, and those that wait hold no worker.
+    let in_order = app.transfers.with(TaskOptions::new().serial(from));
+    let mut lease = in_order.lease(&app.connection).await??;
     execute(&mut lease, "BEGIN IMMEDIATE").await?;
     let status = move_money(&mut lease, Transfer { from, to, amount }, &app.approver).await?;
     let end = match status {
