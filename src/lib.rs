@@ -1,34 +1,41 @@
 //! The blocking worker pool for tokio services.
 //!
-//! A [`Pool`] has the lifecycle of Java's `ThreadPoolExecutor` behind an async face. Its queue can
-//! be bounded, its tasks can be cancelled and timed out, and its shutdown can be awaited.
+//! Most programs need only three calls:
+//!
+//! - [`spawn_blocking`] replaces tokio's function, and needs no set-up.
+//! - [`Pool::run`] runs a task on a pool of your own, and waits for room if that is full.
+//! - [`Pool::try_run`] is refused instead, so that a service can shed load.
 //!
 //! ```
 //! use std::time::Duration;
-//! use coremax::{Pool, Queue};
+//! use coremax::{Pool, Queue, spawn_blocking};
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let pool = Pool::builder().name("work").max_threads(8).queue(Queue::Bounded(64)).build()?;
+//! assert_eq!(spawn_blocking(|| 6 * 7).await?, 42);
 //!
-//! // Waits for room, and is cancelled if this future is dropped.
+//! let pool = Pool::builder().name("work").max_threads(8).queue(Queue::Bounded(64)).build()?;
+//! // Dropping either future cancels its task.
 //! let sum = pool.run(|| (1..=100).sum::<u32>()).await?;
-//! assert_eq!(sum, 5050);
+//! assert_eq!(pool.try_run(move || sum * 2).await?, 10_100);
 //!
 //! pool.shutdown_timeout(Duration::from_secs(5)).await;
 //! # Ok(()) }
 //! ```
 //!
+//! [`Pool`] has a table of the other ways to submit. The [`manual`] has a page for each topic; start
+//! with [moving from `spawn_blocking`](manual::from_spawn_blocking).
+//!
 //! # Where to look
 //!
-//! | To | Use |
-//! |---|---|
-//! | make a pool | [`Builder`], [`Pool::fixed`], [`Pool::cached`], [`Pool::single`] |
-//! | run a task | [`Pool::run`], [`Pool::try_run`], [`Pool::submit`], [`Pool::reserve`] |
-//! | give it a deadline | [`Pool::task`], [`cancellable`], [`CancelToken`] |
-//! | run many | [`Pool::invoke_all`], [`Pool::invoke_any`], [`TaskSet`] |
-//! | run it later | [`Pool::schedule`], [`Pool::schedule_at_fixed_rate`] |
-//! | keep a connection per worker | [`WorkerLocal`] |
-//! | watch and stop the pool | [`Pool::metrics`], [`Pool::shutdown_timeout`] |
+//! | To | Use | Read |
+//! |---|---|---|
+//! | make a pool | [`Pool::auto`], [`Pool::fixed`], [`Builder`] | [sizing](manual::sizing) |
+//! | give a task a deadline | [`Pool::task`], [`cancellable`] | [cancellation](manual::cancellation) |
+//! | keep a connection per worker | [`WorkerLocal`], [`Pool::lease`] | [databases](manual::database) |
+//! | be fair to tenants, or keep an order | [`Pool::with`], [`TaskOptions`] | [sharing](manual::sharing) |
+//! | run a task later | [`Pool::schedule`], [`Pool::schedule_at_fixed_rate`] | [scheduling](manual::scheduling) |
+//! | watch and change a pool | [`Pool::metrics`], [`Pool::reconfigure`] | [operating](manual::operating) |
+//! | stop it | [`Pool::shutdown_timeout`] | [shutdown](manual::shutdown) |
 //!
 //! # Features
 //!
@@ -37,6 +44,7 @@
 //! - `rayon`: `Pool::work_stealing`, a pool whose tasks can fork and join.
 //! - `tower`: `tower::BlockingService`, a service with real backpressure.
 //! - `prometheus`: `prometheus::PoolCollector`, for the `prometheus-client` crate.
+//! - `serde`: reading and writing [`Settings`].
 
 #![warn(unreachable_pub)]
 

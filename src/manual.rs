@@ -1,6 +1,7 @@
 //! The manual: one page for each topic, from the `docs` directory.
 //!
-//! Start with [`from_spawn_blocking`], and then read [`sizing`].
+//! Start with [`from_spawn_blocking`], and then read [`sizing`]. Before you go to production, read
+//! [`shutdown`] and [`operating`]. [`Pool`](crate::Pool) has a table of the ways to submit a task.
 
 // To add a page, add a line to the list at the end of this file.
 //
@@ -73,11 +74,12 @@ manual! {
         from_spawn_blocking: "from-spawn-blocking.md",
         guarantees: "guarantees.md",
         internals: "internals.md",
-        observability: "observability.md",
+        operating: "operating.md" needs "serde",
         performance: "performance.md" shows "peers.svg",
         scheduling: "scheduling.md",
+        sharing: "sharing.md" shows "sharing.svg",
         shutdown: "shutdown.md",
-        sizing: "sizing.md",
+        sizing: "sizing.md" shows "sizing-over-time.svg" shows "overload.svg",
         testing: "testing.md",
         tower_and_streams: "tower-and-streams.md" needs "tower",
     }
@@ -88,6 +90,7 @@ manual! {
         scheduled: "examples/scheduled.rs",
         service_export: "examples/service/export.rs",
         service_store: "examples/service/store.rs",
+        service_tenant: "examples/service/tenant.rs",
         service_transfer: "examples/service/transfer.rs",
     }
 }

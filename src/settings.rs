@@ -20,6 +20,18 @@ use crate::config::{Growth, Limits, Order, Queue, RejectionPolicy};
 /// assert_eq!(pool.settings().queue, Some(Queue::Bounded(64)));
 /// # Ok::<(), coremax::ConfigError>(())
 /// ```
+///
+/// With the feature `serde` it reads and writes TOML, JSON and other self-describing formats:
+///
+/// ```toml
+/// max_threads = 8
+/// queue = 64 # or "unbounded"
+/// keep_alive = "30s"
+/// order = "adaptive"
+/// ```
+///
+/// An unknown field or value is an error that lists the known ones. The
+/// [manual](crate::manual::operating) has every field's values.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Settings {

@@ -31,13 +31,17 @@ use crate::task::{PoolShard, TaskContext, TaskOptions};
 /// Dropping the last clone is [`shutdown`](Pool::shutdown), and never waits. Lazy futures, permits
 /// and task sets count as clones; task handles and [`Termination`](crate::Termination) do not.
 ///
-/// | Call | Submits | When the pool is full | When its result is dropped |
-/// |---|---|---|---|
-/// | [`run`](Pool::run) | at the first poll | waits its turn | cancels |
-/// | [`try_run`](Pool::try_run) | at the first poll | is refused | cancels |
-/// | [`submit`](Pool::submit), [`execute`](Pool::execute) | now | follows the policy | carries on |
-/// | [`try_submit`](Pool::try_submit) | now | hands the task back | carries on |
-/// | [`enqueue`](Pool::enqueue) | now | waits its turn | carries on |
+/// # Which call to use
+///
+/// | For | Call | Submits | When the pool is full | When its result is dropped |
+/// |---|---|---|---|---|
+/// | most work | [`run`](Pool::run) | at the first poll | waits its turn | cancels |
+/// | shedding load | [`try_run`](Pool::try_run) | at the first poll | is refused | cancels |
+/// | work that must not be lost | [`enqueue`](Pool::enqueue) | now | waits its turn | carries on |
+/// | code that is not async | [`submit`](Pool::submit), [`execute`](Pool::execute) | now | follows the policy | carries on |
+/// | a fallback of your own | [`try_submit`](Pool::try_submit) | now | hands the task back | carries on |
+/// | many tasks | [`invoke_all`](Pool::invoke_all), [`invoke_any`](Pool::invoke_any) | from the first poll | waits its turn | cancels |
+/// | a transaction, or many rows | [`lease`](Pool::lease), [`stream`](Pool::stream) | at the first poll | waits its turn | cancels |
 ///
 /// A result is `#[must_use]` if dropping it means that nothing happens, or if it is the only place
 /// where a full pool's refusal would show.
