@@ -47,7 +47,6 @@ impl Pool {
     ///
     /// Dropping the stream cancels the task. Dropping a call of `next` loses no item.
     #[track_caller]
-
     pub fn stream<T: Send + 'static, E: From<JoinError> + Send + 'static>(
         &self,
         buffer: usize,

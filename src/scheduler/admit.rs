@@ -143,8 +143,7 @@ impl Scheduler {
     }
 
     fn admit_when_full(&mut self, task: TaskRef, on_full: OnFull) -> AdmitResult {
-        self.times_full += 1;
-        self.start_autosizing_if_needed(true);
+        self.note_full();
         let (limits, unserved) = (self.limits(), self.unserved());
         let threads = self.workers.len().max(limits.max) + self.lifecycle.overflow_threads();
         match on_full {

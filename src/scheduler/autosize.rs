@@ -29,6 +29,12 @@ pub(crate) struct Load {
 }
 
 impl Scheduler {
+    /// Counts a task or a caller that has found the pool full.
+    pub(super) fn note_full(&mut self) {
+        self.times_full += 1;
+        self.start_autosizing_if_needed(true);
+    }
+
     /// Has the controller started once there is more work than the core workers can take.
     #[inline]
     pub(super) fn start_autosizing_if_needed(&mut self, was_full: bool) {

@@ -176,6 +176,7 @@ impl Scheduler {
             );
             ReserveResult::Waiting(seq)
         } else {
+            self.note_full();
             ReserveResult::Rejected(self.rejection(RejectReason::Full))
         }
     }

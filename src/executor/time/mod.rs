@@ -117,7 +117,12 @@ impl Executor {
         for entry in iter::from_fn(|| self.time.timeouts.pop_due(now)) {
             match entry {
                 TimeoutEntry::Task(task) => out.abort(task, reason.clone()),
-                TimeoutEntry::Start(task) if task.forbid_start() => out.abort(task, reason.clone()),
+                // Two changes of the limit at once can leave an entry that is out of date.
+                TimeoutEntry::Start(task)
+                    if task.header().start_by() <= now && task.forbid_start() =>
+                {
+                    out.abort(task, reason.clone())
+                }
                 TimeoutEntry::Start(_) => {}
                 TimeoutEntry::Wake(waker) => out.push(Action::Wake(waker)),
             }
