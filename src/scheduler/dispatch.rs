@@ -108,7 +108,10 @@ impl Scheduler {
         now: Timestamp,
     ) -> Option<TaskRef> {
         self.queue.set_time(now);
-        // It may be due before the timer has noticed.
+        // It may be due before the timer has noticed, and so may earlier tasks of its key.
+        if task.is_scheduled() && task.options().serial.is_some() {
+            while self.tick(now) <= task.ready_at().min(now) {}
+        }
         if let Some(task) = self.remove_timer(task) {
             self.assign_seq(&task);
             self.queue.push(task);

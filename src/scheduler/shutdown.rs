@@ -8,6 +8,7 @@ use super::waiters::Waiter;
 use super::{Action, External, Milestone, Scheduler};
 use crate::config::State;
 use crate::error::{AbortReason, RejectReason};
+use crate::key::KeyMap;
 use crate::task::{OnShutdown, TaskRef};
 use crate::util::{Seq, Timestamp};
 
@@ -53,11 +54,22 @@ impl Scheduler {
         handoffs.for_each(|task| self.queue.unclaim(task));
         let mut tasks = self.queue.drain();
         let enqueued = Vec::from_iter(self.waiters.iter_from(Seq::default()).map(|(seq, _)| seq));
-        tasks.extend(
-            enqueued
-                .into_iter()
-                .filter_map(|seq| self.remove_waiting_task(seq)),
-        );
+        let remove = |seq| self.remove_waiting_task(seq);
+        let mut waiting = Vec::from_iter(enqueued.into_iter().filter_map(remove));
+        // A task that got past the bound still comes after the earlier waiters of its key.
+        let mut first_waiters = KeyMap::default();
+        for task in waiting.iter().map(|task| task.header()) {
+            if let Some(key) = &task.options().serial {
+                first_waiters.entry(key.clone()).or_insert(task.seq());
+            }
+        }
+        waiting.extend(tasks.extract_if(.., |task| {
+            let key = task.header().options().serial.as_ref();
+            let first = key.and_then(|key| first_waiters.get(key));
+            first.is_some_and(|first| *first < task.header().seq())
+        }));
+        waiting.sort_by_key(|task| task.header().seq());
+        tasks.extend(waiting);
         for (_, _, entry) in self.timers.drain() {
             if let TimerEntry::Start(task) = entry {
                 tasks.push(task);
