@@ -44,7 +44,7 @@ pub(crate) struct PoolShard {
 }
 
 /// What `shutdown` does with a task that is waiting for its time or for room.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum OnShutdown {
     /// It runs only if it is due and has room.
     RunIfDue,
@@ -257,6 +257,16 @@ impl Header {
 
     pub(super) fn set_started_at(&self, at: Timestamp) {
         self.started_at.store(at.0, Relaxed);
+    }
+
+    /// Sets the times that the scheduler reads, for tests that run no task.
+    #[cfg(all(test, not(coremax_model)))]
+    pub(crate) fn simulate(&self, ready_at: Timestamp, started_at: Option<Timestamp>) {
+        self.set_ready_at(ready_at);
+        if let Some(at) = started_at {
+            self.set_started_at(at);
+            self.set(Flag::Started);
+        }
     }
 
     /// When `max_queue_wait` ends the task, unless it has started.

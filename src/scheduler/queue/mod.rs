@@ -230,6 +230,12 @@ impl RunQueue {
             .map_or_else(Vec::new, |shared| shared.tenant_metrics(unserved))
     }
 
+    /// How many entries there are for tenants, keys and tasks.
+    #[cfg(all(test, not(coremax_model)))]
+    pub(super) fn entries(&self) -> usize {
+        self.shared.as_ref().map_or(0, |shared| shared.entries())
+    }
+
     // Room.
 
     /// Whether a newcomer fits. It never overtakes a waiter that it competes with.

@@ -232,6 +232,15 @@ impl SharedQueue {
         self.tenants.iter().filter(is_listed).map(metrics).collect()
     }
 
+    #[cfg(all(test, not(coremax_model)))]
+    pub(super) fn entries(&self) -> usize {
+        let tenants = self
+            .tenants
+            .iter()
+            .filter(|(key, _)| *key != Key::NO_TENANT);
+        tenants.count() + self.keys.len() + self.blocked.len() + self.due.len() + self.len
+    }
+
     /// Counts the task that `take` removes from a tenant's queue as running.
     fn start(
         &mut self,

@@ -1,11 +1,11 @@
-//! The scheduler alone: no threads, and every step checks the invariants.
+//! Single steps, with the workers' moves made by hand.
 
 use std::io;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::workers::MAX_SEARCHERS;
-use super::*;
+use crate::scheduler::workers::MAX_SEARCHERS;
+use crate::scheduler::*;
 use crate::task::OnShutdown;
 
 use crate::util::Timestamp;
@@ -15,13 +15,6 @@ const KEEP_ALIVE: Duration = Duration::from_secs(1);
 const FINISHED: WorkerEvent = WorkerEvent::Finished { park: false };
 const GAVE_UP: WorkerEvent = WorkerEvent::Searched { gave_up: true };
 const WAIT: OnFull = OnFull::WaitUntil(Timestamp::NEVER);
-
-impl Scheduler {
-    /// Whether every worker is parked and no timer is due.
-    pub(crate) fn is_at_rest(&self, now: Timestamp) -> bool {
-        self.workers.parked() == self.workers.len() && now < self.timers.next_deadline()
-    }
-}
 
 struct Test {
     scheduler: Scheduler,

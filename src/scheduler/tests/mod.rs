@@ -1,0 +1,18 @@
+//! The scheduler alone: no threads, and every step checks the invariants.
+
+mod adaptive;
+mod keys;
+mod random;
+mod sim;
+mod steps;
+mod tenants;
+
+use super::Scheduler;
+use crate::util::Timestamp;
+
+impl Scheduler {
+    /// Whether every worker is parked and no timer is due.
+    pub(crate) fn is_at_rest(&self, now: Timestamp) -> bool {
+        self.workers.parked() == self.workers.len() && now < self.timers.next_deadline()
+    }
+}
