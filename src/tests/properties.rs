@@ -15,6 +15,7 @@ use super::reference::{Call, Reference, Settings, Status, View};
 use super::support::{Counter, Gate, WATCHDOG, finish};
 use crate::{
     Growth, JoinError, JoinErrorKind, Order, Permit, Pool, Queue, RejectionPolicy, Reserve,
+    TaskOptions, TenantLimits,
 };
 
 /// Whole seconds. Deadlines differ in their milliseconds, so that none ties with another or this.
@@ -23,11 +24,19 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// Once a case has failed, the attempts to shrink it wait only this long for the pool to settle.
 const SHRINKING_WATCHDOG: Duration = Duration::from_millis(100);
 
+const MAX_STEPS: usize = 100;
+
+/// A tenant or a key may take half of a queue, so this one has room for a task at every step.
+const ROOMY: usize = 2 * MAX_STEPS;
+
+const TENANT: &str = "tenant";
+
 #[derive(Clone, Debug)]
 enum Step {
     Offer {
         call: Call,
         priority: i32,
+        key: Option<u8>,
         seconds: Option<u64>,
     },
     Reserve,
@@ -37,6 +46,7 @@ enum Step {
     Cancel(Index),
     Advance,
     Resize((usize, usize)),
+    SetCap(usize),
     Shutdown,
 }
 
@@ -67,6 +77,7 @@ fn settings() -> impl Strategy<Value = Settings> {
             growth,
             order,
             policy,
+            cap: None,
         },
     )
 }
@@ -83,7 +94,7 @@ fn step() -> impl Strategy<Value = Step> {
     );
     let offer = (call, -1..=1, prop::option::weighted(0.4, 1..4_u64));
     prop_oneof![
-        60 => offer.prop_map(|(call, priority, seconds)| Step::Offer { call, priority, seconds }),
+        60 => offer.prop_map(|(call, priority, seconds)| Step::Offer { call, priority, key: None, seconds }),
         12 => Just(Step::Reserve),
         4 => Just(Step::DropPermit),
         4 => Just(Step::DropFirstCaller),
@@ -92,6 +103,28 @@ fn step() -> impl Strategy<Value = Step> {
         10 => Just(Step::Advance),
         6 => sizes().prop_map(Step::Resize),
         1 => Just(Step::Shutdown),
+    ]
+}
+
+fn shared_settings() -> impl Strategy<Value = Settings> {
+    (settings(), prop::option::of(1..=3_usize)).prop_map(|(settings, cap)| Settings {
+        capacity: ROOMY,
+        cap,
+        ..settings
+    })
+}
+
+fn shared_step() -> impl Strategy<Value = Step> {
+    let keyed = (step(), prop::option::weighted(0.7, 0..3_u8)).prop_map(|(mut step, serial)| {
+        if let Step::Offer { key, .. } = &mut step {
+            *key = serial;
+        }
+        step
+    });
+    prop_oneof![
+        16 => keyed,
+        4 => any::<Index>().prop_map(Step::Finish),
+        1 => (1..=3_usize).prop_map(Step::SetCap),
     ]
 }
 
@@ -134,7 +167,11 @@ impl Real {
             .growth(settings.growth)
             .order(settings.order)
             .rejection_with(move |_| settings.policy);
-        let pool = builder.manual_clock().build().unwrap();
+        let mut pool = builder.manual_clock().build().unwrap();
+        if let Some(cap) = settings.cap {
+            pool.set_tenant(TENANT, TenantLimits::new().max_running(cap));
+            pool = pool.with(TaskOptions::new().tenant(TENANT));
+        }
         Real {
             pool,
             tasks: Vec::new(),
@@ -143,7 +180,7 @@ impl Real {
         }
     }
 
-    fn offer(&mut self, call: Call, priority: i32, timeout: Option<Duration>) {
+    fn offer(&mut self, call: Call, priority: i32, key: Option<u8>, timeout: Option<Duration>) {
         let (gate, starts, caller) = (Gate::default(), Counter::default(), thread::current().id());
         let (wait, count) = (gate.wait(), starts.calls());
         let body = move || {
@@ -153,7 +190,10 @@ impl Real {
             }
         };
         let task = self.pool.task(body.clone()).priority(priority);
-        let task = task.timeout(timeout.unwrap_or(Duration::MAX));
+        let mut task = task.timeout(timeout.unwrap_or(Duration::MAX));
+        if let Some(key) = key {
+            task = task.serial(key);
+        }
         let future = match call {
             Call::Submit => task.submit().cancel_on_drop().boxed(),
             Call::Run => task.run().boxed(),
@@ -223,17 +263,18 @@ fn take(step: &Step, real: &mut Real, reference: &mut Reference) {
         Step::Offer {
             call,
             mut priority,
+            mut key,
             mut seconds,
         } => {
             if let Call::WithPermit = call {
-                (priority, seconds) = (0, None);
+                (priority, key, seconds) = (0, None, None);
             }
             let unique = Duration::from_millis(real.tasks.len() as u64 + 1);
             let deadline =
                 |seconds| Duration::from_secs(reference.now.as_secs() + seconds) + unique;
             let timeout = seconds.map(|seconds| deadline(seconds) - reference.now);
-            real.offer(call, priority, timeout);
-            reference.offer(call, priority, timeout);
+            real.offer(call, priority, key, timeout);
+            reference.offer(call, priority, key, timeout);
         }
         Step::Reserve => {
             real.callers.push_back(real.pool.reserve());
@@ -264,6 +305,11 @@ fn take(step: &Step, real: &mut Real, reference: &mut Reference) {
             real.pool.resize(core, max).unwrap();
             reference.resize(core, max);
         }
+        Step::SetCap(cap) => {
+            real.pool
+                .set_tenant(TENANT, TenantLimits::new().max_running(cap));
+            reference.set_cap(cap);
+        }
         Step::Shutdown => {
             real.pool.shutdown();
             reference.shut_down();
@@ -271,6 +317,18 @@ fn take(step: &Step, real: &mut Real, reference: &mut Reference) {
         Step::DropFirstCaller | Step::Finish(_) | Step::Cancel(_) => {}
     }
     reference.settle();
+}
+
+fn compare(settings: Settings, steps: &[Step]) -> Result<(), TestCaseError> {
+    let (mut real, mut reference) = (Real::new(settings), Reference::new(settings));
+    for (index, step) in steps.iter().enumerate() {
+        take(step, &mut real, &mut reference);
+        let expected = reference.view();
+        prop_assert_eq!(real.settled_view(&expected), expected, "at step {}", index);
+    }
+    real.tasks.clear();
+    finish(&real.pool);
+    Ok(())
 }
 
 proptest! {
@@ -281,13 +339,12 @@ proptest! {
     })]
 
     #[test]
-    fn the_pool_agrees_with_the_reference(settings in settings(), steps in prop::collection::vec(step(), 1..100)) {
-        let (mut real, mut reference) = (Real::new(settings), Reference::new(settings));
-        for (index, step) in steps.iter().enumerate() {
-            take(step, &mut real, &mut reference);
-            prop_assert_eq!(real.settled_view(&reference.view()), reference.view(), "at step {}", index);
-        }
-        real.tasks.clear();
-        finish(&real.pool);
+    fn the_pool_agrees_with_the_reference(settings in settings(), steps in prop::collection::vec(step(), 1..MAX_STEPS)) {
+        compare(settings, &steps)?;
+    }
+
+    #[test]
+    fn so_does_a_pool_with_keys_and_a_cap(settings in shared_settings(), steps in prop::collection::vec(shared_step(), 1..MAX_STEPS)) {
+        compare(settings, &steps)?;
     }
 }

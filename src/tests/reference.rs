@@ -1,4 +1,7 @@
 //! A pool as plain lists, with no threads: what the real one must settle into after each step.
+//!
+//! It knows serial keys and one tenant's cap, in a queue that is too large to fill. How tenants
+//! share time and slots is tested on the scheduler.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -15,6 +18,8 @@ pub(super) struct Settings {
     pub(super) growth: Growth,
     pub(super) order: Order,
     pub(super) policy: RejectionPolicy,
+    /// The cap of the tenant that every task belongs to, if they have one.
+    pub(super) cap: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +50,7 @@ pub(super) struct View {
 struct Task {
     status: Status,
     priority: i32,
+    key: Option<u8>,
     deadline: Option<Duration>,
 }
 
@@ -95,7 +101,13 @@ impl Reference {
         }
     }
 
-    pub(super) fn offer(&mut self, call: Call, priority: i32, timeout: Option<Duration>) {
+    pub(super) fn offer(
+        &mut self,
+        call: Call,
+        priority: i32,
+        key: Option<u8>,
+        timeout: Option<Duration>,
+    ) {
         let priority = if self.settings.order == Order::Priority {
             priority
         } else {
@@ -105,6 +117,7 @@ impl Reference {
         self.tasks.push(Task {
             status: Status::default(),
             priority,
+            key,
             deadline,
         });
         self.permits -= usize::from(matches!(call, Call::WithPermit));
@@ -200,12 +213,10 @@ impl Reference {
 
     pub(super) fn resize(&mut self, core: usize, max: usize) {
         (self.settings.core, self.settings.max) = (core, max);
-        let target = if self.settings.growth == Growth::ThreadsFirst {
-            max
-        } else {
-            core
-        };
-        self.threads += self.queue.len().min(target.saturating_sub(self.threads));
+    }
+
+    pub(super) fn set_cap(&mut self, cap: usize) {
+        self.settings.cap = self.settings.cap.and(Some(cap));
     }
 
     pub(super) fn shut_down(&mut self) {
@@ -220,6 +231,12 @@ impl Reference {
     /// What follows any step: surplus workers leave, waiters get in, and idle workers take tasks.
     pub(super) fn settle(&mut self) {
         self.threads = self.threads.min(self.settings.max.max(self.running.len()));
+        let target = match self.settings.growth {
+            Growth::ThreadsFirst => self.settings.max,
+            _ => self.settings.core,
+        };
+        let unserved = self.runnable().len().saturating_sub(self.idle());
+        self.threads += unserved.min(target.saturating_sub(self.threads));
         while self.has_room() {
             let priority = |at: &usize| match self.waiters[*at] {
                 Waiter::Caller => Reverse(0),
@@ -232,15 +249,34 @@ impl Reference {
                 None => break,
             }
         }
-        while self.idle() > 0 && !self.queue.is_empty() {
-            let first = (0..self.queue.len())
-                .min_by_key(|at| Reverse(self.tasks[self.queue[*at]].priority));
-            let id = self.queue.remove(first.unwrap());
+        for id in self.runnable().into_iter().take(self.idle()) {
+            self.queue.retain(|other| *other != id);
             self.start(id);
         }
-        if self.closed {
+        if self.closed && self.queue.is_empty() {
             self.threads = self.running.len();
         }
+    }
+
+    /// The queued tasks that neither a key nor the cap holds back, in the order of their turns.
+    fn runnable(&self) -> Vec<usize> {
+        let mut ids = self.queue.clone();
+        ids.retain(|id| self.has_key(*id));
+        ids.sort_by_key(|id| Reverse(self.tasks[*id].priority));
+        ids.truncate(self.starts_under_cap());
+        ids
+    }
+
+    fn starts_under_cap(&self) -> usize {
+        let cap = self.settings.cap.unwrap_or(usize::MAX);
+        cap.saturating_sub(self.running.len())
+    }
+
+    /// Whether no earlier task of its serial key is left.
+    fn has_key(&self, id: usize) -> bool {
+        let key = self.tasks[id].key;
+        let mut others = self.running.iter().chain(&self.queue);
+        key.is_none() || !others.any(|other| *other < id && self.tasks[*other].key == key)
     }
 
     fn idle(&self) -> usize {
@@ -265,8 +301,10 @@ impl Reference {
         } else {
             0
         };
-        let grow = self.threads < max && self.queue.len() >= queue_before_growing + self.idle();
-        if self.threads < core.max(1) || grow {
+        let runnable = self.runnable().len();
+        let grow = self.threads < max && runnable >= queue_before_growing + self.idle();
+        let may_start = self.has_key(id) && runnable < self.starts_under_cap();
+        if may_start && (self.threads < core.max(1) || grow) {
             self.threads += 1;
             self.start(id);
         } else {
