@@ -20,12 +20,14 @@ mod invoke;
 mod leases;
 mod limit_latch;
 mod metrics;
+mod overload;
 mod panics;
 #[cfg(feature = "prometheus")]
 mod prometheus;
 mod reconfigure;
 mod rejection;
 mod scheduling;
+mod serial;
 mod shutdown;
 mod shutdown_report;
 mod slow_tasks;
@@ -34,6 +36,7 @@ mod spawn_failure;
 mod stopped;
 mod streams;
 mod task_set;
+mod tenants;
 mod timeouts;
 #[cfg(feature = "tower")]
 mod tower;

@@ -1,0 +1,149 @@
+//! `Order::Adaptive` and `max_queue_wait`. The exact times of the former are tested on the scheduler.
+
+use std::time::Duration;
+
+use coremax::{JoinError, JoinErrorKind, Order, Pool, Settings, TaskOptions};
+
+use crate::support::*;
+
+/// A backlog that lasts this long turns `Order::Adaptive` round.
+const OVERLOAD: Duration = Duration::from_millis(100);
+
+/// The order in which four tasks run, once they have waited for long.
+fn order_under_overload(slots: usize, options: TaskOptions) -> Vec<u8> {
+    let pool = bounded(1, slots).order(Order::Adaptive).build().unwrap();
+    let (gate, journal, view) = (occupy(&pool, 1), Journal::default(), pool.with(options));
+    (0..4).for_each(|n| _ = view.enqueue(journal.note(n)));
+    until(|| pool.metrics().longest_waiting() > OVERLOAD);
+    gate.open();
+    finish(&pool);
+    journal.entries()
+}
+
+#[test]
+fn under_overload_the_newest_goes_first_and_none_is_dropped() {
+    assert_eq!(order_under_overload(8, TaskOptions::new()), [3, 2, 1, 0]);
+}
+
+#[test]
+fn a_tenants_waiting_callers_follow_the_same_order() {
+    assert_eq!(
+        order_under_overload(0, TaskOptions::new().tenant(1)),
+        [3, 2, 1, 0]
+    );
+}
+
+#[test]
+fn a_serial_key_keeps_its_order() {
+    assert_eq!(
+        order_under_overload(4, TaskOptions::new().serial(1)),
+        [0, 1, 2, 3]
+    );
+}
+
+/// A pool whose only worker is stuck, and whose tasks may not wait long.
+fn stuck(slots: usize) -> (Pool, Gate) {
+    let pool = bounded(1, slots).build().unwrap();
+    // The limit comes afterwards, since on a busy machine the first task may be slow to start.
+    let gate = occupy(&pool, 1);
+    limit_wait(&pool, SOON);
+    (pool, gate)
+}
+
+fn limit_wait(pool: &Pool, limit: Duration) {
+    let mut settings = Settings::default();
+    settings.max_queue_wait = Some(limit);
+    pool.reconfigure(&settings).unwrap();
+}
+
+#[track_caller]
+fn assert_never_started(outcome: Result<(), JoinError>) {
+    let error = outcome.unwrap_err();
+    assert_eq!(
+        (error.kind(), error.started()),
+        (JoinErrorKind::TimedOut, false)
+    );
+}
+
+#[test]
+fn queued_tasks_and_waiters_time_out_while_every_worker_is_stuck() {
+    let (pool, gate) = stuck(1);
+    let views = [TaskOptions::new(), TaskOptions::new().tenant(1).serial(1)].map(|o| pool.with(o));
+    for view in views {
+        let handles = [(); 3].map(|()| view.enqueue(|| ()));
+        handles.into_iter().map(join).for_each(assert_never_started);
+    }
+    until_eq(
+        || pool.metrics().queued() + pool.metrics().waiting_for_room(),
+        0,
+    );
+    gate.open();
+    assert_eq!(finish(&pool).succeeded(), 1);
+}
+
+#[test]
+fn the_builder_sets_the_limit_and_a_longer_timeout_does_not_lift_it() {
+    let pool = bounded(1, 8).max_queue_wait(SOON).build().unwrap();
+    let gate = Gate::default();
+    // One of them at most gets the worker.
+    let handles = [(); 2].map(|()| pool.task(gate.wait()).timeout(HOUR).submit());
+    until(|| pool.metrics().failed(JoinErrorKind::TimedOut) > 0);
+    gate.open();
+    let failed = handles.into_iter().map(join).find(Result::is_err);
+    assert_never_started(failed.unwrap());
+}
+
+#[test]
+fn a_scheduled_task_waits_from_when_it_is_due() {
+    let (pool, _gate) = stuck(8);
+    let distant = pool.schedule(HOUR, || ());
+    assert_never_started(join(pool.schedule(SOON, || ())));
+    assert!(!distant.is_finished());
+}
+
+#[tokio::test]
+async fn every_task_of_a_batch_times_out() {
+    let (pool, _gate) = stuck(1);
+    let outcomes = pool.invoke_all([|| (); 4]).await;
+    assert_eq!(outcomes.len(), 4);
+    outcomes.into_iter().for_each(assert_never_started);
+}
+
+#[test]
+fn a_periodic_job_goes_on_after_a_run_that_waited_too_long() {
+    let (pool, gate) = stuck(8);
+    let job = pool
+        .schedule_with_fixed_delay(SOON, SOON, |tick| tick.stop())
+        .start();
+    until(|| pool.metrics().failed(JoinErrorKind::TimedOut) >= 2 || job.is_finished());
+    limit_wait(&pool, Duration::MAX);
+    gate.open();
+    join(job).unwrap();
+}
+
+#[test]
+fn it_does_not_limit_running_time() {
+    const LIMIT: Duration = Duration::from_millis(20);
+    let pool = bounded(1, 8).max_queue_wait(LIMIT).build().unwrap();
+    let gate = Gate::default();
+    // On a busy machine, it may take several tries to start in time.
+    let running = loop {
+        let handle = pool.submit(gate.wait());
+        until(|| gate.arrived() == 1 || handle.is_finished());
+        if gate.arrived() == 1 {
+            break handle;
+        }
+    };
+    assert_never_started(join(pool.submit(|| ())));
+    gate.open();
+    join(running).unwrap();
+}
+
+#[test]
+fn a_new_limit_applies_to_the_tasks_that_already_wait() {
+    let pool = bounded(1, 1).max_queue_wait(HOUR).build().unwrap();
+    let _gate = occupy(&pool, 1);
+    let handles = [(); 2].map(|()| pool.enqueue(|| ()));
+    limit_wait(&pool, SOON);
+    handles.into_iter().map(join).for_each(assert_never_started);
+}
