@@ -5,6 +5,7 @@
 #![allow(dead_code, reason = "each benchmark uses a part of the harness")]
 
 mod args;
+pub mod svg;
 mod table;
 
 use std::env;
@@ -28,6 +29,7 @@ pub struct Row {
     name: String,
     metrics: Vec<Metric>,
     contenders: Vec<Contender>,
+    max_samples: usize,
 }
 
 struct Metric {
@@ -53,6 +55,15 @@ impl Row {
             name: name.into(),
             metrics: Vec::new(),
             contenders: Vec::new(),
+            max_samples: usize::MAX,
+        }
+    }
+
+    /// For a slow row, whose every sample is already an average of many tasks.
+    pub fn max_samples(self, max_samples: usize) -> Row {
+        Row {
+            max_samples,
+            ..self
         }
     }
 
@@ -114,6 +125,14 @@ impl Line {
         }?;
         Some((rival.contender, rival.median / self.results[0].median))
     }
+}
+
+/// A contender's median, if it was measured.
+pub fn median(lines: &[Line], row: &str, metric: &str, contender: &str) -> Option<f64> {
+    let mut lines = lines.iter();
+    let line = lines.find(|line| line.row == row && line.metric == metric)?;
+    let mut results = line.results.iter();
+    Some(results.find(|result| result.contender == contender)?.median)
 }
 
 /// A contender of a row, and the build that runs it.
@@ -194,7 +213,7 @@ fn measure(row: &Row, args: &Args) -> Vec<Line> {
     let this_build = env::current_exe().expect("the benchmark's path");
     let columns = columns(row, args, &this_build);
     let mut taken = vec![Vec::new(); columns.len()];
-    for round in 0..args.samples {
+    for round in 0..args.samples.min(row.max_samples) {
         for turn in 0..columns.len() {
             // Rotated, so that no one always runs in the wake of the same rival.
             let who = (round + turn) % columns.len();

@@ -1,6 +1,6 @@
 //! Draws the rows that do real work, for someone who is choosing a pool, in SVG.
 
-use crate::harness::{Line, Rival, TOKIO};
+use crate::harness::{Line, Rival, TOKIO, svg};
 
 const ROWS: [(&str, &str); 9] = [
     ("query_1/2", "SQLite query, 1 caller"),
@@ -48,16 +48,17 @@ fn x(ratio: f64) -> f64 {
 pub fn draw(lines: &[Line]) -> Option<String> {
     let bottom = TOP + ROW_HEIGHT * ROWS.len() as f64;
     let (width, height) = (x(f64::MAX) + RIGHT_MARGIN, bottom + BOTTOM_MARGIN);
-    let mut svg = vec![format!(
-        r##"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif" font-size="12">
-<rect width="100%" height="100%" fill="white"/>
-<text x="12" y="22" font-size="15">How fast coremax is beside other pools</text>
-<text x="12" y="40" fill="#666">Tasks a second, as a multiple of the other pool's. Right of 1× is coremax ahead. Log scale.</text>"##
+    let mut svg = vec![svg::begin(
+        (width, height),
+        "How fast coremax is beside other pools",
+        "Tasks a second, as a multiple of the other pool's. Right of 1× is coremax ahead. Log scale.",
     )];
     for (index, (_, name, colour)) in SERIES.iter().enumerate() {
-        let left = LEFT + LEGEND_STEP * index as f64;
-        svg.push(format!(
-            r#"<rect x="{left}" y="54" width="11" height="11" fill="{colour}"/><text x="{left}" dx="16" y="64">{name}</text>"#
+        svg.push(svg::legend(
+            LEFT + LEGEND_STEP * index as f64,
+            54.0,
+            colour,
+            name,
         ));
     }
     for ratio in TICKS {
@@ -73,7 +74,7 @@ pub fn draw(lines: &[Line]) -> Option<String> {
         let top = TOP + ROW_HEIGHT * index as f64 + BAR_HEIGHT / 2.0;
         svg.extend(bars(line, label, top)?);
     }
-    Some(svg.join("\n") + "\n</svg>\n")
+    Some(svg::end(&svg))
 }
 
 fn bars(line: &Line, label: &str, top: f64) -> Option<Vec<String>> {

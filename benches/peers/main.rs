@@ -7,7 +7,6 @@ mod pools;
 mod tasks;
 mod workloads;
 
-use std::path::Path;
 use std::sync::Arc;
 
 use coremax::{Growth, Pool, Queue};
@@ -192,8 +191,6 @@ fn main() {
     let mut rows = real_work();
     rows.extend(overhead());
     if let Some(svg) = chart::draw(&harness::run(&rows)) {
-        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("peers.svg");
-        std::fs::write(&path, svg).unwrap();
-        eprintln!("\nThe chart is in {}", path.display());
+        harness::svg::save("peers.svg", &svg);
     }
 }
