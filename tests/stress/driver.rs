@@ -7,6 +7,7 @@ use coremax::{JoinErrorKind, JoinHandle, Pool, TaskOptions};
 use fastrand::Rng;
 use futures::FutureExt;
 
+use crate::sharing::{self, Label};
 use crate::support::{Counter, OnDrop, join, resolve};
 use crate::tasks::{Chaos, Probe, verify};
 use crate::{Books, MAX_WORKERS, brief, leases, panic_quietly, streams};
@@ -24,10 +25,17 @@ enum Entry {
 struct Submitted(JoinHandle<OnDrop>, Probe, Entry);
 
 /// Takes random steps, and returns the run counts of the tasks that are said never to have begun.
-pub fn drive(pool: &Pool, local: &leases::Local, mut rng: Rng, books: &Books) -> Vec<Counter> {
+pub fn drive(
+    pool: &Pool,
+    local: &leases::Local,
+    mut rng: Rng,
+    books: &Books,
+    driver: usize,
+    is_shared: bool,
+) -> Vec<Counter> {
     let (mut handles, mut lazy, mut jobs) = (Vec::new(), Vec::new(), Vec::new());
     let mut never_started = Vec::new();
-    for _ in 0..STEPS {
+    for step in 0..STEPS {
         let (chaos, probe) = Chaos::new(pool, rng.fork(), books);
         let timeout = if rng.u8(..3) == 0 {
             brief(&mut rng)
@@ -35,15 +43,23 @@ pub fn drive(pool: &Pool, local: &leases::Local, mut rng: Rng, books: &Books) ->
             Duration::MAX
         };
         let priority = rng.i32(-1..=1);
-        let task = |chaos| pool.task(chaos).priority(priority).timeout(timeout);
-        let view = pool.with(TaskOptions::new().priority(priority).timeout(timeout));
+        let label = Label::random(&mut rng, is_shared, driver, step);
+        let labelled = pool.with(label.add_to(TaskOptions::new()));
+        let task = |chaos| {
+            let labelled = if is_shared { &labelled } else { pool };
+            labelled
+                .task(label.watch(chaos, books))
+                .priority(priority)
+                .timeout(timeout)
+        };
+        let view = labelled.with(TaskOptions::new().priority(priority).timeout(timeout));
         let either = if rng.bool() { pool } else { &view };
         let now = |handle| Submitted(handle, probe.clone(), Entry::Now);
-        match rng.u8(..126) {
+        match rng.u8(..134) {
             0..30 => handles.push(now(task(chaos).submit())),
             30..36 => handles.extend(task(chaos).try_submit().ok().map(now)),
             36..46 => {
-                let handle = task(chaos).schedule(brief(&mut rng));
+                let handle = view.task(chaos).schedule(brief(&mut rng));
                 handles.push(Submitted(handle, probe, Entry::Scheduled));
             }
             46..56 => {
@@ -73,7 +89,7 @@ pub fn drive(pool: &Pool, local: &leases::Local, mut rng: Rng, books: &Books) ->
             }
             94..97 => thread::sleep(brief(&mut rng)),
             100..112 => {
-                let handle = view.enqueue(chaos);
+                let handle = view.enqueue(label.watch(chaos, books));
                 let entry = if handle.is_finished() {
                     Entry::Now
                 } else {
@@ -97,6 +113,8 @@ pub fn drive(pool: &Pool, local: &leases::Local, mut rng: Rng, books: &Books) ->
             }
             122..124 => _ = resolve(leases::transact(&view, local, rng.fork(), books)),
             124..126 => resolve(streams::consume(&view, rng.fork(), books)),
+            126..130 if is_shared => sharing::change_tenant(pool, &mut rng),
+            130..134 => sharing::reconfigure(pool, &mut rng),
             _ => assert!(pool.metrics().threads() <= MAX_WORKERS),
         }
     }

@@ -9,10 +9,11 @@ mod support;
 mod driver;
 mod leases;
 mod pools;
+mod sharing;
 mod streams;
 mod tasks;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{env, panic, thread};
 
@@ -33,6 +34,7 @@ struct Books {
     threads_ended: Counter,
     /// Counted before each `shutdown_now`.
     stops: Counter,
+    ledger: Arc<Mutex<sharing::Ledger>>,
 }
 
 impl Books {
@@ -54,12 +56,14 @@ fn panic_quietly() {
 fn round(seed: u64) -> u64 {
     let (mut rng, books) = (Rng::with_seed(seed), Arc::<Books>::default());
     let pool = random_pool(&mut rng, &books);
+    let is_shared = rng.bool();
     let local = leases::local(&books);
     let never_started: Vec<Counter> = thread::scope(|scope| {
         let (pool, local, books) = (&pool, &local, &*books);
-        let drivers = [(); DRIVERS]
-            .map(|()| rng.fork())
-            .map(|rng| scope.spawn(move || drive(pool, local, rng, books)));
+        let drivers = std::array::from_fn::<_, DRIVERS, _>(|driver| {
+            let rng = rng.fork();
+            scope.spawn(move || drive(pool, local, rng, books, driver, is_shared))
+        });
         drivers
             .into_iter()
             .flat_map(|driver| driver.join().unwrap())
@@ -80,6 +84,8 @@ fn round(seed: u64) -> u64 {
         never_started.iter().all(|runs| runs.get() == 0),
         "a task ran after all"
     );
+    assert_eq!(books.ledger.lock().unwrap().faults, [""; 0]);
+    assert!(metrics.tenants().is_empty());
     assert!(metrics.largest_threads() <= MAX_WORKERS);
     assert_eq!(
         (

@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::io;
 use std::sync::Arc;
 
-use coremax::{Growth, Order, Pool, Queue, RejectionPolicy};
+use coremax::{Growth, Order, Pool, Queue, RejectionPolicy, TenantLimits};
 use fastrand::Rng;
 
+use crate::sharing::random_queue_wait;
 use crate::support::OnDrop;
 use crate::{Books, MAX_WORKERS, brief};
 
@@ -31,7 +32,9 @@ pub fn random_pool(rng: &mut Rng, books: &Arc<Books>) -> Pool {
         .allow_core_timeout(rng.bool())
         .queue(Queue::Bounded([0, 1, 4, 1_000][rng.usize(..4)]))
         .growth([Growth::QueueFirst, Growth::ThreadsFirst][rng.usize(..2)])
-        .order([Order::Fifo, Order::Priority][rng.usize(..2)])
+        .order([Order::Fifo, Order::Priority, Order::Adaptive][rng.usize(..3)])
+        .max_queue_wait(random_queue_wait(rng))
+        .tenant_defaults(TenantLimits::new().max_running(1))
         .max_waiters(rng.usize(..20))
         .run_delayed_after_shutdown(rng.bool())
         .run_periodic_after_shutdown(rng.bool())
