@@ -3,6 +3,8 @@
 //! loom tries every schedule with up to [`PREEMPTIONS`] preemptions, but has five threads at most.
 //! shuttle samples schedules of any size, so it also runs each model against a racing resize.
 
+#[cfg(coremax_model = "shuttle")]
+mod tenants;
 mod waits;
 
 use std::io;
