@@ -148,14 +148,15 @@ impl Hasher for StoredHash {
 }
 
 /// Removes an entry, and gives back the memory that a burst of keys has left unused.
-pub(crate) fn remove_and_shrink<V>(map: &mut KeyMap<V>, key: &Key) {
+pub(crate) fn remove_and_shrink<V>(map: &mut KeyMap<V>, key: &Key) -> Option<V> {
     /// Smaller tables are kept, so that everyday bursts do not reallocate.
     const RETAINED_CAPACITY: usize = 1024;
     /// Shrinking this late costs each removal only a fraction of a move.
     const SPARSE: usize = 8;
 
-    map.remove(key);
+    let removed = map.remove(key);
     if map.capacity() > RETAINED_CAPACITY.max(SPARSE * map.len()) {
         map.shrink_to(2 * map.len());
     }
+    removed
 }

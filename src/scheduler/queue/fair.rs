@@ -5,6 +5,7 @@
 //! saved no credit. Time is charged only while someone is waiting for a thread.
 
 use std::collections::BTreeMap;
+use std::mem;
 
 use super::ordered::OrderedQueue;
 use crate::config::{Order, TenantLimits};
@@ -19,6 +20,10 @@ const ESTIMATE_SMOOTHING: u64 = 4;
 
 /// Virtual time is in units of this fraction of a nanosecond, so that any weight divides it.
 const SCALE: u64 = 1 << 32;
+
+/// How many forgotten tenants are kept for reuse. A tenant with one task at a time comes and goes
+/// with each, and would otherwise allocate under the pool's lock every time.
+const SPARE_TENANTS: usize = 64;
 
 /// The tenants that want something. Each list is sorted by [`Rank`].
 #[derive(Clone, Copy)]
@@ -115,6 +120,8 @@ impl Tenant {
 
 pub(super) struct Tenants {
     tenants: KeyMap<Box<Tenant>>,
+    #[expect(clippy::vec_box, reason = "it is the allocations that are reused")]
+    spare: Vec<Box<Tenant>>,
     /// Indexed by [`Wants`].
     lists: [BTreeMap<Rank, Key>; 3],
     order: Order,
@@ -131,6 +138,7 @@ impl Tenants {
     pub(super) fn new(order: Order, defaults: TenantLimits) -> Tenants {
         let mut tenants = Tenants {
             tenants: KeyMap::default(),
+            spare: Vec::new(),
             lists: Default::default(),
             order,
             defaults,
@@ -269,7 +277,15 @@ impl Tenants {
             turn: self.last_turn,
             ranks: [None; 3],
         };
-        self.tenants.entry(key.clone()).or_insert(Box::new(tenant))
+        let tenant = match self.spare.pop() {
+            Some(mut spare) => {
+                let used = mem::replace(&mut *spare, tenant);
+                spare.queue = used.queue;
+                spare
+            }
+            None => Box::new(tenant),
+        };
+        self.tenants.entry(key.clone()).or_insert(tenant)
     }
 
     fn raise_floor_to(&mut self, key: &Key) {
@@ -283,6 +299,9 @@ impl Tenants {
     fn forget(&mut self, key: &Key, virtual_time: u128) {
         let tenants = self.lists.iter().map(BTreeMap::len).max().unwrap_or(0) + 1;
         self.floor += virtual_time.saturating_sub(self.floor) / tenants as u128;
-        remove_and_shrink(&mut self.tenants, key);
+        let tenant = remove_and_shrink(&mut self.tenants, key);
+        if self.spare.len() < SPARE_TENANTS {
+            self.spare.extend(tenant);
+        }
     }
 }
