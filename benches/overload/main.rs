@@ -95,13 +95,13 @@ impl Server {
         }
     }
 
-    /// Whether the answer came in time.
-    async fn call(self: Arc<Self>, number: usize, deadline: Instant) -> bool {
+    /// When the answer came, if that was in time.
+    async fn call(self: Arc<Self>, number: usize, deadline: Instant) -> Option<Instant> {
         let answer = match self.setup {
             Setup::Tokio | Setup::Semaphore => self.call_tokio(deadline).await,
             _ => self.call_pool(number, deadline).await,
         };
-        answer.is_some() && Instant::now() <= deadline
+        answer.map(|()| Instant::now()).filter(|at| *at <= deadline)
     }
 
     async fn call_pool(&self, number: usize, deadline: Instant) -> Option<()> {
@@ -153,12 +153,15 @@ fn offer_load(runtime: &Handle, server: Server, load: f64) -> f64 {
     while at < WARM_UP + MEASURED {
         thread::sleep(at.saturating_sub(start.elapsed()));
         let call = Arc::clone(&server).call(calls.len(), start + at + PATIENCE);
-        calls.push((at, runtime.spawn(call)));
+        calls.push(runtime.spawn(call));
         at += Duration::from_secs_f64(-(1.0 - random.f64()).ln() / (load * capacity()));
     }
+    // Counting by arrival would add the backlog that is served after the load has stopped.
+    let window = start + WARM_UP..start + WARM_UP + MEASURED;
     let answers = calls
         .into_iter()
-        .filter_map(|(at, call)| (runtime.block_on(call).unwrap() && at >= WARM_UP).then_some(()));
+        .filter_map(|call| runtime.block_on(call).unwrap())
+        .filter(|at| window.contains(at));
     answers.count() as f64 / MEASURED.as_secs_f64()
 }
 
