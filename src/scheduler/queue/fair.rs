@@ -228,13 +228,12 @@ impl Tenants {
         let has_come_back = !was_competing && tenant.is_competing();
         let takes_a_turn = has_come_back || tenant.running > was_running;
         let virtual_time = tenant.virtual_time;
-        if has_come_back {
-            if let Some(next) = self
+        if has_come_back
+            && let Some(next) = self
                 .first(Wants::Start)
                 .or_else(|| self.first(Wants::Worker))
-            {
-                self.raise_floor_to(&next);
-            }
+        {
+            self.raise_floor_to(&next);
         }
         tenant = self.tenants.get_mut(key).expect("it was there just now");
         if has_come_back {
