@@ -11,11 +11,11 @@ use crate::harness::{nanos_each, on_runtime};
 
 const THREADS: usize = 2;
 /// How many tenants or keys are in use, as in a busy service.
-const NAMES: usize = 64;
+pub const NAMES: usize = 64;
 /// Enough for a sample to take a tenth of a second or more.
 const TASKS: usize = 128_000;
-/// The callers of each key in ordered work, so that most of them have to wait for it.
-const CALLERS_PER_KEY: usize = 4;
+/// The callers in ordered work. They outnumber the keys, so most of them have to wait for theirs.
+const ORDERED_CALLERS: usize = 256;
 
 #[derive(Clone, Copy)]
 pub enum Label {
@@ -33,9 +33,10 @@ fn submit(pool: &Pool, label: Label, name: usize) -> JoinHandle<()> {
     }
 }
 
-/// Each of `callers` makes one call after another, with its name.
+/// Each of `callers` makes one call after another, with one of `names`.
 fn closed_loop<F: Future<Output = ()> + Send>(
     callers: usize,
+    names: usize,
     call: impl Fn(usize) -> F + Clone + Send + 'static,
 ) -> Vec<f64> {
     on_runtime(THREADS, async move {
@@ -44,7 +45,7 @@ fn closed_loop<F: Future<Output = ()> + Send>(
             let call = call.clone();
             tokio::spawn(async move {
                 for _ in 0..TASKS / callers {
-                    call(number % NAMES).await;
+                    call(number % names).await;
                 }
             })
         };
@@ -55,26 +56,26 @@ fn closed_loop<F: Future<Output = ()> + Send>(
     })
 }
 
-fn call_pool(callers: usize, label: Label) -> Vec<f64> {
+fn call_pool(callers: usize, names: usize, label: Label) -> Vec<f64> {
     let pool = Pool::fixed(THREADS);
-    closed_loop(callers, move |name| {
+    closed_loop(callers, names, move |name| {
         let handle = submit(&pool, label, name);
         async { handle.await.unwrap() }
     })
 }
 
 pub fn callers(label: Label) -> Vec<f64> {
-    call_pool(NAMES, label)
+    call_pool(NAMES, NAMES, label)
 }
 
-pub fn ordered_by_key() -> Vec<f64> {
-    call_pool(NAMES * CALLERS_PER_KEY, Label::Key)
+pub fn ordered_by_key(keys: usize) -> Vec<f64> {
+    call_pool(ORDERED_CALLERS, keys, Label::Key)
 }
 
 /// The locks are made beforehand, which spares this the map that a real service needs.
-pub fn ordered_by_mutex() -> Vec<f64> {
-    let locks: Arc<[Arc<Mutex<()>>]> = (0..NAMES).map(|_| Arc::default()).collect();
-    closed_loop(NAMES * CALLERS_PER_KEY, move |name| {
+pub fn ordered_by_mutex(keys: usize) -> Vec<f64> {
+    let locks: Arc<[Arc<Mutex<()>>]> = (0..keys).map(|_| Arc::default()).collect();
+    closed_loop(ORDERED_CALLERS, keys, move |name| {
         let lock = Arc::clone(&locks[name]);
         async {
             // The task owns the guard, or a cancelled caller would release the key too early.

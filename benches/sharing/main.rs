@@ -55,12 +55,13 @@ fn main() {
             .contender("10,000,000", || resident_after(10_000_000))
             .contender("100,000", || resident_after(100_000)),
     );
-    rows.push(
-        Row::new("ordered work")
+    rows.extend([2, 8, cost::NAMES].map(|keys| {
+        Row::new(format!("ordered work, {keys} keys"))
+            .max_samples(5)
             .metric("ns", &[(TOKIO, 2.0)])
-            .contender("coremax", cost::ordered_by_key)
-            .contender("tokio", cost::ordered_by_mutex),
-    );
+            .contender("coremax", move || cost::ordered_by_key(keys))
+            .contender("tokio", move || cost::ordered_by_mutex(keys))
+    }));
     if let Some(svg) = chart::draw(&harness::run(&rows)) {
         harness::svg::save("sharing.svg", &svg);
     }

@@ -37,7 +37,8 @@ impl Pool {
     }
 
     /// [`invoke_all`](Pool::invoke_all) with a time limit that starts at the first poll. Finished
-    /// tasks keep their values; the rest are cancelled and report `TimedOut`.
+    /// tasks keep their values; the rest are cancelled and report `TimedOut`. Their captures are
+    /// dropped before the future resolves, so slow destructors delay it.
     #[track_caller]
     pub fn invoke_all_timeout<T: Task>(
         &self,
@@ -94,8 +95,8 @@ impl<T> Future for InvokeAll<T> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         if this.submitter.poll_timeout(cx).is_ready() {
+            // The timer ends the submitted tasks, so that their callbacks do not run in this poll.
             this.submitter.cancel_all(&AbortReason::TIMED_OUT);
-            this.submitted.cancel_all(&AbortReason::TIMED_OUT);
         }
         let submitted = &mut this.submitted.0;
         while let Some(handle) = ready!(this.submitter.poll_next(cx)) {

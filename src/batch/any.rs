@@ -82,8 +82,8 @@ impl<V, E> Future for InvokeAny<V, E> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         if this.submitter.poll_timeout(cx).is_ready() {
+            // The timer ends the submitted tasks, so that their callbacks do not run in this poll.
             this.submitter.cancel_all(&AbortReason::TIMED_OUT);
-            this.submitted.cancel_all(&AbortReason::TIMED_OUT);
         }
         loop {
             // Results come first, so that nothing is submitted after a success.

@@ -113,7 +113,7 @@ impl<T> BatchSubmitter<T> {
         let waiter = match &mut self.waiter {
             Some(waiter) => waiter,
             None => {
-                if self.guard.is_some() {
+                if self.guard.is_some() && executor.config.drain_on_shutdown {
                     task.header().mark_follow_up();
                 }
                 if let Err(rejected) = executor.prepare(&task, context.duplicate(), *start) {

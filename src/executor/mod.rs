@@ -233,7 +233,11 @@ impl Executor {
                     if user_code == UserCode::OnHelper && self.spawner.has_factory() =>
                 {
                     let pool = self.arc();
-                    jobs.push(Box::new(move || pool.with_actions(|out| out.push(action))));
+                    let run = Box::new(move || pool.with_actions(|out| out.push(action)));
+                    jobs.push(HelperJob {
+                        is_urgent: true,
+                        run,
+                    });
                 }
                 Action::StartWorker(first) => {
                     if let Err(failure) = self.start_worker(first, out) {

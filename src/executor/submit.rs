@@ -181,13 +181,14 @@ impl Executor {
     }
 }
 
-/// Lets a batch that has begun go on submitting while the pool drains.
+/// Marks a batch that has more tasks to submit. The pool is not idle meanwhile, and if it drains it
+/// waits for them.
 pub(crate) struct BatchGuard(Arc<Executor>);
 
 impl BatchGuard {
-    /// `None` if the pool does not drain, or is already shut down.
+    /// `None` if the pool is already shut down.
     pub(crate) fn new(pool: &Arc<Executor>) -> Option<BatchGuard> {
-        let has_begun = pool.config.drain_on_shutdown && pool.scheduler.lock().begin_batch();
+        let has_begun = pool.scheduler.lock().begin_batch();
         has_begun.then(|| BatchGuard(Arc::clone(pool)))
     }
 }

@@ -69,10 +69,12 @@ impl Executor {
             return None;
         }
         let pool = self.arc();
-        Some(Box::new(move || {
+        let is_urgent = cleanup.outcome == CancelOutcome::WhileRunning;
+        let run = Box::new(move || {
             pool.report_if_rejected(&cleanup);
             cleanup.run(|| pool.step_and_apply(Scheduler::end_cleanup));
-        }))
+        });
+        Some(HelperJob { is_urgent, run })
     }
 
     fn report_if_rejected(&self, cleanup: &Cleanup) {

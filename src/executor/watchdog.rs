@@ -106,7 +106,7 @@ impl Executor {
 
     fn report_slow_task(&self, hook: usize, worker: WorkerInfo) -> HelperJob {
         let pool = self.arc();
-        Box::new(move || {
+        let run = Box::new(move || {
             let hooks = &pool.hooks.on_slow_task;
             // Hooks that have the same limit share one warning.
             if hook == 0 || hooks[hook - 1].0 != hooks[hook].0 {
@@ -114,7 +114,11 @@ impl Executor {
             }
             let (_, hook) = &hooks[hook];
             unwind::contain("an on_slow_task hook", || hook(&worker));
-        })
+        });
+        HelperJob {
+            is_urgent: true,
+            run,
+        }
     }
 
     /// No task that starts after a look can be slow before the next.

@@ -322,9 +322,12 @@ impl Builder {
     ///
     /// That is cheaper than parking the tokio worker and waking it again. It happens only on a
     /// lightly loaded pool whose recent tasks took under 20 µs, only for the last task that the
-    /// thread submitted, and never on a single CPU. The wait counts against tokio's cooperative
-    /// budget. Before a long task, a submitter instead yields the CPU once, so that the worker can
-    /// start it. Turn both off if other async tasks must not be delayed even that long.
+    /// thread submitted, and never on a single CPU. A lease's calls wait in the same way. If recent
+    /// tasks were long, a submitter instead yields the CPU once, so that an idle worker can start.
+    ///
+    /// The wait counts against tokio's cooperative budget, and becomes rarer after each miss. It
+    /// yields the CPU between looks, so on an overloaded machine the system may keep the thread
+    /// away for longer. Turn it off if the thread's other async tasks must not be delayed at all.
     pub fn spin_in_poll(mut self, yes: bool) -> Self {
         self.parts.config.no_spin_in_poll = !yes;
         self

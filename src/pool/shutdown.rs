@@ -57,7 +57,8 @@ impl Pool {
     /// passed since this call, then calls [`shutdown_now`](Pool::shutdown_now) and answers.
     ///
     /// It answers on time whatever your code does. The destructors, callbacks and hooks that it
-    /// sets off run on helper threads, and it waits at most 25 ms for them after the deadline.
+    /// sets off run on helper threads, and it waits at most 25 ms for them after the deadline. Only a
+    /// `tracing` subscriber that blocks, or a system that refuses those threads, can delay it.
     ///
     /// ```
     /// # #[tokio::main] async fn main() {

@@ -15,7 +15,7 @@ use crate::task::{Header, JoinHandle, OnShutdown, Task, TaskCell, TaskOptions, T
 use crate::util::{TaskId, Timestamp};
 
 impl Pool {
-    /// Prepares a task that has a name, a priority, a timeout or a deadline.
+    /// Prepares a task that has [options](TaskOptions) of its own, such as a name or a timeout.
     ///
     /// ```
     /// use std::time::Duration;

@@ -8,7 +8,7 @@ use super::{Action, RejectedTask, Scheduler, WakeToken};
 use crate::config::{Growth, Limits, State};
 use crate::error::{AbortReason, RejectReason, Rejected};
 use crate::key::Key;
-use crate::task::{Header, TaskRef};
+use crate::task::{Header, OnShutdown, TaskRef};
 use crate::util::{Seq, Timestamp};
 
 /// What a worker has just done.
@@ -185,7 +185,8 @@ impl Scheduler {
         let (capacity, options) = (self.capacity(), handoff.task.header().options());
         let fits =
             capacity.has_idle_worker() || self.queue.may_take_slot(options, capacity.room(0));
-        if has_workers && (handoff.past_bound || fits) {
+        let must_not_be_lost = handoff.task.header().on_shutdown() == OnShutdown::Keep;
+        if has_workers && (handoff.past_bound || must_not_be_lost || fits) {
             self.queue.unclaim(handoff.task);
             return None;
         }

@@ -13,7 +13,7 @@ pub(crate) enum External {
     Overflow,
     /// A caller that is running a task under `CallerRuns`, or is shutting the pool down.
     Caller,
-    /// A batch that will submit more tasks to a pool that drains.
+    /// A batch that has more tasks to submit.
     Batch,
 }
 
@@ -112,7 +112,7 @@ impl Lifecycle {
         self.external[External::Overflow as usize]
     }
 
-    pub(super) fn has_external_task(&self) -> bool {
+    fn has_external_task(&self) -> bool {
         self.overflow_threads() + self.external[External::Caller as usize] > 0
     }
 

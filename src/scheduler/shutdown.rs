@@ -130,7 +130,7 @@ impl Scheduler {
         !self.lifecycle.is_running()
             && self.queue.runnable() + self.queue.held() + self.timers.scheduled() == 0
             && self.waiters.len() + self.permits == 0
-            && !(self.lifecycle.expects_follow_ups() && self.workers.busy() > 0)
+            && !(self.lifecycle.expects_follow_ups() && self.workers.busy() + self.cleanups > 0)
             && !(self.lifecycle.honours_waiters() && self.lifecycle.has_external_work())
     }
 
@@ -144,7 +144,7 @@ impl Scheduler {
         }
     }
 
-    /// Keeps a running pool from terminating until `end_external`. False if it is not running.
+    /// Keeps the pool from being idle or drained until `end_external`. False if it is not running.
     pub(crate) fn begin_batch(&mut self) -> bool {
         let is_running = self.lifecycle.is_running();
         if is_running {
@@ -164,7 +164,7 @@ impl Scheduler {
     /// Whether nothing is queued, waiting for room or running.
     pub(super) fn is_idle(&self) -> bool {
         self.runnable() + self.capacity().held + self.waiters.len() + self.workers.busy() == 0
-            && !self.lifecycle.has_external_task()
+            && !self.lifecycle.has_external_work()
     }
 
     /// Keeps `waker` until `milestone`, and returns its number. `None` means that the milestone is

@@ -116,3 +116,16 @@ fn it_does_not_keep_the_pool_open() {
     resolve(termination);
     resolve(idle);
 }
+
+#[test]
+fn a_batch_that_has_been_given_room_keeps_the_pool_from_being_idle() {
+    let pool = crate::support::bounded(1, 0).build().unwrap();
+    let gate = occupy(&pool, 1);
+    let mut batch = tokio_test::task::spawn(pool.invoke_all([|| (); 3]));
+    assert!(batch.poll().is_pending());
+    gate.open();
+    crate::support::until(|| batch.is_woken());
+    let mut idle = tokio_test::task::spawn(pool.idle());
+    assert!(idle.poll().is_pending());
+    futures::executor::block_on(futures::future::join(batch, idle));
+}

@@ -195,3 +195,32 @@ fn a_refused_thread_costs_a_periodic_job_one_run() {
         assert_eq!((runs.get(), finish(&pool).succeeded()), (1, 1));
     }
 }
+
+#[test]
+fn shutdown_timeout_interrupts_a_running_task_before_it_drops_the_queued_ones() {
+    // More than there can be helper threads.
+    const QUEUED: usize = 600;
+    let (pool, running, destructors) = (Pool::fixed(1), Gate::default(), Gate::default());
+    let (wait, interrupts) = (running.wait(), Counter::default());
+    let interrupt = interrupts.calls();
+    pool.execute(cancellable(move |token| {
+        drop((token.on_cancel(interrupt), wait()))
+    }))
+    .unwrap();
+    running.await_arrivals(1);
+    (0..QUEUED).for_each(|_| pool.execute(stuck_on_drop(&destructors)).unwrap());
+    block_on(pool.shutdown_timeout(SOON));
+    until_eq(|| interrupts.get(), 1);
+}
+
+#[test]
+fn a_timed_batch_does_not_wait_for_a_cancel_callback() {
+    let (pool, callback) = (Pool::fixed(1), Gate::default());
+    let stuck = callback.wait();
+    let task = cancellable(move |token| drop((token.on_cancel(stuck), token.sleep(HOUR))));
+    let results = block_on(pool.invoke_all_timeout([task], 10 * SOON));
+    assert_eq!(
+        results[0].as_ref().unwrap_err().kind(),
+        JoinErrorKind::TimedOut
+    );
+}

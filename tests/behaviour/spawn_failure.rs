@@ -134,3 +134,13 @@ fn a_long_run_of_failures_does_not_overflow_the_stack() {
     });
     assert_eq!(finish(&pool).spawn_failures(), 3_001);
 }
+
+#[test]
+fn an_enqueued_task_outlives_its_refused_thread() {
+    let (pool, outage) = with_outage(bounded(1, 0).max_threads(2));
+    let gate = occupy(&pool, 1);
+    outage.set(true);
+    let handle = pool.enqueue(|| 1);
+    gate.open();
+    assert_eq!(join(handle).unwrap(), 1);
+}

@@ -21,7 +21,11 @@ const MAX_HELPERS: usize = 512;
 /// The pause after the system has refused a helper, so that its warnings do not flood the log.
 const RETRY: Duration = Duration::from_millis(100);
 
-pub(crate) type HelperJob = Box<dyn FnOnce() + Send>;
+pub(crate) struct HelperJob {
+    /// It interrupts a task, starts a worker or raises an alarm, so it goes before all destructors.
+    pub(crate) is_urgent: bool,
+    pub(crate) run: Box<dyn FnOnce() + Send>,
+}
 
 #[derive(Default)]
 pub(crate) struct HelperPool(Mutex<HelperState>);
@@ -30,6 +34,8 @@ pub(crate) struct HelperPool(Mutex<HelperState>);
 struct HelperState {
     /// The newest runs first, so that a backlog does not delay the tasks that time out after it.
     jobs: Vec<HelperJob>,
+    /// How many of the last jobs are urgent.
+    urgent: usize,
     running: usize,
     helpers: usize,
     idle: WaitList<Unparker>,
@@ -52,7 +58,11 @@ impl HelperPool {
         if state.jobs.is_empty() {
             state.grow_at = Some(now.plus(STALL));
         }
-        state.jobs.extend(jobs);
+        let (urgent, others): (Vec<_>, Vec<_>) = jobs.into_iter().partition(|job| job.is_urgent);
+        let first_urgent = state.jobs.len() - state.urgent;
+        state.jobs.splice(first_urgent..first_urgent, others);
+        state.urgent += urgent.len();
+        state.jobs.extend(urgent);
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -140,9 +150,10 @@ impl HelperPool {
     fn run_jobs(&self) {
         let mut state = self.0.lock();
         while let Some(job) = state.jobs.pop() {
+            state.urgent -= usize::from(job.is_urgent);
             state.running += 1;
             drop(state);
-            unwind::contain("a clean-up", job);
+            unwind::contain("a clean-up", job.run);
             state = self.0.lock();
             state.running -= 1;
             state.has_finished_a_job = true;

@@ -51,6 +51,8 @@ pub(super) struct Tenant {
     pub(super) waiters: usize,
     limits: TenantLimits,
     has_own_limits: bool,
+    /// `SCALE` over its weight.
+    time_per_nano: u64,
     virtual_time: u128,
     /// The reading of `Tenants::clock` up to which its running tasks are in `virtual_time`.
     charged_until: u64,
@@ -96,7 +98,7 @@ impl Tenant {
 
     /// `nanos` on each of its threads, in virtual time.
     fn cost(&self, nanos: u64) -> u128 {
-        let per_nano = self.running as u64 * (SCALE / u64::from(self.limits.weight));
+        let per_nano = self.running as u64 * self.time_per_nano;
         u128::from(nanos) * u128::from(per_nano)
     }
 
@@ -177,7 +179,7 @@ impl Tenants {
     }
 
     pub(super) fn pass_time(&mut self, from: Timestamp, to: Timestamp) {
-        if self.lists.iter().any(|list| !list.is_empty()) {
+        if self.tenants.len() > 1 && self.lists.iter().any(|list| !list.is_empty()) {
             self.clock += to.nanos_since(from);
         }
     }
@@ -186,12 +188,16 @@ impl Tenants {
     pub(super) fn set_limits(&mut self, key: &Key, limits: Option<TenantLimits>) {
         let limits = (limits.unwrap_or(self.defaults), limits.is_some());
         self.update(key, |tenant| {
-            (tenant.limits, tenant.has_own_limits) = limits
+            (tenant.limits, tenant.has_own_limits) = limits;
+            tenant.time_per_nano = SCALE / u64::from(tenant.limits.weight);
         });
     }
 
     /// The tenant whose turn it is.
     pub(super) fn first(&mut self, wants: Wants) -> Option<Key> {
+        if let Some(tenant) = self.only_tenant() {
+            return tenant.current_ranks()[wants as usize].map(|_| Key::NO_TENANT.clone());
+        }
         loop {
             let list = &self.lists[wants as usize];
             let key = list.values().next()?.clone();
@@ -207,6 +213,9 @@ impl Tenants {
 
     /// The tenant whose task starts next. The floor follows it.
     pub(super) fn next_to_start(&mut self) -> Option<Key> {
+        if self.only_tenant().is_some() {
+            return (self.runnable > 0).then(|| Key::NO_TENANT.clone());
+        }
         let key = self.first(Wants::Start)?;
         self.raise_floor_to(&key);
         Some(key)
@@ -215,6 +224,32 @@ impl Tenants {
     /// The only way to change a tenant. It makes the tenant if need be, charges it for its running
     /// tasks, keeps the lists in step, and forgets the tenant if it has nothing left.
     pub(super) fn update<R>(&mut self, key: &Key, change: impl FnOnce(&mut Tenant) -> R) -> R {
+        if self.tenants.len() == 1 {
+            if key == Key::NO_TENANT
+                && let Some(tenant) = self.only_tenant()
+            {
+                let result = change(tenant);
+                self.runnable = tenant.runnable();
+                return result;
+            }
+            // The tasks with no tenant are about to have a rival, and start level with it.
+            let floor = self.floor;
+            self.update_and_rank(Key::NO_TENANT, |tenant| tenant.virtual_time = floor);
+        }
+        self.update_and_rank(key, change)
+    }
+
+    /// With no named tenant there is nothing to share. Then no rank is kept up to date, so a pool
+    /// that has only serial keys does not pay for them.
+    fn only_tenant(&mut self) -> Option<&mut Tenant> {
+        (self.tenants.len() == 1).then(|| {
+            self.tenants
+                .get_mut(Key::NO_TENANT)
+                .map(|tenant| &mut **tenant)
+        })?
+    }
+
+    fn update_and_rank<R>(&mut self, key: &Key, change: impl FnOnce(&mut Tenant) -> R) -> R {
         let (clock, mut tenant) = match self.tenants.get_mut(key) {
             Some(tenant) => (self.clock, &mut **tenant),
             None => (self.clock, self.insert(key)),
@@ -249,7 +284,9 @@ impl Tenants {
         for ((list, old), new) in self.lists.iter_mut().zip(tenant.ranks).zip(ranks) {
             if old != new {
                 let listed = old.and_then(|rank| list.remove(&rank));
-                list.extend(new.map(|rank| (rank, listed.unwrap_or_else(|| key.clone()))));
+                if let Some(rank) = new {
+                    list.insert(rank, listed.unwrap_or_else(|| key.clone()));
+                }
             }
         }
         tenant.ranks = ranks;
@@ -270,6 +307,7 @@ impl Tenants {
             waiters: 0,
             limits: self.defaults,
             has_own_limits: false,
+            time_per_nano: SCALE / u64::from(self.defaults.weight),
             virtual_time: self.floor,
             charged_until: self.clock,
             estimate: FIRST_ESTIMATE,

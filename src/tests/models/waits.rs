@@ -88,7 +88,12 @@ fn a_blocked_send(pool: &Pool, end: End) {
     let mut stream = end.view(pool).stream(0, move |sender| {
         (0..2).try_for_each(|n| sender.send(n).map(|()| _ = count.fetch_add(1, SeqCst)))
     });
-    let mut next = || sync::block_on(|cx| Stream::poll_next(stream.as_mut(), cx), || None);
+    let mut next = || {
+        sync::block_on(
+            |cx| Stream::poll_next(std::pin::Pin::new(&mut stream), cx),
+            || None,
+        )
+    };
     assert_eq!(next().unwrap().unwrap(), 0);
     if end == End::Cancel {
         return drop(stream);

@@ -254,7 +254,9 @@ impl SharedQueue {
             Some(task)
         })?;
         self.len -= 1;
-        self.due.remove(&task.header().seq());
+        if task.header().is_scheduled() {
+            self.due.remove(&task.header().seq());
+        }
         self.update_key_of(task.header(), |key| key.is_owner_queued = false);
         Some(task)
     }
