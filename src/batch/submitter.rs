@@ -24,8 +24,9 @@ pub(super) struct BatchSubmitter<T> {
     timeout: Option<Duration>,
     sleep: Option<Sleep>,
     ended: bool,
-    /// Held until the last task is submitted.
-    guard: Option<BatchGuard>,
+    /// These two are held until the last task is submitted.
+    draining: Option<BatchGuard>,
+    waiting: Option<BatchGuard>,
     pool: Pool,
 }
 
@@ -49,7 +50,8 @@ impl<T> BatchSubmitter<T> {
             timeout,
             sleep: None,
             ended: false,
-            guard: None,
+            draining: None,
+            waiting: None,
             pool: pool.clone(),
         }
     }
@@ -66,7 +68,7 @@ impl<T> BatchSubmitter<T> {
                 .timeout
                 .map(|timeout| Sleep::new(Arc::clone(executor), timeout));
             self.origin = Some((executor.clock.now(), self.pool.current_context()));
-            self.guard = BatchGuard::new(executor);
+            self.draining = BatchGuard::draining(executor);
         }
         let Some(sleep) = &mut self.sleep else {
             return Poll::Pending;
@@ -83,7 +85,7 @@ impl<T> BatchSubmitter<T> {
 
     fn poll_next_unbudgeted(&mut self, cx: &mut Context<'_>) -> Poll<Option<JoinHandle<T>>> {
         let Some((task, _)) = self.pending.front() else {
-            self.guard = None;
+            (self.draining, self.waiting) = (None, None);
             return Poll::Ready(None);
         };
         if self.sleep.as_ref().is_some_and(Sleep::is_elapsed) {
@@ -97,7 +99,7 @@ impl<T> BatchSubmitter<T> {
         }
         let next = self.pending.pop_front();
         if self.pending.is_empty() {
-            self.guard = None;
+            (self.draining, self.waiting) = (None, None);
         }
         Poll::Ready(next.map(|(_, handle)| handle))
     }
@@ -113,7 +115,7 @@ impl<T> BatchSubmitter<T> {
         let waiter = match &mut self.waiter {
             Some(waiter) => waiter,
             None => {
-                if self.guard.is_some() && executor.config.drain_on_shutdown {
+                if self.draining.is_some() {
                     task.header().mark_follow_up();
                 }
                 if let Err(rejected) = executor.prepare(&task, context.duplicate(), *start) {
@@ -121,6 +123,9 @@ impl<T> BatchSubmitter<T> {
                 }
                 match admit(Arc::clone(&task), OnFull::Reject) {
                     Err(full) if full.rejected.reason() == RejectReason::Full => {
+                        if self.waiting.is_none() {
+                            self.waiting = BatchGuard::waiting(executor);
+                        }
                         let (pool, options) = (Arc::clone(executor), self.pool.options.clone());
                         self.waiter.insert(PermitWaiter::new(
                             pool,
@@ -149,7 +154,8 @@ impl<T> BatchSubmitter<T> {
 
     /// Ends the tasks that the pool has yet to take.
     pub(super) fn cancel_all(&mut self, reason: &AbortReason) {
-        (self.waiter, self.guard, self.ended) = (None, None, true);
+        (self.waiter, self.ended) = (None, true);
+        (self.draining, self.waiting) = (None, None);
         for (_, handle) in &self.pending {
             handle.cancel_with(reason);
         }

@@ -13,8 +13,10 @@ pub(crate) enum External {
     Overflow,
     /// A caller that is running a task under `CallerRuns`, or is shutting the pool down.
     Caller,
-    /// A batch that has more tasks to submit.
+    /// A batch that has more tasks for a pool that drains.
     Batch,
+    /// A batch that has had to wait for room. It only keeps the pool from being idle.
+    WaitingBatch,
 }
 
 /// Something that a future can wait for.
@@ -37,7 +39,7 @@ pub(super) struct Lifecycle {
     state: State,
     rules: ShutdownRules,
     /// How much external work is under way, indexed by [`External`].
-    external: [usize; 3],
+    external: [usize; 4],
     /// Indexed by [`Milestone`].
     wakers: [WaitList<Waker>; 2],
     /// How many waiters a shutdown has refused.
@@ -49,7 +51,7 @@ impl Lifecycle {
         Lifecycle {
             state: State::Running,
             rules,
-            external: [0; 3],
+            external: [0; 4],
             wakers: Default::default(),
             refused: 0,
         }
@@ -110,6 +112,11 @@ impl Lifecycle {
 
     pub(super) fn overflow_threads(&self) -> usize {
         self.external[External::Overflow as usize]
+    }
+
+    pub(super) fn keeps_from_idle(&self) -> bool {
+        let has_batch = self.external[External::WaitingBatch as usize] > 0;
+        self.has_external_task() || (has_batch && self.honours_waiters())
     }
 
     fn has_external_task(&self) -> bool {

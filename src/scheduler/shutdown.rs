@@ -144,11 +144,11 @@ impl Scheduler {
         }
     }
 
-    /// Keeps the pool from being idle or drained until `end_external`. False if it is not running.
-    pub(crate) fn begin_batch(&mut self) -> bool {
+    /// Counts a batch until `end_external`. Returns false if the pool is no longer running.
+    pub(crate) fn begin_batch(&mut self, kind: External) -> bool {
         let is_running = self.lifecycle.is_running();
         if is_running {
-            self.lifecycle.begin_external(External::Batch);
+            self.lifecycle.begin_external(kind);
         }
         is_running
     }
@@ -164,7 +164,7 @@ impl Scheduler {
     /// Whether nothing is queued, waiting for room or running.
     pub(super) fn is_idle(&self) -> bool {
         self.runnable() + self.capacity().held + self.waiters.len() + self.workers.busy() == 0
-            && !self.lifecycle.has_external_work()
+            && !self.lifecycle.keeps_from_idle()
     }
 
     /// Keeps `waker` until `milestone`, and returns its number. `None` means that the milestone is
