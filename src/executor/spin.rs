@@ -1,12 +1,19 @@
 //! Watching for a task for a moment before parking, while tasks have been coming quickly.
 
+use std::hint;
 use std::time::Duration;
+
+use crate::config::CPUS;
 
 use crate::util::sync::thread;
 use crate::util::{Clock, Timestamp, nanos};
 
 /// The longest search. Parking and waking cost about this much, so a miss at most doubles the cost.
 const WINDOW: Duration = Duration::from_micros(40);
+
+/// A search keeps the CPU for this long before its first yield. That covers a task's way from a busy
+/// caller, so one worker can serve a steady flow without switching to the other searchers.
+const BUSY_WAIT: Duration = Duration::from_micros(4);
 
 /// A task that comes this soon after the last, the wake-up included, is a sign that a search
 /// would have caught it.
@@ -37,27 +44,37 @@ impl Spinner {
     /// Searches once, for a thread that expects an answer from a caller soon.
     pub(crate) fn spin(mut found: impl FnMut() -> bool) -> bool {
         let clock = Clock::default();
-        found()
-            || Spinner {
-                until: Some(clock.now().plus(WINDOW)),
-            }
-            .search(&clock, found)
+        found() || yield_until(clock.now().plus(WINDOW), &clock, found)
     }
 
     /// Waits until `found` or the end of the window, and returns whether it found a task.
-    pub(super) fn search(&self, clock: &Clock, mut found: impl FnMut() -> bool) -> bool {
-        let Some(until) = self.until else {
-            return false;
-        };
-        let mut looks = 0;
-        while !found() {
-            looks += 1;
-            // The submitter may need this CPU.
-            thread::yield_now();
-            if looks >= MIN_LOOKS && clock.now() >= until {
-                return false;
-            }
-        }
-        true
+    pub(super) fn search(&self, clock: &Clock, found: impl Fn() -> bool) -> bool {
+        self.until.is_some_and(|until| {
+            (*CPUS > 1 && busy_wait(clock, &found)) || yield_until(until, clock, found)
+        })
     }
+}
+
+fn busy_wait(clock: &Clock, found: impl Fn() -> bool) -> bool {
+    let until = clock.now().plus(BUSY_WAIT);
+    while !found() {
+        hint::spin_loop();
+        if clock.now() >= until {
+            return false;
+        }
+    }
+    true
+}
+
+fn yield_until(until: Timestamp, clock: &Clock, mut found: impl FnMut() -> bool) -> bool {
+    let mut looks = 0;
+    while !found() {
+        looks += 1;
+        // The submitter may need this CPU.
+        thread::yield_now();
+        if looks >= MIN_LOOKS && clock.now() >= until {
+            return false;
+        }
+    }
+    true
 }

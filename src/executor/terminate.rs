@@ -100,6 +100,10 @@ impl TaskHost for Executor {
             .wait_for(task.id, &self.clock, || task.is_published())
     }
 
+    fn help_wake(&self) {
+        self.wake_batch.help();
+    }
+
     fn is_on_worker(&self) -> bool {
         self.current_slot().is_some()
     }

@@ -4,12 +4,12 @@
 //! workers have enough to do, so the callers can be woken later and together. An outcome is visible
 //! at once all the same, and the timer wakes what is left if every worker blocks.
 
-use std::mem;
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::Duration;
 
-use crate::util::sync::{AtomicBool, Mutex, MutexGuard};
+use crate::util::sync::{AtomicBool, CachePadded, Mutex, MutexGuard};
 use crate::util::{Timestamp, nanos, unwind};
 
 /// A worker that finishes a task wakes a batch that is this old. A task that ran for longer is not
@@ -20,6 +20,10 @@ pub(super) const MAX_AGE: u64 = nanos(Duration::from_micros(200));
 /// thread runs under load.
 const TIMER_DELAY: Duration = Duration::from_micros(900);
 
+/// A batch is woken once it is this many times the backlog. Larger batches wake tokio less often, but
+/// the callers must have time to refill the queue before it runs out.
+const MAX_SIZE_PER_QUEUED_TASK: usize = 2;
+
 /// How long batching stays off after the system has refused the timer thread.
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -28,11 +32,15 @@ pub(super) struct WakeBatch {
     state: Mutex<BatchState>,
     /// Lets a worker with nothing to add skip the lock. A worker always sees its own additions.
     has_wakers: AtomicBool,
+    /// A hint for `help`. Every caller reads it, so it is kept apart from what the workers write.
+    has_due: CachePadded<AtomicBool>,
 }
 
 #[derive(Default)]
 struct BatchState {
     wakers: Vec<Waker>,
+    /// What is left of the batches that are being woken.
+    due: VecDeque<Waker>,
     oldest: Timestamp,
     /// When the timer will wake the batch, if it is set.
     timer: Option<Timestamp>,
@@ -50,8 +58,7 @@ impl WakeBatch {
             self.has_wakers.store(true, Relaxed);
         }
         state.wakers.push(waker);
-        // The callers must have time to refill the queue before it runs out.
-        let is_large = state.wakers.len() > backlog / 2;
+        let is_large = state.wakers.len() > MAX_SIZE_PER_QUEUED_TASK * backlog;
         if is_large || now.nanos_since(state.oldest) >= MAX_AGE || now < state.paused_until {
             self.wake_all(state);
             return None;
@@ -86,12 +93,36 @@ impl WakeBatch {
         self.wake_all(state);
     }
 
-    fn wake_all(&self, mut state: MutexGuard<'_, BatchState>) {
-        // The next batch is likely to be as large, and should not grow under the lock.
-        let next = Vec::with_capacity(state.wakers.len());
-        let wakers = mem::replace(&mut state.wakers, next);
+    /// Wakes what is left of a batch, for a caller that has been woken.
+    ///
+    /// The first wake-up of a batch often gives the worker's CPU to a tokio thread. If that thread
+    /// did not take the rest, it would run one caller, park, and be woken again for each of them.
+    #[inline]
+    pub(super) fn help(&self) {
+        if self.has_due.load(Relaxed) {
+            let mut state = self.state.lock();
+            let due = Vec::from_iter(state.due.drain(..));
+            self.has_due.store(false, Relaxed);
+            drop(state);
+            due.into_iter().map(Some).for_each(unwind::wake);
+        }
+    }
+
+    /// Takes the wakers one at a time, so that the others stay within reach of `help`.
+    fn wake_all<'a>(&'a self, mut state: MutexGuard<'a, BatchState>) {
+        let BatchState { wakers, due, .. } = &mut *state;
+        due.extend(wakers.drain(..));
         self.has_wakers.store(false, Relaxed);
-        drop(state);
-        wakers.into_iter().map(Some).for_each(unwind::wake);
+        self.has_due.store(true, Relaxed);
+        // Later batches have their own workers, and must not keep this one from its next task.
+        for _ in 0..due.len() {
+            let Some(waker) = state.due.pop_front() else {
+                break;
+            };
+            drop(state);
+            unwind::wake(Some(waker));
+            state = self.state.lock();
+        }
+        self.has_due.store(!state.due.is_empty(), Relaxed);
     }
 }

@@ -250,13 +250,15 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
     }
 
     fn poll_awaited(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let host = &self.header.shard.host;
         if !self.is_finished() {
-            let waited = self.header.shard.host.wait_briefly(&self.header);
+            let waited = host.wait_briefly(&self.header);
             if !self.is_finished() {
                 return self.join.poll(cx, |_| self.is_finished());
             }
             spend_budget(cx, waited);
         }
+        host.help_wake();
         Poll::Ready(())
     }
 

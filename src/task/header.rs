@@ -24,6 +24,9 @@ pub(crate) trait TaskHost: Send + Sync {
     /// Waits for the outcome of `task` if that is about to come. Returns how long it waited.
     fn wait_briefly(&self, task: &Header) -> Duration;
 
+    /// Wakes any callers that were to be woken together with this one.
+    fn help_wake(&self);
+
     fn is_on_worker(&self) -> bool;
 
     /// Whether this thread is running a task that has `task`'s serial key.

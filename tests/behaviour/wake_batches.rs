@@ -77,6 +77,35 @@ fn a_waker_that_panics_does_not_cost_the_rest_of_its_batch() {
     woken(second).unwrap();
 }
 
+#[test]
+fn a_woken_caller_wakes_the_rest_of_its_batch_if_the_worker_is_held_up() {
+    /// Stands for a wake-up that takes the CPU away from the worker.
+    struct HoldsUp<F>(F);
+
+    impl<F: Fn()> Wake for HoldsUp<F> {
+        fn wake(self: Arc<Self>) {
+            self.0();
+        }
+    }
+
+    let pool = Pool::fixed(1);
+    // A task that is preempted ends its batch early. So this tries again.
+    until(|| {
+        let (start, held_up) = (occupy(&pool, 1), Gate::default());
+        let (mut first, mut second) = (pool.submit(|| ()), pool.submit(|| ()));
+        let waker = Waker::from(Arc::new(HoldsUp(held_up.wait())));
+        let _ = first.poll_unpin(&mut Context::from_waker(&waker));
+        let (wakes, _next) = (watch(&mut second), blocked_backlog(&pool));
+        start.open();
+        held_up.await_arrivals(1);
+        first.now_or_never().expect("it was woken").unwrap();
+        let has_helped = wakes.entries() == [thread_name()];
+        held_up.open();
+        until_eq(|| wakes.entries().len(), 1);
+        has_helped
+    });
+}
+
 /// Each round's backlog waits for the caller of the task before it.
 async fn the_next_task_waits_for_the_caller() {
     let pool = Pool::fixed(1);
