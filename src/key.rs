@@ -146,17 +146,3 @@ impl Hasher for StoredHash {
         self.0
     }
 }
-
-/// Removes an entry, and gives back the memory that a burst of keys has left unused.
-pub(crate) fn remove_and_shrink<V>(map: &mut KeyMap<V>, key: &Key) -> Option<V> {
-    /// Smaller tables are kept, so that everyday bursts do not reallocate.
-    const RETAINED_CAPACITY: usize = 1024;
-    /// Shrinking this late costs each removal only a fraction of a move.
-    const SPARSE: usize = 8;
-
-    let removed = map.remove(key);
-    if map.capacity() > RETAINED_CAPACITY.max(SPARSE * map.len()) {
-        map.shrink_to(2 * map.len());
-    }
-    removed
-}

@@ -10,6 +10,9 @@ const SPARE_HOLES: usize = if cfg!(coremax_model) { 0 } else { 32 };
 /// Capacity that is never given back, so that everyday bursts do not reallocate.
 const RETAINED_CAPACITY: usize = 16 * 1024;
 
+/// What an unused queue keeps: enough for a caller or two to come back without allocating.
+const IDLE_CAPACITY: usize = 8;
+
 /// A sequence number. Later arrivals have larger ones, and no entry has the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Seq(pub(crate) u64);
@@ -80,6 +83,12 @@ impl<T> SeqQueue<T> {
         Some((*seq, entry.as_ref()?))
     }
 
+    #[inline]
+    pub(crate) fn newest(&self) -> Option<(Seq, &T)> {
+        let (seq, entry) = self.slots.back()?;
+        Some((*seq, entry.as_ref()?))
+    }
+
     pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
         self.slots.iter().filter_map(|(_, entry)| entry.as_ref())
     }
@@ -100,7 +109,7 @@ impl<T> SeqQueue<T> {
     }
 
     /// The entries numbered `first` or later, oldest first.
-    pub(crate) fn iter_from(&self, first: Seq) -> impl DoubleEndedIterator<Item = (Seq, &T)> {
+    pub(crate) fn iter_from(&self, first: Seq) -> impl Iterator<Item = (Seq, &T)> {
         let start = self.slots.partition_point(|(seq, _)| *seq < first);
         let slots = self.slots.range(start..);
         slots.filter_map(|(seq, entry)| Some((*seq, entry.as_ref()?)))
@@ -111,6 +120,12 @@ impl<T> SeqQueue<T> {
             .slots
             .into_iter()
             .filter_map(|(_, entry)| entry)
+    }
+
+    /// Frees all but a small buffer, in an empty queue that may not be used again.
+    #[inline]
+    pub(crate) fn release_memory(&mut self) {
+        self.slots.shrink_to(IDLE_CAPACITY);
     }
 
     fn slot(&mut self, seq: Seq) -> Option<&mut Option<T>> {

@@ -1,11 +1,12 @@
 //! The tasks of one serial key, which run one at a time in the order of their submission.
 
-use super::ordered::SortKey;
+use super::sorted::SortKey;
 use crate::key::Key;
 use crate::task::TaskRef;
 use crate::util::{Seq, SeqQueue};
 
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct SerialQueue {
     /// The task that has the key. It is in its tenant's queue, or has left that to be run.
     pub(super) owner: Option<TaskRef>,
@@ -13,7 +14,7 @@ pub(super) struct SerialQueue {
     /// Queued tasks that wait for the key.
     pub(super) held: SeqQueue<TaskRef>,
     /// Those who wait for room, each with its tenant. Only the first can be let in.
-    pub(super) waiters: SeqQueue<(Key, SortKey)>,
+    pub(super) waiters: SeqQueue<(Option<Key>, SortKey)>,
     pub(super) first_waiter: FirstWaiter,
     pub(super) permits: usize,
 }
@@ -59,6 +60,11 @@ impl SerialQueue {
     pub(super) fn queued(&self) -> impl Iterator<Item = &TaskRef> {
         let owner = self.owner.iter().filter(|_| self.is_owner_queued);
         owner.chain(self.held.values())
+    }
+
+    pub(super) fn release_memory(&mut self) {
+        self.held.release_memory();
+        self.waiters.release_memory();
     }
 
     pub(super) fn is_unused(&self) -> bool {

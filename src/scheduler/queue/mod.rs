@@ -2,9 +2,13 @@
 //! waiter gets room next.
 
 mod fair;
+mod heap;
+mod key_table;
 mod keyed;
 mod ordered;
 mod shared;
+mod sorted;
+mod tenant;
 
 use std::iter;
 

@@ -6,13 +6,16 @@
 mod room;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::sync::Arc;
 
-use super::fair::{Tenant, Tenants};
+use super::fair::{NO_TENANT, Tenants};
+use super::key_table::{Id, KeyTable};
 use super::keyed::{FirstWaiter, SerialQueue};
 use super::ordered::{OrderedQueue, is_evictable, sort_key};
+use super::tenant::Tenant;
 use crate::config::{Order, TenantLimits};
-use crate::key::{Key, KeyMap, remove_and_shrink};
+use crate::key::Key;
 use crate::metrics::TenantMetrics;
 use crate::task::{Header, TaskOptions, TaskRef};
 use crate::util::{Seq, Timestamp};
@@ -20,16 +23,18 @@ use crate::util::{Seq, Timestamp};
 /// The number of a task that has not been stored yet, and so comes after all that have.
 const NEWCOMER: Seq = Seq(u64::MAX);
 
+/// The fields keep their order, so that what each task writes is on few cache lines.
+#[repr(C, align(64))]
 pub(super) struct SharedQueue {
+    len: usize,
+    now: Timestamp,
     tenants: Tenants,
-    keys: KeyMap<SerialQueue>,
+    keys: KeyTable<SerialQueue>,
     /// The keys whose first waiter is [`FirstWaiter::Blocked`].
     blocked: BTreeMap<(usize, Seq), Key>,
     /// The scheduled tasks that are in the tenants' queues.
     due: BTreeSet<Seq>,
-    len: usize,
     order: Order,
-    now: Timestamp,
 }
 
 impl SharedQueue {
@@ -46,16 +51,16 @@ impl SharedQueue {
             .filter(|task| task.is_scheduled());
         let mut shared = SharedQueue {
             tenants: Tenants::new(queue.order(), defaults),
-            keys: KeyMap::default(),
+            keys: KeyTable::default(),
             blocked: BTreeMap::new(),
             due: due.map(Header::seq).collect(),
             len: queue.len(),
             order: queue.order(),
             now,
         };
-        shared.tenants.update(Key::NO_TENANT, |tenant| {
+        shared.tenants.update_id(NO_TENANT, |tenant| {
             (tenant.running, tenant.queued, tenant.due) = (running, shared.len, shared.due.len());
-            tenant.queue = queue.take_for_any_arrival();
+            tenant.queue = mem::replace(queue, OrderedQueue::new(shared.order));
         });
         shared
     }
@@ -93,11 +98,11 @@ impl SharedQueue {
 
     pub(super) fn pop(&mut self) -> Option<TaskRef> {
         let (tenant, now) = (self.tenants.next_to_start()?, self.now);
-        self.start(&tenant, |tenant| tenant.queue.pop(now))
+        self.start(tenant, |tenant| tenant.queue.pop(now))
     }
 
     pub(super) fn take(&mut self, task: &Header, ignore_cap: bool) -> Option<TaskRef> {
-        self.start(tenant_of(task.options()), |tenant| {
+        self.start(self.tenants.id(tenant_of(task.options()))?, |tenant| {
             (ignore_cap || tenant.runnable() > 0).then(|| tenant.queue.remove(task))?
         })
     }
@@ -205,7 +210,7 @@ impl SharedQueue {
             .tenants
             .iter()
             .flat_map(|(_, tenant)| tenant.queue.tasks());
-        queued.chain(self.keys.values().flat_map(|key| key.held.values()))
+        queued.chain(self.keys.iter().flat_map(|(_, key)| key.held.values()))
     }
 
     /// A few tasks, among which is the one that has been queued for longest.
@@ -216,8 +221,8 @@ impl SharedQueue {
             .flat_map(|(_, tenant)| tenant.queue.oldest());
         queued.chain(
             self.keys
-                .values()
-                .filter_map(|key| key.held.values().next()),
+                .iter()
+                .filter_map(|(_, key)| key.held.values().next()),
         )
     }
 
@@ -237,27 +242,32 @@ impl SharedQueue {
         let tenants = self
             .tenants
             .iter()
-            .filter(|(key, _)| *key != Key::NO_TENANT);
-        tenants.count() + self.keys.len() + self.blocked.len() + self.due.len() + self.len
+            .filter(|(key, tenant)| *key != Key::NO_TENANT && !tenant.is_unused());
+        let keys = self.keys.iter().filter(|(_, key)| !key.is_unused());
+        tenants.count() + keys.count() + self.blocked.len() + self.due.len() + self.len
     }
 
     /// Counts the task that `take` removes from a tenant's queue as running.
+    #[inline]
     fn start(
         &mut self,
-        tenant: &Key,
+        tenant: Id,
         take: impl FnOnce(&mut Tenant) -> Option<TaskRef>,
     ) -> Option<TaskRef> {
-        let task = self.tenants.update(tenant, |tenant| {
+        // Reading the task is a cache miss under the lock, so that is done only if it can matter.
+        let mut is_due =
+            |task: &TaskRef| !self.due.is_empty() && self.due.remove(&task.header().seq());
+        let task = self.tenants.update_id(tenant, |tenant| {
             let task = take(tenant)?;
-            count_out(tenant, task.header());
+            tenant.due -= usize::from(is_due(&task));
+            tenant.queued -= 1;
             tenant.running += 1;
             Some(task)
         })?;
         self.len -= 1;
-        if task.header().is_scheduled() {
-            self.due.remove(&task.header().seq());
+        if self.keys.len() > 0 {
+            self.update_key_of(task.header(), |key| key.is_owner_queued = false);
         }
-        self.update_key_of(task.header(), |key| key.is_owner_queued = false);
         Some(task)
     }
 
@@ -295,10 +305,11 @@ impl SharedQueue {
     /// The only way to change a serial key. It then passes the key's next task and its first waiter
     /// on to their tenants, and forgets the key if it has nothing left.
     fn update_key<R>(&mut self, serial: &Key, change: impl FnOnce(&mut SerialQueue) -> R) -> R {
-        let key = match self.keys.get_mut(serial) {
-            Some(key) => key,
-            None => self.keys.entry(serial.clone()).or_default(),
-        };
+        let id = self
+            .keys
+            .id(serial)
+            .unwrap_or_else(|| self.keys.insert(serial, SerialQueue::default()));
+        let key = &mut self.keys[id];
         let result = change(key);
         if let FirstWaiter::Blocked(slots, seq) = key.first_waiter {
             self.blocked.remove(&(slots, seq));
@@ -308,7 +319,7 @@ impl SharedQueue {
             && key.first_waiter != FirstWaiter::Listed(seq)
         {
             let (serial, now) = (Some(serial.clone()), self.now);
-            self.tenants.update(tenant, |tenant| {
+            self.tenants.update(tenant.as_ref(), |tenant| {
                 tenant.queue.add_waiter(*place, serial, now)
             });
             key.first_waiter = FirstWaiter::Listed(seq);
@@ -316,14 +327,15 @@ impl SharedQueue {
         if let Some(next) = key.release() {
             self.push_to_tenant(&next, |_, _| ());
         } else if key.is_unused() {
-            remove_and_shrink(&mut self.keys, serial);
+            key.release_memory();
+            self.keys.retire(id, SerialQueue::is_unused);
         }
         result
     }
 }
 
-fn tenant_of(options: &TaskOptions) -> &Key {
-    options.tenant.as_ref().unwrap_or(Key::NO_TENANT)
+fn tenant_of(options: &TaskOptions) -> Option<&Key> {
+    options.tenant.as_ref()
 }
 
 fn count_in(tenant: &mut Tenant, task: &Header) {

@@ -4,24 +4,23 @@
 //! its key must each hold fewer slots than are free. So none of them can fill the queue.
 
 use super::{NEWCOMER, SharedQueue, tenant_of};
-use crate::key::Key;
+
 use crate::scheduler::capacity::Room;
-use crate::scheduler::queue::fair::Wants;
-use crate::scheduler::queue::keyed::FirstWaiter;
+use crate::scheduler::queue::fair::NO_TENANT;
+use crate::scheduler::queue::key_table::Id;
+use crate::scheduler::queue::keyed::{FirstWaiter, SerialQueue};
 use crate::scheduler::queue::ordered::sort_key;
+use crate::scheduler::queue::tenant::Wants;
 use crate::task::TaskOptions;
 use crate::util::Seq;
 
 impl SharedQueue {
     /// Whether a newcomer fits. It does not overtake a waiter of its own tenant or key.
     pub(crate) fn has_room(&self, options: &TaskOptions, room: Room) -> bool {
-        let (tenant, serial) = (tenant_of(options), options.serial.as_ref());
-        let key = serial.and_then(|serial| self.keys.get(serial));
-        self.tenants
-            .get(tenant)
-            .is_none_or(|tenant| !tenant.queue.has_waiters())
+        let (tenant, key) = self.entries_of(options);
+        tenant.is_none_or(|tenant| !self.tenants[tenant].queue.has_waiters())
             && key.is_none_or(|key| key.waiters.is_empty())
-            && self.fits(tenant, serial, NEWCOMER, room).is_ok()
+            && self.fits(tenant, key, NEWCOMER, room).is_ok()
     }
 
     pub(crate) fn may_take_slot(&self, options: &TaskOptions, room: Room) -> bool {
@@ -29,13 +28,18 @@ impl SharedQueue {
             spare_workers: 0,
             ..room
         };
-        self.fits(
-            tenant_of(options),
-            options.serial.as_ref(),
-            NEWCOMER,
-            only_slots,
-        )
-        .is_ok()
+        let (tenant, key) = self.entries_of(options);
+        self.fits(tenant, key, NEWCOMER, only_slots).is_ok()
+    }
+
+    /// The tenant and the serial key that `options` name, unless they are new.
+    #[inline]
+    fn entries_of(&self, options: &TaskOptions) -> (Option<Id>, Option<&SerialQueue>) {
+        let key = options
+            .serial
+            .as_ref()
+            .and_then(|serial| self.keys.get(serial));
+        (self.tenants.id(tenant_of(options)), key)
     }
 
     /// The waiter that gets room next, if there is room for any.
@@ -48,22 +52,23 @@ impl SharedQueue {
                 self.update_key(&serial, |_| ());
                 continue;
             };
-            let (place, serial) = self.tenants.get(&tenant)?.queue.first_waiter(self.now)?;
-            let (Err(slots), Some(serial)) = (
-                self.fits(&tenant, serial.as_ref(), place.1, room),
-                serial.clone(),
-            ) else {
+            let (place, serial) = self.tenants[tenant].queue.first_waiter(self.now)?;
+            let Some(serial) = serial.clone() else {
+                return Some(place.1);
+            };
+            let key = self.keys.id(&serial)?;
+            let Err(slots) = self.fits(Some(tenant), Some(&self.keys[key]), place.1, room) else {
                 return Some(place.1);
             };
             self.tenants
-                .update(&tenant, |tenant| tenant.queue.remove_waiter(place));
-            self.keys.get_mut(&serial)?.first_waiter = FirstWaiter::Blocked(slots, place.1);
+                .update_id(tenant, |tenant| tenant.queue.remove_waiter(place));
+            self.keys[key].first_waiter = FirstWaiter::Blocked(slots, place.1);
             self.blocked.insert((slots, place.1), serial);
         }
     }
 
     /// A tenant whose first waiter gets in, unless its serial key stops it.
-    fn next_waiting_tenant(&mut self, room: Room) -> Option<Key> {
+    fn next_waiting_tenant(&mut self, room: Room) -> Option<Id> {
         if room.spare_workers > 0
             && let Some(tenant) = self.tenants.first(Wants::Worker)
         {
@@ -71,25 +76,31 @@ impl SharedQueue {
         }
         let first = (room.free_slots > 0).then(|| self.tenants.first(Wants::Slot))??;
         // Tasks with no tenant may fill the queue, so they can get in when the first may not.
-        [first, Key::NO_TENANT.clone()].into_iter().find(|tenant| {
-            self.tenants
-                .get(tenant)
-                .is_some_and(|tenant| tenant.queue.has_waiters())
-                && self.fits(tenant, None, NEWCOMER, room).is_ok()
+        [first, NO_TENANT].into_iter().find(|tenant| {
+            self.tenants[*tenant].queue.has_waiters()
+                && self.fits(Some(*tenant), None, NEWCOMER, room).is_ok()
         })
     }
 
     /// Whether the task numbered `seq` fits. If not, it needs more free slots than this returns.
-    fn fits(&self, tenant: &Key, serial: Option<&Key>, seq: Seq, room: Room) -> Result<(), usize> {
-        let (is_under_cap, tenant_slots) = match self.tenants.get(tenant) {
-            _ if tenant == Key::NO_TENANT => (true, 0),
-            Some(tenant) => (
-                tenant.is_under_cap(tenant.permits),
-                tenant.slots(room.unserved),
-            ),
+    fn fits(
+        &self,
+        tenant: Option<Id>,
+        key: Option<&SerialQueue>,
+        seq: Seq,
+        room: Room,
+    ) -> Result<(), usize> {
+        let (is_under_cap, tenant_slots) = match tenant {
+            Some(NO_TENANT) => (true, 0),
+            Some(id) => {
+                let tenant = &self.tenants[id];
+                (
+                    tenant.is_under_cap(tenant.permits),
+                    tenant.slots(room.unserved),
+                )
+            }
             None => (true, self.tenants.slots_of_new_tenant()),
         };
-        let key = serial.and_then(|serial| self.keys.get(serial));
         let busy_key = key.filter(|key| key.permits > 0 || !key.is_free_for(seq));
         let slots = tenant_slots.max(busy_key.map_or(0, |key| key.slots(room.unserved)));
         let would_run = is_under_cap && busy_key.is_none();
@@ -121,7 +132,7 @@ impl SharedQueue {
         });
         if let Some(serial) = &options.serial {
             self.update_key(serial, |key| {
-                key.waiters.insert(seq, (tenant.clone(), place))
+                key.waiters.insert(seq, (tenant.cloned(), place))
             });
         }
     }
@@ -140,8 +151,9 @@ impl SharedQueue {
     /// A permit counts as a slot of its tenant and of its key.
     pub(crate) fn change_permits(&mut self, options: &TaskOptions, change: fn(usize) -> usize) {
         if let Some(tenant) = &options.tenant {
-            self.tenants
-                .update(tenant, |tenant| tenant.permits = change(tenant.permits));
+            self.tenants.update(Some(tenant), |tenant| {
+                tenant.permits = change(tenant.permits)
+            });
         }
         if let Some(serial) = &options.serial {
             self.update_key(serial, |key| key.permits = change(key.permits));
@@ -151,7 +163,8 @@ impl SharedQueue {
     pub(crate) fn void_permits(&mut self) {
         let tenants = self.tenants.iter().filter(|(_, tenant)| tenant.permits > 0);
         for tenant in Vec::from_iter(tenants.map(|(key, _)| key.clone())) {
-            self.tenants.update(&tenant, |tenant| tenant.permits = 0);
+            self.tenants
+                .update(Some(&tenant), |tenant| tenant.permits = 0);
         }
         let keys = self.keys.iter().filter(|(_, key)| key.permits > 0);
         for serial in Vec::from_iter(keys.map(|(serial, _)| serial.clone())) {

@@ -1,0 +1,115 @@
+//! A binary heap in which any entry's rank can be changed.
+
+use super::key_table::Id;
+
+/// The position of an id that is not in the heap.
+const ABSENT: usize = usize::MAX;
+
+/// The lowest rank comes first.
+pub(super) struct IndexedHeap<R> {
+    entries: Vec<(R, Id)>,
+    /// Where each id is in `entries`.
+    positions: Vec<usize>,
+}
+
+impl<R> Default for IndexedHeap<R> {
+    fn default() -> Self {
+        IndexedHeap {
+            entries: Vec::new(),
+            positions: Vec::new(),
+        }
+    }
+}
+
+impl<R: Copy + Ord> IndexedHeap<R> {
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(super) fn first(&self) -> Option<Id> {
+        self.entries.first().map(|(_, id)| *id)
+    }
+
+    /// Adds `id` or moves it. `None` removes it.
+    #[inline]
+    pub(super) fn set(&mut self, id: Id, rank: Option<R>) {
+        let position = self.positions.get(id.0).filter(|at| **at != ABSENT);
+        match (position.copied(), rank) {
+            (None, None) => {}
+            (None, Some(rank)) => self.push(id, rank),
+            (Some(at), None) => self.remove(at),
+            (Some(at), Some(rank)) if self.entries[at].0 == rank => {}
+            (Some(at), Some(rank)) => self.sift(at, (rank, id)),
+        }
+    }
+
+    fn push(&mut self, id: Id, rank: R) {
+        if self.positions.len() <= id.0 {
+            self.positions.resize(id.0 + 1, ABSENT);
+        }
+        self.entries.push((rank, id));
+        self.sift(self.len() - 1, (rank, id));
+    }
+
+    fn remove(&mut self, at: usize) {
+        let (_, id) = self.entries.swap_remove(at);
+        self.positions[id.0] = ABSENT;
+        if let Some(last) = self.entries.get(at) {
+            self.sift(at, *last);
+        }
+    }
+
+    /// Puts `entry` in its place, starting from `at`, whose old entry it replaces.
+    fn sift(&mut self, mut at: usize, entry: (R, Id)) {
+        while at > 0 && entry.0 < self.entries[(at - 1) / 2].0 {
+            self.put(at, self.entries[(at - 1) / 2]);
+            at = (at - 1) / 2;
+        }
+        while let Some(child) = self.lower_child(at)
+            && self.entries[child].0 < entry.0
+        {
+            self.put(at, self.entries[child]);
+            at = child;
+        }
+        self.put(at, entry);
+    }
+
+    fn lower_child(&self, at: usize) -> Option<usize> {
+        let left = 2 * at + 1;
+        match self.entries.get(left..)? {
+            [] => None,
+            [first, second, ..] if second.0 < first.0 => Some(left + 1),
+            _ => Some(left),
+        }
+    }
+
+    fn put(&mut self, at: usize, entry: (R, Id)) {
+        self.entries[at] = entry;
+        self.positions[entry.1.0] = at;
+    }
+}
+
+#[cfg(all(test, not(coremax_model)))]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const IDS: usize = 20;
+
+    proptest! {
+        #[test]
+        fn the_first_has_the_lowest_rank(
+            changes in prop::collection::vec((0..IDS, prop::option::of(0..50)), 1..200),
+        ) {
+            let (mut heap, mut ranks) = (IndexedHeap::default(), [None; IDS]);
+            for (id, rank) in changes {
+                heap.set(Id(id), rank);
+                ranks[id] = rank;
+                let listed = ranks.iter().flatten().copied();
+                prop_assert_eq!(heap.len(), listed.clone().count());
+                prop_assert_eq!(heap.first().and_then(|id| ranks[id.0]), listed.min());
+            }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! One tenant: its tasks, its limits, and the thread time that it has used.
+
+use super::ordered::OrderedQueue;
+use crate::config::{Order, TenantLimits};
+
+/// What a new tenant's tasks are expected to take, in nanoseconds: a typical query.
+const FIRST_ESTIMATE: u64 = 1_000_000;
+
+/// Each finished task moves the estimate by this fraction, so one odd task counts for little.
+const ESTIMATE_SMOOTHING: u64 = 4;
+
+/// Virtual time is in units of this fraction of a nanosecond, so that any weight divides it.
+const SCALE: u64 = 1 << 32;
+
+/// What a tenant can be in line for.
+#[derive(Clone, Copy)]
+pub(super) enum Wants {
+    /// It has a runnable task.
+    Start,
+    /// It has a waiter that a spare worker would let in.
+    Worker,
+    /// It has a waiter that may take a queue slot. Those that hold the fewest come first.
+    Slot,
+}
+
+/// Slots held (only for [`Wants::Slot`]), virtual time, and a turn number that breaks ties.
+pub(super) type Rank = (usize, u128, u64);
+
+/// The fields keep their order, so that what each task writes is on few cache lines.
+#[repr(C)]
+pub(super) struct Tenant {
+    /// The thread time that it has used, divided by its weight.
+    pub(super) virtual_time: u128,
+    /// The reading of `Tenants::clock` up to which its running tasks are in `virtual_time`.
+    charged_until: u64,
+    estimate: u64,
+    pub(super) turn: u64,
+    pub(super) running: usize,
+    /// Its queued tasks, those that a serial key is holding back included.
+    pub(super) queued: usize,
+    /// How many of those were scheduled. They are not bound by its share of the queue.
+    pub(super) due: usize,
+    /// Its tasks that no serial key is holding back, and its waiters likewise.
+    pub(super) queue: OrderedQueue,
+    pub(super) permits: usize,
+    pub(super) waiters: usize,
+    limits: TenantLimits,
+    has_own_limits: bool,
+    /// `SCALE` over its weight.
+    time_per_nano: u64,
+}
+
+impl Tenant {
+    pub(super) fn new(order: Order, defaults: TenantLimits) -> Tenant {
+        Tenant {
+            virtual_time: 0,
+            charged_until: 0,
+            estimate: FIRST_ESTIMATE,
+            turn: 0,
+            running: 0,
+            queued: 0,
+            due: 0,
+            queue: OrderedQueue::new(order),
+            permits: 0,
+            waiters: 0,
+            limits: defaults,
+            has_own_limits: false,
+            time_per_nano: SCALE / u64::from(defaults.weight),
+        }
+    }
+
+    pub(super) fn set_limits(&mut self, own: Option<TenantLimits>, defaults: TenantLimits) {
+        (self.limits, self.has_own_limits) = (own.unwrap_or(defaults), own.is_some());
+        self.time_per_nano = SCALE / u64::from(self.limits.weight);
+    }
+
+    /// How many of its queued tasks may start now.
+    pub(super) fn runnable(&self) -> usize {
+        self.queue
+            .len()
+            .min(self.limits.max_running.saturating_sub(self.running))
+    }
+
+    /// Whether one more task could start now, after `others` that have been promised a start.
+    pub(super) fn is_under_cap(&self, others: usize) -> bool {
+        self.running + self.queue.len() + others < self.limits.max_running
+    }
+
+    /// How many queue slots it holds, or `usize::MAX` if it may take no more. Of all the runnable
+    /// tasks, `unserved` have no idle worker, and the rest take no slot.
+    pub(super) fn slots(&self, unserved: usize) -> usize {
+        let served = self.runnable().saturating_sub(unserved);
+        let slots = (self.queued - self.due + self.permits).saturating_sub(served);
+        if slots < self.limits.max_queued {
+            slots
+        } else {
+            usize::MAX
+        }
+    }
+
+    pub(super) fn record_run_time(&mut self, nanos: u64) {
+        self.estimate -= self.estimate / ESTIMATE_SMOOTHING;
+        self.estimate += nanos / ESTIMATE_SMOOTHING;
+    }
+
+    pub(super) fn has_tasks(&self) -> bool {
+        self.running + self.queued + self.waiters > 0
+    }
+
+    /// Whether there is nothing to remember about it.
+    pub(super) fn is_unused(&self) -> bool {
+        !self.has_tasks() && self.permits == 0 && !self.has_own_limits
+    }
+
+    /// Whether it would use another thread if it got one.
+    pub(super) fn is_competing(&self) -> bool {
+        self.running < self.limits.max_running && (self.queue.len() > 0 || self.queue.has_waiters())
+    }
+
+    /// Its virtual time, with its running tasks charged up to `clock`.
+    pub(super) fn virtual_time_at(&self, clock: u64) -> u128 {
+        self.virtual_time + self.cost(clock - self.charged_until)
+    }
+
+    pub(super) fn charge(&mut self, clock: u64) {
+        (self.virtual_time, self.charged_until) = (self.virtual_time_at(clock), clock);
+    }
+
+    pub(super) fn is_charged(&self, clock: u64) -> bool {
+        self.running == 0 || self.charged_until == clock
+    }
+
+    /// Its place in line for each of [`Wants`].
+    #[inline]
+    pub(super) fn ranks(&self) -> [Option<Rank>; 3] {
+        // Running tasks are also charged in advance. Otherwise, when several workers are free at
+        // once, one tenant would get them all.
+        let time = self.virtual_time + self.cost(self.estimate);
+        let (has_waiters, slots) = (self.queue.has_waiters(), self.slots(usize::MAX));
+        [
+            (self.runnable() > 0).then_some((0, time, self.turn)),
+            (has_waiters && self.is_under_cap(self.permits)).then_some((0, time, self.turn)),
+            (has_waiters && slots != usize::MAX).then_some((slots, time, self.turn)),
+        ]
+    }
+
+    /// `nanos` on each of its threads, in virtual time.
+    fn cost(&self, nanos: u64) -> u128 {
+        let per_nano = self.running as u64 * self.time_per_nano;
+        u128::from(nanos) * u128::from(per_nano)
+    }
+}
