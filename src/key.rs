@@ -24,7 +24,7 @@ pub struct Key {
     value: Value,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq)]
 enum Value {
     /// The magnitude is in bytes, since a `u128` would double the alignment and so the size.
     Integer {
@@ -44,8 +44,15 @@ impl Key {
 
     fn new(value: Value) -> Key {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        // One write is the quickest. At most three unequal keys have the same bytes.
+        let mut hasher = HASHER.build_hasher();
+        hasher.write(match &value {
+            Value::Integer { magnitude, .. } => magnitude,
+            Value::Text(text) => text.as_bytes(),
+            Value::NoTenant => &[],
+        });
         Key {
-            hash: HASHER.hash_one(&value),
+            hash: hasher.finish(),
             value,
         }
     }

@@ -76,11 +76,12 @@ impl Scheduler {
     #[inline]
     fn queues_any_task(&self) -> bool {
         let limits = &self.workers.limits;
-        self.queue.is_plain()
-            && self.lifecycle.is_running()
+        self.lifecycle.is_running()
             && self.workers.len() >= limits.max
             && self.waiters.is_empty()
-            && self.runnable() + self.cleanups + self.permits < limits.queue.capacity()
+            && self
+                .queue
+                .has_slot_for_any(self.cleanups + self.permits, limits.queue.capacity())
     }
 
     #[inline(never)]

@@ -30,6 +30,8 @@ pub(super) struct Tenants {
     tenants: KeyTable<Tenant>,
     order: Order,
     defaults: TenantLimits,
+    /// No tenant has, or has had, a lower `max_queued`.
+    lowest_max_queued: usize,
 }
 
 impl Tenants {
@@ -47,11 +49,16 @@ impl Tenants {
             tenants,
             order,
             defaults,
+            lowest_max_queued: defaults.max_queued,
         }
     }
 
     pub(super) fn runnable(&self) -> usize {
         self.runnable
+    }
+
+    pub(super) fn lowest_max_queued(&self) -> usize {
+        self.lowest_max_queued
     }
 
     #[inline]
@@ -87,6 +94,9 @@ impl Tenants {
     /// `None` restores the defaults.
     pub(super) fn set_limits(&mut self, key: &Key, limits: Option<TenantLimits>) {
         let defaults = self.defaults;
+        self.lowest_max_queued = self
+            .lowest_max_queued
+            .min(limits.unwrap_or(defaults).max_queued);
         self.update(Some(key), |tenant| tenant.set_limits(limits, defaults));
     }
 

@@ -33,6 +33,7 @@ pub(super) struct RunQueue {
     shared: Option<Box<SharedQueue>>,
     /// A task that was held back has become runnable.
     released: bool,
+    /// The time of `plain`, if its order needs one.
     now: Timestamp,
     tenant_defaults: TenantLimits,
 }
@@ -56,32 +57,26 @@ impl RunQueue {
     /// Readings may come slightly out of order, and the latest counts.
     #[inline]
     pub(super) fn set_time(&mut self, now: Timestamp) {
-        if (self.shared.is_some() || self.order() == Order::Adaptive) && self.now < now {
-            self.now = now;
-            self.shared
-                .iter_mut()
-                .for_each(|shared| shared.set_time(now));
+        match &mut self.shared {
+            Some(shared) => shared.set_time(now),
+            None if self.plain.order() == Order::Adaptive => self.now = self.now.max(now),
+            None => {}
         }
     }
 
     /// Must be called before any other method is given these options.
     #[inline]
     pub(super) fn prepare_for(&mut self, options: &TaskOptions) {
-        if options.is_shared() {
+        if self.shared.is_none() && options.is_shared() {
             self.share();
         }
     }
 
+    #[inline]
     fn share(&mut self) -> &mut SharedQueue {
         let (running, defaults) = (self.running, self.tenant_defaults);
-        self.shared.get_or_insert_with(|| {
-            Box::new(SharedQueue::new(
-                &mut self.plain,
-                running,
-                defaults,
-                self.now,
-            ))
-        })
+        self.shared
+            .get_or_insert_with(|| SharedQueue::new(&mut self.plain, running, defaults, self.now))
     }
 
     /// How many queued tasks may start now.
@@ -110,17 +105,13 @@ impl RunQueue {
         self.released
     }
 
-    /// Whether no task has had a tenant or a serial key, so that every task is runnable.
-    #[inline]
-    pub(super) fn is_plain(&self) -> bool {
-        self.shared.is_none()
-    }
-
     /// Changes the shared queue in a way that may release held tasks.
     fn releasing<R>(&mut self, change: impl FnOnce(&mut SharedQueue) -> R) -> R {
         let held = self.held();
         let result = change(self.share());
-        self.released |= self.held() < held;
+        if self.held() < held {
+            self.released = true;
+        }
         result
     }
 
@@ -241,6 +232,16 @@ impl RunQueue {
     }
 
     // Room.
+
+    /// Whether a newcomer fits whatever its options, if `reserved` slots are taken as well. This is
+    /// quick, and may say no when there is room.
+    #[inline]
+    pub(super) fn has_slot_for_any(&self, reserved: usize, capacity: usize) -> bool {
+        match &self.shared {
+            None => self.plain.len() + reserved < capacity,
+            Some(shared) => shared.has_slot_for_any(reserved, capacity),
+        }
+    }
 
     /// Whether a newcomer fits. It never overtakes a waiter that it competes with.
     #[inline]

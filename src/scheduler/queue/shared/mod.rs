@@ -39,12 +39,13 @@ pub(super) struct SharedQueue {
 
 impl SharedQueue {
     /// Takes over from a plain `queue`, of whose tasks `running` have started.
+    #[cold]
     pub(super) fn new(
         queue: &mut OrderedQueue,
         running: usize,
         defaults: TenantLimits,
         now: Timestamp,
-    ) -> SharedQueue {
+    ) -> Box<SharedQueue> {
         let due = queue
             .tasks()
             .map(|task| task.header())
@@ -62,12 +63,13 @@ impl SharedQueue {
             (tenant.running, tenant.queued, tenant.due) = (running, shared.len, shared.due.len());
             tenant.queue = mem::replace(queue, OrderedQueue::new(shared.order));
         });
-        shared
+        Box::new(shared)
     }
 
+    #[inline]
     pub(super) fn set_time(&mut self, now: Timestamp) {
         self.tenants.pass_time(self.now, now);
-        self.now = now;
+        self.now = self.now.max(now);
     }
 
     pub(super) fn len(&self) -> usize {

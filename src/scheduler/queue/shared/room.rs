@@ -15,6 +15,13 @@ use crate::task::TaskOptions;
 use crate::util::Seq;
 
 impl SharedQueue {
+    /// Whether a tenant or a key could take another slot even if it held all that are taken.
+    #[inline]
+    pub(crate) fn has_slot_for_any(&self, reserved: usize, capacity: usize) -> bool {
+        let taken = self.len + reserved;
+        taken < capacity / 2 && taken < self.tenants.lowest_max_queued()
+    }
+
     /// Whether a newcomer fits. It does not overtake a waiter of its own tenant or key.
     pub(crate) fn has_room(&self, options: &TaskOptions, room: Room) -> bool {
         let (tenant, key) = self.entries_of(options);
