@@ -35,11 +35,12 @@ fn submit(pool: &Pool, label: Label, name: usize) -> JoinHandle<()> {
 
 /// Each of `callers` makes one call after another, with one of `names`.
 fn closed_loop<F: Future<Output = ()> + Send>(
+    threads: usize,
     callers: usize,
     names: usize,
     call: impl Fn(usize) -> F + Clone + Send + 'static,
 ) -> Vec<f64> {
-    on_runtime(THREADS, async move {
+    on_runtime(threads, async move {
         let start = Instant::now();
         let caller = |number| {
             let call = call.clone();
@@ -56,26 +57,26 @@ fn closed_loop<F: Future<Output = ()> + Send>(
     })
 }
 
-fn call_pool(callers: usize, names: usize, label: Label) -> Vec<f64> {
-    let pool = Pool::fixed(THREADS);
-    closed_loop(callers, names, move |name| {
+fn call_pool(threads: usize, callers: usize, names: usize, label: Label) -> Vec<f64> {
+    let pool = Pool::fixed(threads);
+    closed_loop(threads, callers, names, move |name| {
         let handle = submit(&pool, label, name);
         async { handle.await.unwrap() }
     })
 }
 
 pub fn callers(label: Label) -> Vec<f64> {
-    call_pool(NAMES, NAMES, label)
+    call_pool(THREADS, NAMES, NAMES, label)
 }
 
-pub fn ordered_by_key(keys: usize) -> Vec<f64> {
-    call_pool(ORDERED_CALLERS, keys, Label::Key)
+pub fn ordered_by_key(keys: usize, threads: usize) -> Vec<f64> {
+    call_pool(threads, ORDERED_CALLERS, keys, Label::Key)
 }
 
 /// The locks are made beforehand, which spares this the map that a real service needs.
-pub fn ordered_by_mutex(keys: usize) -> Vec<f64> {
+pub fn ordered_by_mutex(keys: usize, threads: usize) -> Vec<f64> {
     let locks: Arc<[Arc<Mutex<()>>]> = (0..keys).map(|_| Arc::default()).collect();
-    closed_loop(ORDERED_CALLERS, keys, move |name| {
+    closed_loop(threads, ORDERED_CALLERS, keys, move |name| {
         let lock = Arc::clone(&locks[name]);
         async {
             // The task owns the guard, or a cancelled caller would release the key too early.

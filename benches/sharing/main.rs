@@ -55,13 +55,14 @@ fn main() {
             .contender("10,000,000", || resident_after(10_000_000))
             .contender("100,000", || resident_after(100_000)),
     );
-    rows.extend([2, 8, cost::NAMES].map(|keys| {
-        Row::new(format!("ordered work, {keys} keys"))
-            .max_samples(5)
-            .metric("ns", &[(TOKIO, 2.0)])
-            .contender("coremax", move || cost::ordered_by_key(keys))
-            .contender("tokio", move || cost::ordered_by_mutex(keys))
-    }));
+    for keys in [2, 8, cost::NAMES] {
+        rows.extend([2, 8, 64].map(|threads| {
+            Row::new(format!("ordered work, {keys} keys, {threads} threads"))
+                .metric("ns", &[(TOKIO, 2.0)])
+                .contender("coremax", move || cost::ordered_by_key(keys, threads))
+                .contender("tokio", move || cost::ordered_by_mutex(keys, threads))
+        }));
+    }
     if let Some(svg) = chart::draw(&harness::run(&rows)) {
         harness::svg::save("sharing.svg", &svg);
     }

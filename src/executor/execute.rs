@@ -48,7 +48,7 @@ impl Executor {
                 let ended_at = finished.record.as_ref().map(|record| record.ended_at);
                 scheduler.on_finish(finished.task.header(), ended_at.unwrap_or(Timestamp::ZERO));
             }
-            (next(scheduler), scheduler.unserved())
+            (next(scheduler), scheduler.work_ahead())
         });
         if let WorkerCommand::Run(task) = &command {
             state.tasks.push(Arc::clone(task));
@@ -88,7 +88,7 @@ impl Executor {
         let may_batch = record.run_nanos < wake_batch::MAX_AGE
             && !header.must_wake_at_once()
             && !self.hooks.context.hold_paused_clock;
-        match (waker, backlog.filter(|backlog| *backlog > 1 && may_batch)) {
+        match (waker, backlog.filter(|backlog| *backlog > 0 && may_batch)) {
             (Some(waker), Some(backlog)) => {
                 if let Some(at) = self.wake_batch.push(waker, backlog, record.ended_at) {
                     self.arm_timer(at, out);

@@ -221,6 +221,15 @@ impl Scheduler {
         self.runnable().saturating_sub(self.workers.available())
     }
 
+    /// How much work is waiting for a worker or for room. It is 0 unless the workers are behind.
+    #[inline]
+    pub(crate) fn work_ahead(&self) -> usize {
+        match self.unserved() {
+            0 | 1 => 0,
+            unserved => unserved + self.waiters.len(),
+        }
+    }
+
     /// Every task that has been accepted and has not been given to a worker.
     pub(crate) fn stored_tasks(&self) -> Vec<TaskRef> {
         let queued = self.queue.tasks().chain(self.workers.handoffs());

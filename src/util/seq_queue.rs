@@ -65,6 +65,7 @@ impl<T> SeqQueue<T> {
         }
     }
 
+    #[inline]
     pub(crate) fn pop_oldest(&mut self) -> Option<T> {
         let (_, entry) = self.slots.pop_front()?;
         self.tidy();
@@ -101,7 +102,11 @@ impl<T> SeqQueue<T> {
         self.slot(seq)?.as_mut()
     }
 
+    #[inline]
     pub(crate) fn remove(&mut self, seq: Seq) -> Option<T> {
+        if self.slots.front()?.0 == seq {
+            return self.pop_oldest();
+        }
         let entry = self.slot(seq)?.take()?;
         self.holes += 1;
         self.tidy();

@@ -262,6 +262,7 @@ impl RunQueue {
     }
 
     /// The waiter that gets room next, if there is room for any.
+    #[inline]
     pub(super) fn next_waiter(&mut self, room: Room) -> Option<Seq> {
         match &mut self.shared {
             _ if !room.exists() => None,
@@ -271,6 +272,7 @@ impl RunQueue {
     }
 
     /// How many due tasks there are, if they all come after the waiters, of which `oldest` is one.
+    #[inline]
     pub(super) fn due_after_waiters(&self, oldest: Seq) -> usize {
         match &self.shared {
             None => self.plain.due_after_first_waiter(),
@@ -278,6 +280,7 @@ impl RunQueue {
         }
     }
 
+    #[inline]
     pub(super) fn add_waiter(&mut self, seq: Seq, options: &TaskOptions) {
         match &mut self.shared {
             None => {
@@ -288,6 +291,7 @@ impl RunQueue {
         }
     }
 
+    #[inline]
     pub(super) fn remove_waiter(&mut self, seq: Seq, options: &TaskOptions) {
         match self.shared {
             None => self

@@ -89,9 +89,15 @@ impl OrderedQueue {
     }
 
     /// How many due tasks there are, if they would all start after the first waiter.
+    #[inline]
     pub(super) fn due_after_first_waiter(&self) -> usize {
-        match (self.waiters.first(false), self.due.first(false)) {
-            (Some((waiter, _)), Some((due, _))) if waiter < due => self.due.len(),
+        let comes_later = |(due, _)| {
+            self.waiters
+                .first(false)
+                .is_some_and(|(waiter, _)| waiter < due)
+        };
+        match self.due.len() {
+            len @ 1.. if self.due.first(false).is_some_and(comes_later) => len,
             _ => 0,
         }
     }

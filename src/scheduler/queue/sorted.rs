@@ -46,16 +46,13 @@ impl<T> Sorted<T> {
 
     #[inline]
     pub(super) fn pop_first(&mut self) -> Option<T> {
-        match self.others.first_entry() {
-            Some(other)
-                if self
-                    .in_order
-                    .oldest()
-                    .is_none_or(|first| *other.key() < keyed(first).0) =>
-            {
-                Some(other.remove())
-            }
-            _ => self.in_order.pop_oldest(),
+        if self.others.is_empty() {
+            return self.in_order.pop_oldest();
+        }
+        let other = self.others.first_entry()?;
+        match self.in_order.oldest().map(keyed) {
+            Some((key, _)) if key < *other.key() => self.in_order.pop_oldest(),
+            _ => Some(other.remove()),
         }
     }
 
@@ -70,20 +67,18 @@ impl<T> Sorted<T> {
     #[inline]
     pub(super) fn first(&self, newest: bool) -> Option<(SortKey, &T)> {
         let in_order = match newest {
-            true => self.in_order.newest(),
-            false => self.in_order.oldest(),
+            true => self.in_order.newest().map(keyed),
+            false => self.in_order.oldest().map(keyed),
         };
-        let other = self
-            .others
-            .first_key_value()
-            .and_then(|oldest| match newest {
-                true => self
-                    .others
-                    .range(..=(oldest.0.0, Seq(u64::MAX)))
-                    .next_back(),
-                false => Some(oldest),
-            });
-        first_of(in_order.map(keyed), other.map(copy_key), newest)
+        if self.others.is_empty() {
+            return in_order;
+        }
+        let oldest @ ((priority, _), _) = self.others.first_key_value()?;
+        let other = match newest {
+            true => self.others.range(..=(*priority, Seq(u64::MAX))).next_back(),
+            false => Some(oldest),
+        };
+        first_of(in_order, other.map(copy_key), newest)
     }
 
     /// The lowest priority of the entries that are `wanted`.
