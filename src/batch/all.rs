@@ -38,7 +38,8 @@ impl Pool {
 
     /// [`invoke_all`](Pool::invoke_all) with a time limit that starts at the first poll. Finished
     /// tasks keep their values; the rest are cancelled and report `TimedOut`. Their captures are
-    /// dropped before the future resolves, so slow destructors delay it.
+    /// dropped before the future resolves, so slow destructors delay it. The limit replaces a
+    /// timeout from [`with`](Pool::with).
     #[track_caller]
     pub fn invoke_all_timeout<T: Task>(
         &self,

@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use crate::error::{AbortReason, RejectReason};
 use crate::executor::{BatchGuard, OnFull, PermitWaiter, RejectedTask, Sleep, When};
-use crate::pool::Pool;
-use crate::pool::TaskBuilder;
+use crate::pool::{Pool, TaskBuilder};
 use crate::task::{JoinHandle, Task, TaskContext, TaskRef};
 use crate::util::{Timestamp, budgeted};
 
@@ -39,8 +38,13 @@ impl<T> BatchSubmitter<T> {
     ) -> Self {
         let location = Location::caller();
         let prepare = |task| {
-            let task = TaskBuilder::new(pool, task, location);
-            timeout.into_iter().fold(task, TaskBuilder::timeout).split()
+            let mut builder = TaskBuilder::new(pool, task, location);
+            if let Some(timeout) = timeout {
+                builder = builder.timeout(timeout);
+            }
+            let (task, handle) = builder.split();
+            task.header().mark_in_batch();
+            (task, handle)
         };
         let pending = tasks.into_iter().map(prepare).collect();
         BatchSubmitter {
@@ -85,7 +89,7 @@ impl<T> BatchSubmitter<T> {
 
     fn poll_next_unbudgeted(&mut self, cx: &mut Context<'_>) -> Poll<Option<JoinHandle<T>>> {
         let Some((task, _)) = self.pending.front() else {
-            (self.draining, self.waiting) = (None, None);
+            self.release_guards();
             return Poll::Ready(None);
         };
         if self.sleep.as_ref().is_some_and(Sleep::is_elapsed) {
@@ -99,7 +103,7 @@ impl<T> BatchSubmitter<T> {
         }
         let next = self.pending.pop_front();
         if self.pending.is_empty() {
-            (self.draining, self.waiting) = (None, None);
+            self.release_guards();
         }
         Poll::Ready(next.map(|(_, handle)| handle))
     }
@@ -152,10 +156,16 @@ impl<T> BatchSubmitter<T> {
         })
     }
 
+    fn release_guards(&mut self) {
+        self.draining = None;
+        self.waiting = None;
+    }
+
     /// Ends the tasks that the pool has yet to take.
     pub(super) fn cancel_all(&mut self, reason: &AbortReason) {
-        (self.waiter, self.ended) = (None, true);
-        (self.draining, self.waiting) = (None, None);
+        self.waiter = None;
+        self.ended = true;
+        self.release_guards();
         for (_, handle) in &self.pending {
             handle.cancel_with(reason);
         }

@@ -87,6 +87,9 @@ impl<V> TaskSet<V> {
     }
 
     /// The result of a task that has finished, or `None` if there is none just now.
+    ///
+    /// A result reaches the set a moment after its task has stopped, so it may be missing right after
+    /// [`Pool::idle`]. To get every result, use [`join_next`](Self::join_next).
     pub fn try_join_next(&mut self) -> Option<Result<V, JoinError>> {
         Some(self.try_join_next_with_id()?.map(|(_, value)| value))
     }

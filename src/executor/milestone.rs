@@ -29,12 +29,15 @@ impl Future for MilestoneWait {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let (mut waker, milestone, waiting) = (cx.waker().clone(), self.milestone, self.waiting);
-        let waiting = self
-            .executor
-            .scheduler
-            .lock()
-            .wait_for(milestone, waiting, &mut waker);
+        if self.milestone == Milestone::Idle && self.waiting.is_none() {
+            self.executor.queue_due_tasks();
+        }
+        let mut waker = cx.waker().clone();
+        let waiting =
+            self.executor
+                .scheduler
+                .lock()
+                .wait_for(self.milestone, self.waiting, &mut waker);
         self.waiting = waiting;
         unwind::dispose(waker);
         if waiting.is_some() {

@@ -30,7 +30,7 @@ impl Executor {
 
     /// Makes every change in one step, or none if the result would be invalid.
     pub(crate) fn reconfigure(&self, settings: &Settings) -> Result<(), ConfigErrorKind> {
-        let waiting = self.step_and_apply(|scheduler| {
+        let (tasks, old_limit) = self.step_and_apply(|scheduler| {
             let (old, mut new) = (scheduler.limits(), scheduler.limits());
             settings.apply_to(&mut new);
             if let Some(wanted) = settings.order.filter(|order| *order != scheduler.order()) {
@@ -43,15 +43,17 @@ impl Executor {
             check_limits(&new)?;
             scheduler.set_limits(new);
             let old_limit = self.time.max_queue_wait.get();
-            let has_changed = |limit: Duration| self.time.max_queue_wait.replace(limit);
-            Ok(settings
-                .max_queue_wait
-                .is_some_and(has_changed)
-                .then(|| (scheduler.stored_tasks(), old_limit)))
+            let mut tasks = Vec::new();
+            if let Some(limit) = settings.max_queue_wait
+                && self.time.max_queue_wait.replace(limit)
+            {
+                tasks = scheduler.stored_tasks();
+            }
+            Ok((tasks, old_limit))
         })?;
-        let (tasks, old_limit) = waiting.unwrap_or_default();
+        let now = self.clock.now();
         for task in tasks {
-            let since = waiting_since(task.header(), old_limit);
+            let since = waiting_since(task.header(), old_limit, now);
             if let Err(rejected) = self.set_start_deadline(&task, since)
                 && task.forbid_start()
             {
@@ -68,12 +70,12 @@ impl Executor {
     }
 }
 
-/// When the old `max_queue_wait` began to count for `task`. A batch's task is ready long before it
-/// is submitted, and a new limit must not hold that time against it.
-fn waiting_since(task: &Header, old_limit: Option<Duration>) -> Timestamp {
-    let deadline = task.start_by().timeout_from(Timestamp::ZERO);
-    let since = deadline
-        .zip(old_limit)
-        .map_or(Duration::ZERO, |(at, limit)| at.saturating_sub(limit));
-    task.ready_at().max(Timestamp::ZERO.plus(since))
+/// When `max_queue_wait` begins to count for `task`. A batch's task is ready long before it is
+/// submitted, and a new limit must not hold that time against it.
+fn waiting_since(task: &Header, old_limit: Option<Duration>, now: Timestamp) -> Timestamp {
+    match old_limit {
+        _ if !task.is_in_batch() => task.ready_at(),
+        Some(limit) if task.start_by() != Timestamp::NEVER => task.start_by().minus(limit),
+        _ => now,
+    }
 }

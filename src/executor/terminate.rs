@@ -101,7 +101,7 @@ impl TaskHost for Executor {
     }
 
     fn help_wake(&self) {
-        self.wake_batch.help();
+        Executor::help_wake(self);
     }
 
     fn is_on_worker(&self) -> bool {

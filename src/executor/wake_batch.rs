@@ -5,10 +5,14 @@
 //! at once all the same, and the timer wakes what is left if every worker blocks.
 
 use std::collections::VecDeque;
+use std::sync::Weak;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::Duration;
 
+use tokio::runtime::Handle;
+
+use super::Executor;
 use crate::util::sync::{AtomicBool, CachePadded, Mutex, MutexGuard};
 use crate::util::{Timestamp, nanos, unwind};
 
@@ -32,8 +36,8 @@ pub(super) struct WakeBatch {
     state: Mutex<BatchState>,
     /// Lets a worker with nothing to add skip the lock. A worker always sees its own additions.
     has_wakers: AtomicBool,
-    /// A hint for `help`. Every caller reads it, so it is kept apart from what the workers write.
-    has_due: CachePadded<AtomicBool>,
+    /// A hint for `help_wake`. Every caller reads it, so it is kept apart from what the workers write.
+    needs_help: CachePadded<AtomicBool>,
 }
 
 #[derive(Default)]
@@ -63,10 +67,11 @@ impl WakeBatch {
             self.wake_all(state);
             return None;
         }
-        state
-            .timer
-            .is_none()
-            .then(|| *state.timer.insert(now.plus(TIMER_DELAY)))
+        if state.timer.is_some() {
+            return None;
+        }
+        state.timer = Some(now.plus(TIMER_DELAY));
+        state.timer
     }
 
     #[inline]
@@ -89,31 +94,25 @@ impl WakeBatch {
     /// Wakes the batch and starts no other for a while, because there is no timer.
     pub(super) fn pause(&self, now: Timestamp) {
         let mut state = self.state.lock();
-        (state.timer, state.paused_until) = (None, now.plus(PAUSE));
+        state.timer = None;
+        state.paused_until = now.plus(PAUSE);
         self.wake_all(state);
     }
 
-    /// Wakes what is left of a batch, for a caller that has been woken.
-    ///
-    /// The first wake-up of a batch often gives the worker's CPU to a tokio thread. If that thread
-    /// did not take the rest, it would run one caller, park, and be woken again for each of them.
-    #[inline]
-    pub(super) fn help(&self) {
-        if self.has_due.load(Relaxed) {
-            let mut state = self.state.lock();
-            let due = Vec::from_iter(state.due.drain(..));
-            self.has_due.store(false, Relaxed);
-            drop(state);
-            due.into_iter().map(Some).for_each(unwind::wake);
-        }
+    /// Wakes what is left of the batches that are being woken.
+    fn wake_due(&self) {
+        let mut state = self.state.lock();
+        let due = Vec::from_iter(state.due.drain(..));
+        drop(state);
+        due.into_iter().map(Some).for_each(unwind::wake);
     }
 
-    /// Takes the wakers one at a time, so that the others stay within reach of `help`.
+    /// Takes the wakers one at a time, so that the others stay within reach of `help_wake`.
     fn wake_all<'a>(&'a self, mut state: MutexGuard<'a, BatchState>) {
         let BatchState { wakers, due, .. } = &mut *state;
         due.extend(wakers.drain(..));
         self.has_wakers.store(false, Relaxed);
-        self.has_due.store(true, Relaxed);
+        self.needs_help.store(due.len() > 1, Relaxed);
         // Later batches have their own workers, and must not keep this one from its next task.
         for _ in 0..due.len() {
             let Some(waker) = state.due.pop_front() else {
@@ -123,6 +122,30 @@ impl WakeBatch {
             unwind::wake(Some(waker));
             state = self.state.lock();
         }
-        self.has_due.store(!state.due.is_empty(), Relaxed);
+        self.needs_help.store(false, Relaxed);
+    }
+}
+
+impl Executor {
+    /// Lets the runtime of a caller that has been woken wake the rest of that caller's batch.
+    ///
+    /// The first wake-up often gives the worker's CPU to a tokio thread. Without help, that thread
+    /// would run one caller, park, and be woken again for each of the others.
+    #[inline]
+    pub(super) fn help_wake(&self) {
+        let needs_help = &self.wake_batch.needs_help;
+        if needs_help.load(Relaxed)
+            && needs_help.swap(false, Relaxed)
+            && let Ok(runtime) = Handle::try_current()
+        {
+            // This is a task of its own, because tokio keeps the last task that a poll wakes from its
+            // other threads. That one would have to wait for whatever the caller does next.
+            let pool = Weak::clone(&self.this);
+            runtime.spawn(async move {
+                if let Some(pool) = pool.upgrade() {
+                    pool.wake_batch.wake_due();
+                }
+            });
+        }
     }
 }

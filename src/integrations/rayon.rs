@@ -84,24 +84,25 @@ impl Builder {
 #[derive(Clone, Default)]
 struct RayonBackend(Arc<RwLock<Option<ThreadPool>>>);
 
+impl RayonBackend {
+    fn spawn(&self, pool: &Executor, event: WorkerEvent) {
+        let pool = pool.arc();
+        let threads = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let threads = threads.as_ref().expect("a pool with a worker is open");
+        threads.spawn(move || run_job(&pool, event));
+    }
+}
+
 const GAVE_UP: WorkerEvent = WorkerEvent::Searched { gave_up: true };
 
 impl Backend for RayonBackend {
-    /// All workers start before the first task, and park at once.
-    fn start_worker(&self, pool: &Executor, _: Option<Seq>) -> io::Result<()> {
-        for event in [WorkerEvent::Started(None), GAVE_UP] {
-            let _ = pool.step_and_apply(|scheduler| scheduler.next(event, || None));
-        }
+    fn start_worker(&self, pool: &Executor, first: Option<Seq>) -> io::Result<()> {
+        self.spawn(pool, WorkerEvent::Started(first));
         Ok(())
     }
 
     fn wake(&self, pool: &Executor, _: WakeToken) {
-        let threads = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        let (threads, pool) = (
-            threads.as_ref().expect("a pool with a worker is open"),
-            pool.arc(),
-        );
-        threads.spawn(move || run_job(&pool));
+        self.spawn(pool, GAVE_UP);
     }
 
     fn close(&self) {
@@ -111,13 +112,17 @@ impl Backend for RayonBackend {
 
 /// Runs at most one task. A job may be nested in a task that is waiting for its forks, and a loop
 /// here would keep that task waiting for as long as the queue has work.
-fn run_job(pool: &Executor) {
+fn run_job(pool: &Executor, event: WorkerEvent) {
     let slot = pool.current_slot().expect("jobs run on the pool's threads");
     let next = |finished, event| {
         pool.next_task(&slot, finished, |scheduler| scheduler.next(event, || None))
     };
     let nested = !slot.state.lock().tasks.is_empty();
-    if let WorkerCommand::Run(task) = next(None, GAVE_UP) {
+    let command = match next(None, event) {
+        WorkerCommand::Search => next(None, GAVE_UP),
+        command => command,
+    };
+    if let WorkerCommand::Run(task) = command {
         local::drop_orphans();
         let finished = pool.run_task(task, &slot, pool.clock.now(), nested);
         let _ = next(Some(finished), WorkerEvent::Finished { park: true });

@@ -3,8 +3,8 @@
 
 use std::borrow::Cow;
 use std::panic::Location;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Wake};
 use std::time::Duration;
 
@@ -12,13 +12,13 @@ use super::job::{PeriodicJob, StopReason};
 use super::schedule::Schedule;
 
 use crate::error::{AbortReason, JoinErrorKind, RejectReason};
-use crate::executor::{Executor, TimerGuard, When};
+use crate::executor::{Executor, Sleep, TimerGuard, When};
 use crate::pool::Pool;
 use crate::task::{
-    Cancel, CancelToken, Header, JoinHandle, Joinable, OnShutdown, PoolShard, Task, TaskCell,
-    TaskContext, TaskOptions, TaskRef,
+    AbortListener, Cancel, CancelToken, Header, JoinHandle, Joinable, OnShutdown, PoolShard, Task,
+    TaskCell, TaskContext, TaskOptions, TaskRef,
 };
-use crate::util::{PanicPayload, unwind};
+use crate::util::{PanicPayload, Timestamp, unwind};
 
 /// What a periodic job is given for each run.
 #[derive(Debug)]
@@ -62,18 +62,22 @@ pub(super) fn start(
     task_options.name = options.name.clone().or(task_options.name);
     task_options.timeout = task_options.timeout.filter(|_| options.timeout.is_none());
     task_options.listener = Some(Arc::downgrade(&job) as _);
+    let timer = TimerGuard::new(Arc::clone(executor));
+    let has_timer = timer.start();
+    let deadline = task_options.deadline.filter(|_| has_timer);
     let first = PeriodicRun {
         body,
         task_options: Arc::new(task_options),
         options,
         executor: Arc::clone(executor),
-        timer: TimerGuard::new(Arc::clone(executor)),
+        timer,
+        _deadline: deadline.map(|at| Deadline::set(&job, executor, at)),
         shard: pool.shard(),
         context: pool.current_context(),
         guard: FinishGuard(Arc::clone(&job)),
     };
     let due = executor.clock.now().plus(initial);
-    first.timer.start();
+
     first.submit(When::At(due));
     JoinHandle::new(job)
 }
@@ -84,6 +88,7 @@ struct PeriodicRun {
     task_options: Arc<TaskOptions>,
     executor: Arc<Executor>,
     timer: TimerGuard,
+    _deadline: Option<Sleep>,
     shard: Arc<PoolShard>,
     /// The context of whoever started the job. A run's own would include what the hooks entered.
     context: TaskContext,
@@ -102,6 +107,28 @@ impl Drop for FinishGuard {
         self.0.stop(StopReason::Aborted(reason));
         self.0.publish();
         self.0.set_stopped();
+    }
+}
+
+/// Ends a job at its deadline. The run's own timeout would end it only once the run has returned.
+struct Deadline(Weak<PeriodicJob>);
+
+impl Deadline {
+    /// Dropping the result removes the deadline.
+    fn set(job: &Arc<PeriodicJob>, executor: &Arc<Executor>, at: Timestamp) -> Sleep {
+        let mut sleep = Sleep::new(Arc::clone(executor), at.since(executor.clock.now()));
+        let waker = Arc::new(Deadline(Arc::downgrade(job))).into();
+        // If the time has passed already, the first run times out before it starts.
+        let _ = sleep.poll(&mut Context::from_waker(&waker));
+        sleep
+    }
+}
+
+impl Wake for Deadline {
+    fn wake(self: Arc<Self>) {
+        if let Some(job) = self.0.upgrade() {
+            job.on_abort(AbortReason::TIMED_OUT);
+        }
     }
 }
 

@@ -47,7 +47,7 @@ impl Pool {
     /// if they are run later. Periodic jobs end and are not handed back.
     ///
     /// Run or drop what is handed back before you wait for termination: a running task may be
-    /// waiting for one of those.
+    /// waiting for one of those. They no longer time out, so their handles and batches wait too.
     #[doc(alias = "shutdownNow")]
     pub fn shutdown_now(&self) -> Vec<Unstarted> {
         self.executor().stop(UserCode::Here).unstarted

@@ -20,7 +20,7 @@ pub(crate) enum External {
 }
 
 /// Something that a future can wait for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Milestone {
     Idle,
     Terminated,

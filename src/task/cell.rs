@@ -148,7 +148,7 @@ impl<T: Task> RawTask for TaskCell<T> {
     fn abort(self: Arc<Self>, reason: AbortReason) -> Cleanup {
         let kind = reason.kind();
         let mut guard = self.join.lock();
-        let (outcome, captures, callbacks) = match guard.state.abort(reason) {
+        let (outcome, captures, callbacks) = match guard.state.abort(&reason) {
             Abort::Unstarted(task, context) => {
                 (CancelOutcome::BeforeStart, Some((task, context)), None)
             }

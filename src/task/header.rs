@@ -24,7 +24,7 @@ pub(crate) trait TaskHost: Send + Sync {
     /// Waits for the outcome of `task` if that is about to come. Returns how long it waited.
     fn wait_briefly(&self, task: &Header) -> Duration;
 
-    /// Wakes any callers that were to be woken together with this one.
+    /// Helps to wake any callers that are being woken together with this one.
     fn help_wake(&self);
 
     fn is_on_worker(&self) -> bool;
@@ -88,6 +88,8 @@ pub(super) enum Flag {
     FollowUp = 1 << 13,
     /// It has been reported as slow, or has ended and can no longer be.
     SlowReport = 1 << 14,
+    /// It is part of a batch, so it may have been ready long before it was submitted.
+    InBatch = 1 << 15,
 }
 
 pub(crate) struct Header {
@@ -163,6 +165,14 @@ impl Header {
     /// Returns false if it was marked already.
     pub(crate) fn mark_follow_up(&self) -> bool {
         self.set(Flag::FollowUp)
+    }
+
+    pub(crate) fn is_in_batch(&self) -> bool {
+        self.is(Flag::InBatch)
+    }
+
+    pub(crate) fn mark_in_batch(&self) {
+        self.set(Flag::InBatch);
     }
 
     pub(crate) fn must_wake_at_once(&self) -> bool {

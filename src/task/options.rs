@@ -82,7 +82,8 @@ impl TaskOptions {
     /// Tenants that have work share the threads' *time* by [weight](crate::TenantLimits), however
     /// long or many their tasks are. A running task is charged as it runs, and an idle tenant saves
     /// up no credit. The pool's [`Order`](crate::Order) applies within a tenant. Tasks with no tenant
-    /// share as one. A tenant with no tasks and no limits of its own takes no memory.
+    /// share as one. A tenant with no tasks and no limits of its own is forgotten, so memory does not
+    /// grow with their number. The pool keeps the last 256 of those entries for reuse.
     ///
     /// No tenant can fill a bounded queue: it may take a slot only while it holds fewer than are
     /// free. Its callers then wait, or meet the rejection policy, without holding up the others.

@@ -65,9 +65,9 @@ impl<T: Task> Stage<T> {
         }
     }
 
-    pub(super) fn abort(&mut self, reason: AbortReason) -> Abort<T> {
+    pub(super) fn abort(&mut self, reason: &AbortReason) -> Abort<T> {
         let has_no_outcome = matches!(self, Stage::Unstarted(..) | Stage::Running(_));
-        match self.replace_if(has_no_outcome, Stage::Aborted(reason)) {
+        match self.replace_if(has_no_outcome, Stage::Aborted(reason.clone())) {
             Some(Stage::Unstarted(task, context)) => Abort::Unstarted(task, context),
             Some(Stage::Running(callbacks)) => Abort::Running(callbacks),
             _ => Abort::TooLate,

@@ -168,7 +168,15 @@ fn a_changed_max_queue_wait_counts_from_the_submission() {
 
 #[test]
 fn a_longer_max_queue_wait_does_not_end_a_late_task_of_a_batch() {
-    let pool = manual(bounded(1, 1).max_queue_wait(secs(5)));
+    a_new_limit_spares_a_late_task(manual(bounded(1, 1).max_queue_wait(secs(5))));
+}
+
+#[test]
+fn a_first_max_queue_wait_does_not_end_a_late_task_of_a_batch() {
+    a_new_limit_spares_a_late_task(manual(bounded(1, 1)));
+}
+
+fn a_new_limit_spares_a_late_task(pool: Pool) {
     let (first, second) = (Gate::default(), Gate::default());
     let tasks = [&first, &first, &second, &second].map(Gate::wait);
     let mut batch = task::spawn(pool.invoke_all(tasks));

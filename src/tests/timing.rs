@@ -283,3 +283,12 @@ fn a_series_that_outlives_shutdown_keeps_its_workers() {
     let original = |name: &&String| ["coremax-1", "coremax-2"].contains(&name.as_str());
     assert_eq!(names.entries().iter().filter(original).count(), 6);
 }
+
+#[test]
+fn idle_waits_for_a_due_task_that_the_timer_has_not_noticed() {
+    let (pool, gate) = (with_threads(1), Gate::default());
+    let _task = pool.schedule(HOUR, gate.wait());
+    // Unlike `Executor::advance`, this does not wake the timer.
+    pool.executor().clock.advance(HOUR);
+    assert_pending!(task::spawn(pool.idle()).poll());
+}

@@ -22,6 +22,10 @@ impl Timestamp {
         Timestamp(self.0.saturating_add(nanos(duration)))
     }
 
+    pub(crate) fn minus(self, duration: Duration) -> Timestamp {
+        Timestamp(self.0.saturating_sub(nanos(duration)))
+    }
+
     #[inline]
     pub(crate) fn nanos_since(self, earlier: Timestamp) -> u64 {
         self.0.saturating_sub(earlier.0)

@@ -130,6 +130,7 @@ impl<T> SeqQueue<T> {
     /// Frees all but a small buffer, in an empty queue that may not be used again.
     #[inline]
     pub(crate) fn release_memory(&mut self) {
+        debug_assert!(self.is_empty());
         self.slots.shrink_to(IDLE_CAPACITY);
     }
 

@@ -133,3 +133,28 @@ fn a_factorys_threads_may_wait_for_each_other() {
         1
     );
 }
+
+#[test]
+fn a_job_that_outlives_its_task_can_submit_while_the_workers_are_leaving() {
+    let pool = Pool::builder().max_threads(2).drain_on_shutdown(true);
+    let pool = pool.build_work_stealing().unwrap();
+    let (submitter, other) = (Gate::default(), Gate::default());
+    let (sender, handles) = std::sync::mpsc::channel();
+    let (inner, waits) = (pool.clone(), [&submitter, &other].map(Gate::wait));
+    let job = move |context: rayon::BroadcastContext<'_>| {
+        waits[context.index()]();
+        if context.index() == 0 {
+            // This lets exactly one of the two workers exit.
+            assert_eq!(rayon::yield_now(), Some(rayon::Yield::Executed));
+            sender.send(inner.enqueue(|| 7)).unwrap();
+        }
+    };
+    join(pool.submit(|| rayon::spawn_broadcast(job))).unwrap();
+    submitter.await_arrivals(1);
+    other.await_arrivals(1);
+    drop(pool.shutdown());
+    submitter.open();
+    assert_eq!(join(handles.recv().unwrap()).unwrap(), 7);
+    other.open();
+    finish(&pool);
+}

@@ -204,6 +204,18 @@ fn a_timeout_ends_one_periodic_run_and_a_deadline_ends_the_job() {
 }
 
 #[test]
+fn a_deadline_ends_a_periodic_job_whose_run_is_stuck() {
+    for run_timeout in [HOUR, SOON] {
+        let (pool, gate) = (Pool::fixed(1), Gate::default());
+        let options = TaskOptions::new().timeout(run_timeout);
+        let view = pool.with(options.deadline(Instant::now() + 4 * SOON));
+        let wait = gate.wait();
+        let job = view.schedule_at_fixed_rate(Duration::ZERO, SOON, move |_| wait());
+        assert_eq!(kind(join(job.start())), JoinErrorKind::TimedOut);
+    }
+}
+
+#[test]
 fn a_view_is_a_clone_of_its_pool() {
     let view = Pool::fixed(1).with(TaskOptions::default());
     join(view.submit(|| ())).unwrap();

@@ -78,7 +78,7 @@ fn a_waker_that_panics_does_not_cost_the_rest_of_its_batch() {
 }
 
 #[test]
-fn a_woken_caller_wakes_the_rest_of_its_batch_if_the_worker_is_held_up() {
+fn a_woken_callers_runtime_wakes_the_rest_of_its_batch_if_the_worker_is_held_up() {
     /// Stands for a wake-up that takes the CPU away from the worker.
     struct HoldsUp<F>(F);
 
@@ -89,6 +89,9 @@ fn a_woken_caller_wakes_the_rest_of_its_batch_if_the_worker_is_held_up() {
     }
 
     let pool = Pool::fixed(1);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .build()
+        .unwrap();
     // A task that is preempted ends its batch early. So this tries again.
     until(|| {
         let (start, held_up) = (occupy(&pool, 1), Gate::default());
@@ -98,7 +101,12 @@ fn a_woken_caller_wakes_the_rest_of_its_batch_if_the_worker_is_held_up() {
         let (wakes, _next) = (watch(&mut second), blocked_backlog(&pool));
         start.open();
         held_up.await_arrivals(1);
-        first.now_or_never().expect("it was woken").unwrap();
+        runtime.block_on(async {
+            first.await.unwrap();
+            // The caller's own poll wakes no one, so no one can be stuck behind it.
+            assert_ne!(wakes.entries(), [thread_name()]);
+            tokio::spawn(async {}).await.unwrap();
+        });
         let has_helped = wakes.entries() == [thread_name()];
         held_up.open();
         until_eq(|| wakes.entries().len(), 1);

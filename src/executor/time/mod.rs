@@ -51,7 +51,13 @@ impl Time {
 impl Executor {
     /// Times `task` out at `at`. Fails if the timer thread cannot start.
     pub(crate) fn set_timeout(&self, task: &TaskRef, at: Timestamp) -> Result<(), Rejected> {
-        self.insert_timeout((at, task.id()), TimeoutEntry::Task(Arc::clone(task)))
+        let key = (at, task.id());
+        self.insert_timeout(key, TimeoutEntry::Task(Arc::clone(task)))?;
+        // A periodic run can be cancelled before it is submitted, when there is no entry to remove.
+        if task.header().is_aborted() {
+            self.remove_timeout(key, Some(task.header()));
+        }
+        Ok(())
     }
 
     /// Removes the timeouts that were set when the task was submitted.
@@ -150,6 +156,13 @@ impl Executor {
             next_timeout,
         ];
         times.into_iter().fold(Timestamp::NEVER, Timestamp::min)
+    }
+
+    /// Queues the scheduled tasks that are due, which the timer may not have noticed yet.
+    pub(super) fn queue_due_tasks(&self) {
+        let (now, mut out) = (self.clock.now(), Actions::default());
+        while self.step(&mut out, |scheduler| scheduler.tick(now)) <= now {}
+        self.apply_with(&mut out, Vec::new(), UserCode::OnHelper);
     }
 
     pub(super) fn run_on_helpers(&self, jobs: Vec<HelperJob>) {

@@ -8,27 +8,29 @@ use super::timeouts::TimeoutEntry;
 use crate::error::Rejected;
 use crate::executor::Executor;
 use crate::task::{Header, TaskRef};
-use crate::util::Timestamp;
+use crate::util::{Timestamp, nanos};
+
+const NO_LIMIT: u64 = nanos(Duration::MAX);
 
 /// The limit, in nanoseconds. Submitters read it without a lock.
 pub(crate) struct MaxQueueWait(AtomicU64);
 
 impl Default for MaxQueueWait {
     fn default() -> Self {
-        MaxQueueWait(AtomicU64::new(Timestamp::NEVER.0))
+        MaxQueueWait(AtomicU64::new(NO_LIMIT))
     }
 }
 
 impl MaxQueueWait {
     #[inline]
     pub(crate) fn get(&self) -> Option<Duration> {
-        Timestamp(self.0.load(Relaxed)).timeout_from(Timestamp::ZERO)
+        let limit = self.0.load(Relaxed);
+        (limit != NO_LIMIT).then(|| Duration::from_nanos(limit))
     }
 
     /// Returns whether that was a change.
     pub(crate) fn replace(&self, limit: Duration) -> bool {
-        let nanos = Timestamp::ZERO.plus(limit).0;
-        self.0.swap(nanos, Relaxed) != nanos
+        self.0.swap(nanos(limit), Relaxed) != nanos(limit)
     }
 }
 

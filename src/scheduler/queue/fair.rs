@@ -170,6 +170,10 @@ impl Tenants {
             self.move_up_to_others(id);
         }
         self.rank(id);
+        if was_competing && self.longest_line() == 0 {
+            // No one is left to owe anything to.
+            self.raise_floor_to(id);
+        }
         if !self[id].has_tasks() {
             self.retire(id);
         }
@@ -219,7 +223,7 @@ impl Tenants {
 
     /// For a tenant that has no tasks.
     fn retire(&mut self, id: Id) {
-        self.tenants[id].queue.release_memory();
+        self.tenants[id].forget_tasks();
         if !self[id].is_unused() {
             return;
         }

@@ -9,7 +9,7 @@ const FIRST_ESTIMATE: u64 = 1_000_000;
 /// Each finished task moves the estimate by this fraction, so one odd task counts for little.
 const ESTIMATE_SMOOTHING: u64 = 4;
 
-/// Virtual time is in units of this fraction of a nanosecond, so that any weight divides it.
+/// Virtual time is in units of this fraction of a nanosecond, so that dividing by a weight loses little.
 const SCALE: u64 = 1 << 32;
 
 /// What a tenant can be in line for.
@@ -104,7 +104,13 @@ impl Tenant {
     }
 
     pub(super) fn has_tasks(&self) -> bool {
-        self.running + self.queued + self.waiters > 0
+        self.running + self.queued + self.waiters > 0 || self.queue.has_waiters()
+    }
+
+    /// For a tenant whose last task has gone. Its next ones may come much later, and be different.
+    pub(super) fn forget_tasks(&mut self) {
+        self.estimate = FIRST_ESTIMATE;
+        self.queue.release_memory();
     }
 
     /// Whether there is nothing to remember about it.

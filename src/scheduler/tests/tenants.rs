@@ -142,6 +142,37 @@ fn no_credit_is_saved_while_very_long_tasks_run() {
 }
 
 #[test]
+fn no_debt_is_kept_from_a_time_without_rivals() {
+    let mut sim = Sim::fixed(THREADS, Queue::Unbounded, Order::Fifo);
+    sim.set_tenant("back", Some(TenantLimits::new()));
+    (0..THREADS).for_each(|_| _ = sim.run(tenant("back"), ms(10_000)));
+    let gives_up = sim.run(tenant("back"), ms(1));
+    sim.pass(ms(9000));
+    sim.step(|scheduler, now| scheduler.tick(now));
+    sim.cancel(gives_up);
+    sim.pass(ms(1000));
+    flood(&mut sim, tenant("new"), ms(5));
+    flood(&mut sim, tenant("back"), ms(5));
+    sim.pass_with(ms(400), again);
+    assert_near(share(&sim, "back", ms(400)), 0.5, ());
+}
+
+#[test]
+fn a_tenant_that_returns_is_not_judged_by_its_old_tasks() {
+    for limits in [None, Some(TenantLimits::new())] {
+        let mut sim = Sim::fixed(THREADS, Queue::Unbounded, Order::Fifo);
+        sim.set_tenant("back", limits);
+        sim.run(tenant("back"), ms(60_000));
+        sim.pass(ms(60_000));
+        flood(&mut sim, tenant("steady"), ms(500));
+        flood(&mut sim, tenant("back"), ms(500));
+        sim.pass_with(ms(2000), again);
+        let share = share(&sim, "back", ms(1500));
+        assert!(share >= 0.5 - TOLERANCE, "{limits:?}: {share}");
+    }
+}
+
+#[test]
 fn a_running_task_is_charged_before_it_ends() {
     let mut sim = Sim::fixed(THREADS, Queue::Unbounded, Order::Fifo);
     (0..THREADS / 2).for_each(|_| _ = sim.run(tenant("long"), ms(60_000)));
