@@ -234,7 +234,7 @@ impl Default for Limits {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Config {
     pub(crate) fixed_size: bool,
-    /// Whether threads must park at once instead of polling for a moment first.
+    /// Whether threads must park at once. Tests set this, since a spin needs a clock that moves.
     pub(crate) no_spin: bool,
     /// Whether `poll` must return at once instead of waiting a moment for a short task.
     pub(crate) no_spin_in_poll: bool,

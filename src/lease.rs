@@ -13,7 +13,7 @@ use crate::error::JoinError;
 use crate::executor::{PollSpin, Spinner};
 use crate::local::WorkerLocal;
 use crate::pool::{Pool, Run};
-use crate::task::{CancelToken, cancellable};
+use crate::task::{CancelToken, Nesting, cancellable};
 use crate::util::sync::{Mutex, Parker, Unparker};
 use crate::util::{spend_budget, unwind};
 
@@ -115,7 +115,7 @@ impl<V> Lease<V> {
         if self.error.is_none() {
             let context = self.run.pool().current_context();
             self.mailbox.push(Request::Call(Box::new(move |value| {
-                let returned = context.run(true, || unwind::catch(|| f(value)))?;
+                let returned = context.run(Nesting::Nested, || unwind::catch(|| f(value)))?;
                 unwind::dispose(reply.send(returned));
                 Ok(())
             })));
@@ -238,7 +238,9 @@ impl<V> Mailbox<V> {
         state.requests.push_back(request);
         let worker = state.worker.take();
         drop(state);
-        worker.inspect(|worker| worker.unpark());
+        if let Some(worker) = worker {
+            worker.unpark();
+        }
     }
 
     /// Drops the calls that will never run. One at a time, since each destructor may panic (P3).

@@ -88,16 +88,15 @@ pub use global::{global, set_global, spawn_blocking};
 pub use key::Key;
 pub use lease::Lease;
 pub use limit_latch::{LatchPermit, LimitLatch};
+pub use local::WorkerLocal;
 pub use metrics::{Histogram, Metrics, NameMetrics, TaskInfo, TenantMetrics, WorkerInfo};
 pub use periodic::{Periodic, Tick};
-pub use settings::Settings;
-pub use stream::{Sender, TaskStream};
-
 pub use pool::{
     Builder, Permit, Pool, Reserve, Run, ShutdownReport, ShutdownTimeout, TaskBuilder, Termination,
     TerminationTimeout,
 };
-
+pub use settings::Settings;
+pub use stream::{Sender, TaskStream};
 pub use task::{
     CancelHandle, CancelOnDrop, CancelOutcome, CancelToken, Cancellable, Cancelled, JoinHandle,
     OnCancel, Task, TaskOptions, Unstarted, cancellable,
@@ -108,7 +107,6 @@ pub use util::TaskId;
 pub use integrations::prometheus;
 #[cfg(feature = "tower")]
 pub use integrations::tower;
-pub use local::WorkerLocal;
 
 #[cfg(any(doc, doctest))]
 pub mod manual;

@@ -115,20 +115,26 @@ struct LatchWaiter<'a> {
 
 impl LatchWaiter<'_> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let mut waker = Some(cx.waker().clone());
+        let mut waker = cx.waker().clone();
         let mut state = self.latch.state.lock();
-        self.seq = match self.seq {
-            Some(seq) => state.waiters.get_mut(seq).map(|stored| {
-                waker = waker.take().map(|new| mem::replace(stored, new));
-                seq
-            }),
-            None if state.take() => None,
-            None => waker.take().map(|waker| state.waiters.push(waker)),
-        };
+        match self.seq {
+            Some(seq) => match state.waiters.get_mut(seq) {
+                Some(stored) => mem::swap(stored, &mut waker),
+                None => self.seq = None,
+            },
+            None if state.take() => {}
+            None => {
+                let waker = mem::replace(&mut waker, Waker::noop().clone());
+                self.seq = Some(state.waiters.push(waker));
+            }
+        }
         drop(state);
         // A panic here would lose the permit.
         unwind::dispose(waker);
-        self.seq.map_or(Poll::Ready(()), |_| Poll::Pending)
+        match self.seq {
+            Some(_) => Poll::Pending,
+            None => Poll::Ready(()),
+        }
     }
 }
 

@@ -88,17 +88,15 @@ impl<V, E> Future for InvokeAny<V, E> {
         loop {
             // Results come first, so that nothing is submitted after a success.
             match this.submitted.poll_next(cx) {
-                Poll::Ready(Some((_, Ok((_, Ok(value)))))) => {
-                    this.submitter.cancel_all(&AbortReason::CANCELLED);
-                    this.submitted.cancel_all(&AbortReason::CANCELLED);
-                    return Poll::Ready(Ok(value));
-                }
-                Poll::Ready(Some((index, Ok((_, Err(error)))))) => {
-                    this.failures.push((index, Failure::Returned(error)));
-                }
-                Poll::Ready(Some((index, Err(error)))) => {
-                    this.failures.push((index, Failure::Join(error)));
-                }
+                Poll::Ready(Some(done)) => match done.outcome {
+                    Ok(Ok(value)) => {
+                        this.submitter.cancel_all(&AbortReason::CANCELLED);
+                        this.submitted.cancel_all(&AbortReason::CANCELLED);
+                        return Poll::Ready(Ok(value));
+                    }
+                    Ok(Err(error)) => this.failures.push((done.number, Failure::Returned(error))),
+                    Err(error) => this.failures.push((done.number, Failure::Join(error))),
+                },
                 idle => match ready!(this.submitter.poll_next(cx)) {
                     Some(handle) => this.submitted.push(handle),
                     None if idle.is_pending() => return Poll::Pending,
@@ -107,19 +105,24 @@ impl<V, E> Future for InvokeAny<V, E> {
             }
         }
 
-        let timed_out = |(_, failure): &(usize, Failure<E>)| matches!(failure, Failure::Join(error) if error.kind() == JoinErrorKind::TimedOut);
-        let kind = match this.failures.len() {
-            0 => InvokeAnyErrorKind::Empty,
-            _ if this.failures.iter().any(timed_out) => InvokeAnyErrorKind::TimedOut,
-            _ => InvokeAnyErrorKind::AllFailed,
-        };
         this.failures.sort_unstable_by_key(|(index, _)| *index);
-        let failures = mem::take(this.failures)
+        let failures: Vec<_> = mem::take(this.failures)
             .into_iter()
             .map(|(_, failure)| failure)
             .collect();
+        let kind = if failures.is_empty() {
+            InvokeAnyErrorKind::Empty
+        } else if failures.iter().any(is_timeout) {
+            InvokeAnyErrorKind::TimedOut
+        } else {
+            InvokeAnyErrorKind::AllFailed
+        };
         Poll::Ready(Err(InvokeAnyError { kind, failures }))
     }
+}
+
+fn is_timeout<E>(failure: &Failure<E>) -> bool {
+    matches!(failure, Failure::Join(error) if error.kind() == JoinErrorKind::TimedOut)
 }
 
 impl<V, E> fmt::Debug for InvokeAny<V, E> {

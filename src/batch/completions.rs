@@ -22,8 +22,17 @@ pub(crate) struct Completions<T> {
     finished: UnboundedReceiver<usize>,
 }
 
-/// A task's number and its outcome.
-pub(crate) type Completion<T> = (usize, Result<(TaskId, T), JoinError>);
+pub(crate) struct Completion<T> {
+    pub(crate) number: usize,
+    id: TaskId,
+    pub(crate) outcome: Result<T, JoinError>,
+}
+
+impl<T> Completion<T> {
+    pub(crate) fn with_id(self) -> Result<(TaskId, T), JoinError> {
+        Ok((self.id, self.outcome?))
+    }
+}
 
 /// A handle's waker. It is woken once, when the task has finished.
 struct CompletionWaker {
@@ -105,7 +114,11 @@ impl<T> Completions<T> {
             self.unstopped.retain(|signal| signal.has_changed().is_ok());
             self.unstopped.push(signal);
         }
-        (number, outcome.map(|value| (handle.id(), value)))
+        Completion {
+            number,
+            id: handle.id(),
+            outcome,
+        }
     }
 
     /// Ends every task, newest first, so that freeing a worker does not start one of them.

@@ -130,12 +130,12 @@ impl<T> BatchSubmitter<T> {
                         if self.waiting.is_none() {
                             self.waiting = BatchGuard::waiting(executor);
                         }
-                        let (pool, options) = (Arc::clone(executor), self.pool.options.clone());
-                        self.waiter.insert(PermitWaiter::new(
-                            pool,
-                            options,
-                            task.header().is_follow_up(),
-                        ))
+                        let mut waiter =
+                            PermitWaiter::new(Arc::clone(executor), self.pool.options.clone());
+                        if task.header().is_follow_up() {
+                            waiter.mark_follow_up();
+                        }
+                        self.waiter.insert(waiter)
                     }
                     admitted => return Poll::Ready(admitted),
                 }

@@ -29,6 +29,8 @@ impl Backend for ThreadBackend {
     }
 
     fn wake(&self, _: &Executor, token: WakeToken) {
-        token.inspect(|thread| thread.unpark());
+        if let Some(thread) = token {
+            thread.unpark();
+        }
     }
 }

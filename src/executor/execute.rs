@@ -1,7 +1,6 @@
 //! The one way to run a task: take it with `next_task`, call `run_task`, and hand the result to
 //! `next_task` again. Workers, inline joins and the rejection policies all do this.
 
-use crate::util::sync::thread_local;
 use std::cell::RefCell;
 use std::ptr;
 use std::sync::Arc;
@@ -9,10 +8,10 @@ use std::time::Duration;
 
 use super::registry::WorkerSlot;
 use super::{Executor, wake_batch};
-
 use crate::error::AbortReason;
 use crate::scheduler::{Actions, External, Scheduler, WorkerCommand};
-use crate::task::{FinishedTask, Header, RunEnv, TaskRef, Wakers};
+use crate::task::{FinishedTask, Header, Nesting, RunEnv, TaskRef, Wakers};
+use crate::util::sync::thread_local;
 use crate::util::{Timestamp, unwind};
 
 thread_local! {
@@ -43,7 +42,7 @@ impl Executor {
         if let Some(finished) = &finished {
             state.remove(finished, slot.is_external());
         }
-        let (command, backlog) = self.step(&mut out, |scheduler| {
+        let (command, work_ahead) = self.step(&mut out, |scheduler| {
             if let Some(finished) = &finished {
                 let ended_at = finished.record.as_ref().map(|record| record.ended_at);
                 scheduler.on_finish(finished.task.header(), ended_at.unwrap_or(Timestamp::ZERO));
@@ -59,7 +58,7 @@ impl Executor {
             self.wake_caller(
                 finished,
                 wakers,
-                matches!(command, WorkerCommand::Run(_)).then_some(backlog),
+                matches!(command, WorkerCommand::Run(_)).then_some(work_ahead),
                 &mut out,
             );
         }
@@ -67,14 +66,14 @@ impl Executor {
         command
     }
 
-    /// Wakes those who wait for a finished task, now or in a batch. `backlog` is `None` if
+    /// Wakes those who wait for a finished task, now or in a batch. `work_ahead` is `None` if
     /// this thread has no next task.
     #[inline]
     fn wake_caller(
         &self,
         finished: &FinishedTask,
         mut wakers: Wakers,
-        backlog: Option<usize>,
+        work_ahead: Option<usize>,
         out: &mut Actions,
     ) {
         let (waker, header) = (wakers.handle.take(), finished.task.header());
@@ -83,34 +82,31 @@ impl Executor {
             return self.wake_batch.flush();
         };
         self.poll_spin
-            .after_task(record.run_nanos, backlog.is_none());
+            .after_task(record.run_nanos, work_ahead.is_none());
         // A paused clock is released with the task, and would jump before a later wake-up.
         let may_batch = record.run_nanos < wake_batch::MAX_AGE
             && !header.must_wake_at_once()
             && !self.hooks.context.hold_paused_clock;
-        match (waker, backlog.filter(|backlog| *backlog > 0 && may_batch)) {
-            (Some(waker), Some(backlog)) => {
-                if let Some(at) = self.wake_batch.push(waker, backlog, record.ended_at) {
-                    self.arm_timer(at, out);
-                }
+        if may_batch && let Some(work_ahead @ 1..) = work_ahead {
+            if let Some(waker) = waker
+                && let Some(at) = self.wake_batch.push(waker, work_ahead, record.ended_at)
+            {
+                self.arm_timer(at, out);
             }
-            (None, Some(_)) => {}
-            (waker, None) => {
-                self.wake_batch.flush();
-                unwind::wake(waker);
-            }
+        } else {
+            self.wake_batch.flush();
+            unwind::wake(waker);
         }
     }
 
-    /// Runs a task that `next_task` has recorded in `slot`. With `nested`, the thread is in the
-    /// middle of other work.
+    /// Runs a task that `next_task` has recorded in `slot`.
     #[inline]
     pub(crate) fn run_task(
         &self,
         task: TaskRef,
         slot: &WorkerSlot,
         now: Timestamp,
-        nested: bool,
+        nesting: Nesting,
     ) -> FinishedTask {
         // The timer may be running late, but an expired task must not start.
         let header = task.header();
@@ -128,7 +124,7 @@ impl Executor {
             counters: &slot.counters,
             before: &self.hooks.before_task,
             after: &self.hooks.after_task,
-            nested,
+            nesting,
         };
         let finished = FinishedTask::run(task, Some(&env));
         self.clear_own_timeout(finished.task.header());
@@ -153,19 +149,20 @@ impl Executor {
             .as_ref()
             .and_then(|joiner| joiner.header().options().tenant.as_ref());
         let is_waiting = || !task.has_started() && !task.is_aborted();
-        while self.run_one(&slot, true, |scheduler| scheduler.claim(task, tenant, now))
-            && is_waiting()
+        while self.run_one(&slot, Nesting::Nested, |scheduler| {
+            scheduler.claim(task, tenant, now)
+        }) && is_waiting()
         {}
         (task.options().is_shared() && is_waiting()).then_some(LOOK_AGAIN)
     }
 
     /// Runs a task that `CallerRuns` or `NewThread` has given to this thread.
-    pub(super) fn run_external(&self, task: TaskRef, nested: bool) {
+    pub(super) fn run_external(&self, task: TaskRef, nesting: Nesting) {
         let slot = &self.registry.external_slot;
         let entry = (ptr::from_ref(self), Arc::clone(&task));
         // This fails only in the destructor of a thread-local.
         let _ = EXTERNAL_TASKS.try_with(|tasks| tasks.borrow_mut().push(entry));
-        self.run_one(slot, nested, |scheduler| {
+        self.run_one(slot, nesting, |scheduler| {
             Some(scheduler.claim_external(task))
         });
         let _ = EXTERNAL_TASKS.try_with(|tasks| tasks.borrow_mut().pop());
@@ -199,7 +196,7 @@ impl Executor {
     fn run_one(
         &self,
         slot: &WorkerSlot,
-        nested: bool,
+        nesting: Nesting,
         take: impl FnOnce(&mut Scheduler) -> Option<TaskRef>,
     ) -> bool {
         let command = self.next_task(slot, None, |scheduler| {
@@ -208,7 +205,7 @@ impl Executor {
         let WorkerCommand::Run(task) = command else {
             return false;
         };
-        let finished = unwind::with_stack(|| self.run_task(task, slot, self.clock.now(), nested));
+        let finished = unwind::with_stack(|| self.run_task(task, slot, self.clock.now(), nesting));
         let _ = self.next_task(slot, Some(finished), |_| WorkerCommand::Exit);
         true
     }

@@ -5,9 +5,7 @@ use std::time::Duration;
 use crate::config::RejectionPolicy;
 use crate::error::Rejected;
 use crate::metrics::WorkerInfo;
-
 use crate::task::{ContextConfig, TaskHook};
-
 use crate::util::unwind;
 
 type Hook = Box<dyn Fn() + Send + Sync>;

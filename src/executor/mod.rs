@@ -4,9 +4,11 @@
 // The parts, each of which owns its state.
 mod autosize;
 mod backend;
+mod batch_guard;
 mod events;
 mod hooks;
 mod milestone;
+mod permit_waiter;
 mod poll_spin;
 mod registry;
 mod spawner;
@@ -31,26 +33,24 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 pub(crate) use self::backend::{Backend, ThreadBackend};
-
+pub(crate) use self::batch_guard::BatchGuard;
 pub(crate) use self::milestone::MilestoneWait;
+pub(crate) use self::permit_waiter::PermitWaiter;
 pub(crate) use self::poll_spin::PollSpin;
 pub(crate) use self::spin::Spinner;
-
-pub(crate) use self::submit::{BatchGuard, PermitWaiter, SubmitResult};
+pub(crate) use self::submit::{Refusal, SubmitResult};
 pub(crate) use self::time::{Sleep, TimerGuard};
 pub(crate) use crate::scheduler::{Milestone, OnFull, RejectedTask, When};
 
 use self::autosize::Autosizer;
 use self::events::Events;
 use self::hooks::Hooks;
-
 use self::registry::WorkerRegistry;
 use self::spawner::Spawner;
 use self::time::{HelperJob, Time};
 use self::wake_batch::WakeBatch;
 use self::watchdog::Watchdog;
 use crate::config::{CPUS, Config, Limits, Order, State, TenantLimits};
-
 use crate::metrics::{Counters, Histogram, Metrics, NameTable};
 use crate::scheduler::{Action, Actions, Scheduler, ShutdownRules};
 use crate::task::{Cleanup, PoolShard};
@@ -68,7 +68,6 @@ pub(crate) struct Parts {
     pub(crate) max_queue_wait: Option<Duration>,
     pub(crate) hooks: Hooks,
     pub(crate) spawner: Spawner,
-
     pub(crate) clock: Clock,
 }
 

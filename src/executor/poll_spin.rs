@@ -91,7 +91,7 @@ impl PollSpin {
 
     /// Waits for `is_finished`, unless recent waits have missed. Returns how long it waited.
     pub(crate) fn wait(&self, clock: &Clock, is_finished: impl Fn() -> bool) -> Duration {
-        if self.is_backing_off() {
+        if self.take_skip() {
             return Duration::ZERO;
         }
         let (start, mut waited) = (clock.now(), Duration::ZERO);
@@ -110,17 +110,20 @@ impl PollSpin {
     /// The idle worker is often on this very CPU, since it has just woken this thread. It would
     /// start only once this thread parks. If its task blocks, this thread is back at once.
     fn yield_to_worker(&self, clock: &Clock) {
-        if !self.is_backing_off() {
+        if !self.take_skip() {
             let start = clock.now();
             thread::yield_now();
             self.record(clock.now().since(start), Duration::from_nanos(LONG_TASK));
         }
     }
 
-    fn is_backing_off(&self) -> bool {
-        let left = self.skips_left.load(Relaxed).checked_sub(1);
-        left.inspect(|left| self.skips_left.store(*left, Relaxed))
-            .is_some()
+    /// Whether this try is to be skipped, after a miss.
+    fn take_skip(&self) -> bool {
+        let left = self.skips_left.load(Relaxed);
+        if left > 0 {
+            self.skips_left.store(left - 1, Relaxed);
+        }
+        left > 0
     }
 
     /// Having waited for `limit` is a miss.

@@ -8,9 +8,8 @@ use crate::error::{AbortReason, JoinErrorKind};
 use crate::local;
 use crate::scheduler::{Actions, External, Scheduler};
 use crate::task::{CancelOutcome, Cleanup, TaskRef, Unstarted};
-use crate::util::thread_name;
-
 use crate::util::sync::ThreadBuilder;
+use crate::util::thread_name;
 
 /// What `stop` found.
 #[derive(Default)]

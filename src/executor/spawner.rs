@@ -50,14 +50,20 @@ impl Spawner {
         };
         let guard = Arc::new(SpawnGuard(Mutex::new(Some((body, lost)))));
         let on_thread = Arc::clone(&guard);
-        let main = move || on_thread.take().map_or((), |(body, _)| body());
+        let main = move || {
+            if let Some((body, _)) = on_thread.take() {
+                body();
+            }
+        };
         match self.threads.start(spawn, main) {
-            // If the body has begun, the thread started, whatever the factory says.
-            Err(error) => guard.take().map_or(Ok(()), |_| Err(error)),
-            // An error instead of a call of `lost`, which could recurse once for each waiting task.
-            Ok(()) => Arc::into_inner(guard)
-                .and_then(|guard| guard.take())
-                .map_or(Ok(()), |_| Err(dropped_unrun())),
+            Err(error) if guard.take().is_some() => Err(error),
+            // The body has begun, so the thread started, whatever the factory says.
+            Err(_) => Ok(()),
+            Ok(()) => match Arc::into_inner(guard) {
+                // An error instead of a call of `lost`, which could recurse once for each waiting task.
+                Some(guard) if guard.take().is_some() => Err(dropped_unrun()),
+                _ => Ok(()),
+            },
         }
     }
 }

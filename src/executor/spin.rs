@@ -4,7 +4,6 @@ use std::hint;
 use std::time::Duration;
 
 use crate::config::CPUS;
-
 use crate::util::sync::thread;
 use crate::util::{Clock, Timestamp, nanos};
 

@@ -1,20 +1,22 @@
 //! The one way into the pool, and the rejection policy.
 
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::Executor;
 use crate::config::RejectionPolicy;
 use crate::error::{AbortReason, RejectReason, Rejected};
-use crate::scheduler::{
-    AdmitResult, External, OnFull, PermitRequest, RejectedTask, ReserveResult, When,
-};
-use crate::task::{Cleanup, TaskContext, TaskOptions, TaskRef};
+use crate::scheduler::{AdmitResult, External, OnFull, RejectedTask, When};
+use crate::task::{Cleanup, Nesting, TaskContext, TaskOptions, TaskRef};
 use crate::util::{Timestamp, unwind};
 
-/// Dropping the error drops the refused task's captures and resolves its handle.
-pub(crate) type SubmitResult = Result<(), Box<(Rejected, Cleanup)>>;
+pub(crate) type SubmitResult = Result<(), Box<Refusal>>;
+
+/// Dropping this drops the refused task's captures and resolves its handle.
+pub(crate) struct Refusal {
+    pub(crate) rejected: Rejected,
+    pub(crate) cleanup: Cleanup,
+}
 
 impl Executor {
     /// The calling thread's context, for a task with these options.
@@ -45,7 +47,12 @@ impl Executor {
                 Err(RejectedTask { task, rejected })
             }
         };
-        result.map_err(|task| Box::new((task.rejected.clone(), self.reject(task))))
+        result.map_err(|task| {
+            Box::new(Refusal {
+                rejected: task.rejected.clone(),
+                cleanup: self.reject(task),
+            })
+        })
     }
 
     /// The first half of `submit`. It gives a task its context, counts it, and sets its timeout.
@@ -93,7 +100,7 @@ impl Executor {
                 scheduler.runnable() > 0 && scheduler.unserved() == 0,
             )
         });
-        if let (When::Now(_), false) = (when, self.config.no_spin_in_poll) {
+        if matches!(when, When::Now(_)) && !self.config.no_spin_in_poll {
             self.poll_spin
                 .after_submit(id, has_idle_worker, &self.clock);
         }
@@ -114,7 +121,7 @@ impl Executor {
             }
             AdmitResult::RunExternal(task, External::Overflow) => self.spawn_overflow(task),
             AdmitResult::RunExternal(task, kind) => {
-                self.run_external(task, true);
+                self.run_external(task, Nesting::Nested);
                 self.end_external(kind);
                 Ok(())
             }
@@ -178,84 +185,5 @@ impl Executor {
     /// Gives back the room of a permit that was not used.
     pub(crate) fn release_permit(&self, options: &TaskOptions) {
         self.step_and_apply(|scheduler| scheduler.release_permit(options));
-    }
-}
-
-/// Tells the pool of a batch that has more tasks to submit.
-pub(crate) struct BatchGuard(Arc<Executor>, External);
-
-impl BatchGuard {
-    /// Lets the batch go on while the pool drains. `None` if it does not, or is already shut down.
-    pub(crate) fn draining(pool: &Arc<Executor>) -> Option<BatchGuard> {
-        pool.config
-            .drain_on_shutdown
-            .then(|| BatchGuard::new(pool, External::Batch))?
-    }
-
-    /// Keeps the pool from being idle between the batch's waits for room.
-    pub(crate) fn waiting(pool: &Arc<Executor>) -> Option<BatchGuard> {
-        BatchGuard::new(pool, External::WaitingBatch)
-    }
-
-    fn new(pool: &Arc<Executor>, kind: External) -> Option<BatchGuard> {
-        let has_begun = pool.scheduler.lock().begin_batch(kind);
-        has_begun.then(|| BatchGuard(Arc::clone(pool), kind))
-    }
-}
-
-impl Drop for BatchGuard {
-    fn drop(&mut self) {
-        self.0.end_external(self.1);
-    }
-}
-
-/// A caller's wait for a permit. Dropping it passes its place, or its permit, to the next waiter.
-pub(crate) struct PermitWaiter {
-    executor: Arc<Executor>,
-    request: PermitRequest,
-}
-
-impl PermitWaiter {
-    pub(crate) fn new(
-        executor: Arc<Executor>,
-        options: Option<Arc<TaskOptions>>,
-        is_follow_up: bool,
-    ) -> PermitWaiter {
-        let request = PermitRequest {
-            options,
-            is_follow_up,
-            waiting: None,
-        };
-        PermitWaiter { executor, request }
-    }
-
-    /// After `Ready(Ok)` the caller owns a permit, for [`OnFull::UsePermit`] or
-    /// [`Executor::release_permit`]. Polling again then starts a new wait.
-    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Rejected>> {
-        // The waker's `clone` and `drop` may panic, which must not lose a place or a permit.
-        let mut waker = cx.waker().clone();
-        let (pool, request) = (&self.executor, &mut self.request);
-        request.is_follow_up |= pool.may_follow_up();
-        let now = pool.clock.now();
-        let result = pool.step_and_apply(|scheduler| scheduler.reserve(request, &mut waker, now));
-        request.waiting = None;
-        unwind::dispose(waker);
-        match result {
-            ReserveResult::Granted => Poll::Ready(Ok(())),
-            ReserveResult::Rejected(rejected) => Poll::Ready(Err(rejected)),
-            ReserveResult::Waiting(seq) => {
-                request.waiting = Some(seq);
-                Poll::Pending
-            }
-        }
-    }
-}
-
-impl Drop for PermitWaiter {
-    fn drop(&mut self) {
-        if self.request.waiting.is_some() {
-            self.executor
-                .step_and_apply(|scheduler| scheduler.unreserve(&self.request));
-        }
     }
 }

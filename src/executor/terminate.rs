@@ -7,7 +7,6 @@ use super::{Executor, UserCode};
 use crate::error::{AbortReason, JoinErrorKind};
 use crate::scheduler::{Actions, Scheduler};
 use crate::task::{CancelOutcome, Cleanup, Header, TaskHost, TaskRef};
-use crate::util::Seq;
 
 impl Executor {
     /// Makes `reason` the task's outcome, unless it has one, and frees its timeout and its place.
@@ -19,12 +18,11 @@ impl Executor {
         user_code: UserCode,
         out: &mut Actions,
     ) -> Cleanup {
-        let (is_rejection, kind) = (matches!(reason, AbortReason::Rejected(_)), reason.kind());
+        let is_rejection = matches!(reason, AbortReason::Rejected(_));
+        let kind = reason.kind();
         let mut cleanup = task.abort(reason);
-        let (header, was_unstarted) = (
-            cleanup.task.header(),
-            cleanup.outcome == CancelOutcome::BeforeStart,
-        );
+        let header = cleanup.task.header();
+        let was_unstarted = cleanup.outcome == CancelOutcome::BeforeStart;
         // A refusal calls the hooks and the subscriber.
         cleanup.has_user_code |= is_rejection && was_unstarted;
         if header.is_submitted() {
@@ -47,8 +45,8 @@ impl Executor {
     /// Records how long a task had waited when it ended unstarted. One that was refused on arrival,
     /// or was not yet due, has not waited.
     pub(super) fn record_abandoned(&self, task: &Header, kind: JoinErrorKind) {
-        let was_accepted = task.seq() != Seq::default()
-            || matches!(kind, JoinErrorKind::Cancelled | JoinErrorKind::TimedOut);
+        let was_accepted =
+            task.has_seq() || matches!(kind, JoinErrorKind::Cancelled | JoinErrorKind::TimedOut);
         let now = self.clock.now();
         if was_accepted && task.ready_at() <= now {
             self.abandoned_wait

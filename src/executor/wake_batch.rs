@@ -24,7 +24,7 @@ pub(super) const MAX_AGE: u64 = nanos(Duration::from_micros(200));
 /// thread runs under load.
 const TIMER_DELAY: Duration = Duration::from_micros(900);
 
-/// A batch is woken once it is this many times the backlog. Larger batches wake tokio less often, but
+/// A batch is woken once it is this many times the work ahead. Larger batches wake tokio less often, but
 /// the callers must have time to refill the queue before it runs out.
 const MAX_SIZE_PER_QUEUED_TASK: usize = 2;
 
@@ -52,17 +52,22 @@ struct BatchState {
 }
 
 impl WakeBatch {
-    /// Adds a waker, and wakes the batch if it is old, or large beside the `backlog`. If this returns
+    /// Adds a waker, and wakes the batch if it is old, or large beside `work_ahead`. If this returns
     /// a time, the caller must make the timer call `tick` then, or call `pause`.
     #[must_use]
-    pub(super) fn push(&self, waker: Waker, backlog: usize, now: Timestamp) -> Option<Timestamp> {
+    pub(super) fn push(
+        &self,
+        waker: Waker,
+        work_ahead: usize,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
         let mut state = self.state.lock();
         if state.wakers.is_empty() {
             state.oldest = now;
             self.has_wakers.store(true, Relaxed);
         }
         state.wakers.push(waker);
-        let is_large = state.wakers.len() > MAX_SIZE_PER_QUEUED_TASK * backlog;
+        let is_large = state.wakers.len() > MAX_SIZE_PER_QUEUED_TASK * work_ahead;
         if is_large || now.nanos_since(state.oldest) >= MAX_AGE || now < state.paused_until {
             self.wake_all(state);
             return None;

@@ -91,7 +91,8 @@ impl Executor {
                 jobs.extend((told..passed).map(|hook| self.report_slow_task(hook, worker.clone())));
             }
         }
-        (state.reported, state.next_look) = (reported, next_look.max(now.plus(MIN_INTERVAL)));
+        state.reported = reported;
+        state.next_look = next_look.max(now.plus(MIN_INTERVAL));
         let next_look = state.next_look;
         drop(state);
         if !jobs.is_empty() {

@@ -11,7 +11,7 @@ use super::spin::Spinner;
 use super::{Executor, RejectedTask};
 use crate::local;
 use crate::scheduler::{Actions, External, WorkerCommand, WorkerEvent};
-use crate::task::TaskRef;
+use crate::task::{Nesting, TaskRef};
 use crate::util::sync::{Parker, thread_local};
 use crate::util::{Seq, Timestamp};
 
@@ -51,7 +51,7 @@ impl Executor {
                     local::drop_orphans();
                     let now = self.clock.now();
                     let idle_for = now.nanos_since(idle_since);
-                    let done = finished.insert(self.run_task(task, slot, now, false));
+                    let done = finished.insert(self.run_task(task, slot, now, Nesting::Outermost));
                     idle_since = done.record.as_ref().map_or(now, |record| record.ended_at);
                     spinner.after_task(idle_for, idle_since);
                     WorkerEvent::Finished { park: false }
@@ -151,7 +151,9 @@ impl Executor {
         let name = self.spawner.next_name(&self.name);
         let (pool, own_task, own_name) = (self.arc(), Arc::clone(&task), name.clone());
         let body = move || {
-            pool.with_thread_hooks(&own_name, || pool.run_external(own_task, false));
+            pool.with_thread_hooks(&own_name, || {
+                pool.run_external(own_task, Nesting::Outermost)
+            });
             pool.end_external(External::Overflow);
         };
         let (pool, lost_task) = (self.arc(), Arc::clone(&task));

@@ -14,6 +14,7 @@ use crate::executor::{Backend, Executor};
 use crate::local;
 use crate::pool::{Builder, Pool};
 use crate::scheduler::{WakeToken, WorkerCommand, WorkerEvent};
+use crate::task::Nesting;
 use crate::util::{Seq, unwind};
 
 impl Pool {
@@ -117,14 +118,18 @@ fn run_job(pool: &Executor, event: WorkerEvent) {
     let next = |finished, event| {
         pool.next_task(&slot, finished, |scheduler| scheduler.next(event, || None))
     };
-    let nested = !slot.state.lock().tasks.is_empty();
+    let nesting = if slot.state.lock().tasks.is_empty() {
+        Nesting::Outermost
+    } else {
+        Nesting::Nested
+    };
     let command = match next(None, event) {
         WorkerCommand::Search => next(None, GAVE_UP),
         command => command,
     };
     if let WorkerCommand::Run(task) = command {
         local::drop_orphans();
-        let finished = pool.run_task(task, &slot, pool.clock.now(), nested);
+        let finished = pool.run_task(task, &slot, pool.clock.now(), nesting);
         let _ = next(Some(finished), WorkerEvent::Finished { park: true });
     }
 }

@@ -6,8 +6,9 @@ use std::ops::{Deref, DerefMut};
 
 use tokio::runtime::Handle;
 
-use super::owner::{Key, Owner};
+use super::owner::{LocalId, Owner};
 use super::table;
+use crate::task::runtime_locals_are_gone;
 use crate::util::unwind;
 
 /// A value that is out of its thread's table. Unless it is given back, it is discarded.
@@ -56,7 +57,7 @@ impl<V> DerefMut for Loan<V> {
 }
 
 /// Removes the slot when it is dropped. It is not `Send`, because the slot is this thread's.
-struct LentSlot(Key, PhantomData<*const ()>);
+struct LentSlot(LocalId, PhantomData<*const ()>);
 
 impl Drop for LentSlot {
     fn drop(&mut self) {
@@ -73,10 +74,7 @@ struct Value<V> {
 impl<V> Drop for Value<V> {
     fn drop(&mut self) {
         unwind::contain("a destructor", || {
-            // In a thread-local's destructor, tokio's own may have gone.
-            let too_late =
-                Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed());
-            let runtime = self.runtime.as_ref().filter(|_| !too_late);
+            let runtime = self.runtime.as_ref().filter(|_| !runtime_locals_are_gone());
             let _runtime = runtime.map(Handle::enter);
             drop(self.value.take());
         });

@@ -11,12 +11,12 @@ use crate::util::sync::Mutex;
 
 /// Names a `WorkerLocal` and its clones. It is never reused.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Key(u64);
+pub(super) struct LocalId(u64);
 
 type Holders = Arc<Mutex<Slab<Arc<Orphans>>>>;
 
 pub(super) struct Owner {
-    key: Key,
+    key: LocalId,
     holders: Holders,
 }
 
@@ -24,12 +24,12 @@ impl Owner {
     pub(super) fn new() -> Owner {
         static NEXT_KEY: AtomicU64 = AtomicU64::new(0);
         Owner {
-            key: Key(NEXT_KEY.fetch_add(1, Relaxed)),
+            key: LocalId(NEXT_KEY.fetch_add(1, Relaxed)),
             holders: Holders::default(),
         }
     }
 
-    pub(super) fn key(&self) -> Key {
+    pub(super) fn key(&self) -> LocalId {
         self.key
     }
 
@@ -65,13 +65,13 @@ impl Drop for Watch {
 /// The keys of one thread's values whose owners are gone.
 #[derive(Default)]
 pub(super) struct Orphans {
-    keys: Mutex<Vec<Key>>,
+    keys: Mutex<Vec<LocalId>>,
     /// Whether there are any, so that a worker can look before each task without the lock.
     any: AtomicBool,
 }
 
 impl Orphans {
-    fn push(&self, key: Key) {
+    fn push(&self, key: LocalId) {
         let mut keys = self.keys.lock();
         keys.push(key);
         self.any.store(true, Relaxed);
@@ -82,7 +82,7 @@ impl Orphans {
         self.any.load(Relaxed)
     }
 
-    pub(super) fn take(&self) -> Vec<Key> {
+    pub(super) fn take(&self) -> Vec<LocalId> {
         let mut keys = self.keys.lock();
         self.any.store(false, Relaxed);
         mem::take(&mut keys)

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 
-use super::owner::{Key, Orphans, Owner, Watch};
+use super::owner::{LocalId, Orphans, Owner, Watch};
 use crate::util::sync::thread_local;
 
 /// How often an exiting thread drops the values that destructors have built. Real chains are a few
@@ -27,7 +27,7 @@ thread_local! {
 
 #[derive(Default)]
 struct Table {
-    slots: HashMap<Key, Slot>,
+    slots: HashMap<LocalId, Slot>,
     orphans: Arc<Orphans>,
     built: u64,
     dropping_orphans: bool,
@@ -51,6 +51,12 @@ fn with_table<R>(f: impl FnOnce(&mut Table) -> R) -> Option<R> {
     result.ok().flatten()
 }
 
+enum Lent {
+    Value(Box<dyn Any>),
+    Unbuilt,
+    Already,
+}
+
 /// Marks the owner's slot as on loan, and returns the value if one has been built.
 #[track_caller]
 pub(super) fn lend(owner: &Owner) -> Option<Box<dyn Any>> {
@@ -58,7 +64,7 @@ pub(super) fn lend(owner: &Owner) -> Option<Box<dyn Any>> {
         let mut table = table.borrow_mut();
         let table = table.get_or_insert_default();
         if let Some(slot) = table.slots.get_mut(&owner.key()) {
-            return slot.value.take().map(Some);
+            return slot.value.take().map_or(Lent::Already, Lent::Value);
         }
         let slot = Slot {
             value: None,
@@ -67,14 +73,17 @@ pub(super) fn lend(owner: &Owner) -> Option<Box<dyn Any>> {
             _watch: owner.watch(&table.orphans),
         };
         table.slots.insert(owner.key(), slot);
-        Some(None)
+        Lent::Unbuilt
     });
-    lent.ok()?
-        .expect("`WorkerLocal::with` was re-entered; pass the value down instead")
+    match lent.ok()? {
+        Lent::Value(value) => Some(value),
+        Lent::Unbuilt => None,
+        Lent::Already => panic!("`WorkerLocal::with` was re-entered; pass the value down instead"),
+    }
 }
 
 /// Ends a loan. The value is dropped if it was discarded, or if nothing would drop it later.
-pub(super) fn give_back(key: Key, value: Box<dyn Any>) {
+pub(super) fn give_back(key: LocalId, value: Box<dyn Any>) {
     let (mut value, before_exit) = (Some(value), AT_EXIT.try_with(|_| ()).is_ok());
     with_table(|table| match table.slots.get_mut(&key) {
         Some(slot) if !slot.discarded && (before_exit || table.dropping_all) => {
@@ -88,17 +97,19 @@ pub(super) fn give_back(key: Key, value: Box<dyn Any>) {
     });
 }
 
-pub(super) fn remove(key: Key) {
+pub(super) fn remove(key: LocalId) {
     drop(with_table(|table| table.slots.remove(&key)));
 }
 
 /// Drops the value now, or when its loan ends.
-pub(super) fn discard(key: Key) {
+pub(super) fn discard(key: LocalId) {
     drop(with_table(|table| {
         let slot = table.slots.get_mut(&key)?;
         slot.discarded = true;
-        slot.value.as_ref()?;
-        table.slots.remove(&key)
+        match slot.value {
+            Some(_) => table.slots.remove(&key),
+            None => None,
+        }
     }));
 }
 
@@ -143,7 +154,7 @@ pub(crate) fn drop_all() {
 
 impl Table {
     /// The values that are not on loan. Each comes before those that its `init` used.
-    fn newest_first(&self) -> Vec<Key> {
+    fn newest_first(&self) -> Vec<LocalId> {
         let mut slots = Vec::from_iter(self.slots.iter().filter(|(_, slot)| slot.value.is_some()));
         slots.sort_unstable_by_key(|(_, slot)| slot.position);
         slots.into_iter().rev().map(|(key, _)| *key).collect()

@@ -53,10 +53,12 @@ impl PeriodicJob {
     /// Makes `run` the current one. Returns false if the job has stopped.
     pub(super) fn advance_to(&self, run: &TaskRef) -> bool {
         let mut guard = self.join.lock();
-        let state = &mut guard.state;
-        let previous = state.is_live().then(|| state.run.replace(Arc::clone(run)));
+        if !guard.state.is_live() {
+            return false;
+        }
+        let _previous = guard.state.run.replace(Arc::clone(run));
         drop(guard);
-        previous.is_some()
+        true
     }
 
     /// Notes that the current run has begun. Returns false if the job has stopped.

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use super::job::{PeriodicJob, StopReason};
 use super::schedule::Schedule;
-
 use crate::error::{AbortReason, JoinErrorKind, RejectReason};
 use crate::executor::{Executor, Sleep, TimerGuard, When};
 use crate::pool::Pool;
@@ -147,9 +146,10 @@ impl PeriodicRun {
         let (executor, job) = (Arc::clone(&self.executor), Arc::clone(&self.guard.0));
         let (shard, options) = (Arc::clone(&self.shard), Arc::clone(&self.task_options));
         let header = Header::new(job.id(), self.options.location, shard, Some(options));
-        header.mark_scheduled(match executor.config.periodic_after_shutdown {
-            true => OnShutdown::Keep,
-            false => OnShutdown::Cancel,
+        header.mark_scheduled(if executor.config.periodic_after_shutdown {
+            OnShutdown::Keep
+        } else {
+            OnShutdown::Cancel
         });
         let context = self.context.duplicate();
         let cell = TaskCell::new(header, PendingRun(Some(self)));
@@ -206,7 +206,9 @@ impl Task for PendingRun {
 
 impl Drop for PendingRun {
     fn drop(&mut self) {
-        self.0.take().into_iter().for_each(PeriodicRun::skip);
+        if let Some(run) = self.0.take() {
+            run.skip();
+        }
     }
 }
 
@@ -241,7 +243,8 @@ impl PeriodicRun {
         if !self.guard.0.begin_run() {
             return None;
         }
-        let (header, (result, stopped)) = (token.task.header(), self.call(token));
+        let header = token.task.header();
+        let (result, stopped) = self.call(token);
         if let Err(payload) = result {
             header.log_panic(&payload, "a periodic job panicked");
             Arc::clone(&token.task).cancel(AbortReason::Plain(JoinErrorKind::Panicked));

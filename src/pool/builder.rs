@@ -10,7 +10,6 @@ use crate::executor::{Backend, Executor, Parts, ThreadBackend};
 use crate::metrics::{TaskInfo, WorkerInfo};
 use crate::pool::Pool;
 use crate::settings::Settings;
-
 use crate::util::sync::thread;
 
 /// The same as the limit of tokio's blocking pool.
@@ -418,9 +417,10 @@ impl Builder {
             None if follows_the_jdk => Growth::QueueFirst,
             None => Growth::ThreadsFirst,
         };
-        let valid = match name.contains('\0') {
-            true => Err(ConfigErrorKind::NulInName),
-            false => check_limits(limits),
+        let valid = if name.contains('\0') {
+            Err(ConfigErrorKind::NulInName)
+        } else {
+            check_limits(limits)
         };
         valid.map_err(|kind| kind.in_pool(&name))?;
         Ok(Executor::new(self.parts, backend))

@@ -231,7 +231,7 @@ impl Pool {
     /// The calling thread's context, for a task that has this view's options.
     pub(crate) fn current_context(&self) -> TaskContext {
         self.executor()
-            .current_context(TaskOptions::or_none(&self.options))
+            .current_context(TaskOptions::or_default(&self.options))
     }
 
     /// The calling thread's shard of the pool.

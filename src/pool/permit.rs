@@ -32,7 +32,7 @@ impl Pool {
     /// Dropping the future loses only its place in the line. Room that it was given passes on.
     pub fn reserve(&self) -> Reserve {
         Reserve {
-            waiter: PermitWaiter::new(self.executor().clone(), self.options.clone(), false),
+            waiter: PermitWaiter::new(self.executor().clone(), self.options.clone()),
             pool: self.clone(),
         }
     }
@@ -114,7 +114,7 @@ impl Drop for Permit {
         if !self.used {
             self.pool
                 .executor()
-                .release_permit(TaskOptions::or_none(&self.pool.options));
+                .release_permit(TaskOptions::or_default(&self.pool.options));
         }
     }
 }

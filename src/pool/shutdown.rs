@@ -9,7 +9,6 @@ use std::time::Duration;
 use crate::executor::{Milestone, MilestoneWait, Sleep, UserCode};
 use crate::pool::Pool;
 use crate::task::Unstarted;
-
 use crate::util::sync;
 
 /// After its deadline, `shutdown_timeout` waits this long for destructors and callbacks. It is ample

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::{Pool, Run};
 use crate::error::{Rejected, TrySubmitError};
-
 use crate::executor::{OnFull, SubmitResult, When};
 use crate::task::{JoinHandle, Task, TaskRef};
 

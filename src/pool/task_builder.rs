@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::run::Run;
 use crate::error::{Rejected, TrySubmitError};
-use crate::executor::{OnFull, When};
+use crate::executor::{OnFull, Refusal, When};
 use crate::key::Key;
 use crate::pool::Pool;
 use crate::task::{Header, JoinHandle, OnShutdown, Task, TaskCell, TaskOptions, TaskRef};
@@ -99,7 +99,8 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
     /// See [`Pool::enqueue`].
     #[inline]
     pub fn enqueue(self) -> JoinHandle<T::Output> {
-        let (pool, (task, handle)) = (self.pool, self.split());
+        let pool = self.pool;
+        let (task, handle) = self.split();
         task.header().set_on_shutdown(OnShutdown::Keep);
         // A refusal goes to the handle.
         let _ = pool.submit_task(task, OnFull::WaitUntil(Timestamp::NEVER));
@@ -115,11 +116,12 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
 
     /// See [`Pool::try_submit`].
     pub fn try_submit(self) -> Result<JoinHandle<T::Output>, TrySubmitError<T>> {
-        let (pool, (task, handle)) = (self.pool, self.split());
+        let pool = self.pool;
+        let (task, handle) = self.split();
         let Err(refusal) = pool.submit_task(task, OnFull::Reject) else {
             return Ok(handle);
         };
-        let (rejected, cleanup) = *refusal;
+        let Refusal { rejected, cleanup } = *refusal;
         // If it timed out meanwhile there is no task to hand back, and the handle says why.
         let task = cleanup.into_task();
         task.map_or(Ok(handle), |task| Err(TrySubmitError { rejected, task }))
@@ -140,14 +142,14 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
         let executor = self.pool.executor();
         let (task, handle) = self.split();
         task.header()
-            .mark_scheduled(match executor.config.delayed_after_shutdown {
-                true => OnShutdown::Keep,
-                false => OnShutdown::RunIfDue,
+            .mark_scheduled(if executor.config.delayed_after_shutdown {
+                OnShutdown::Keep
+            } else {
+                OnShutdown::RunIfDue
             });
         let now = executor.clock.now();
         let context = executor.current_context(task.header().options());
         // A refusal goes to the handle.
-
         let _ = executor.submit(task, When::At(now.plus(delay)), context, now);
         handle
     }
@@ -155,13 +157,15 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
     /// Submits the task now. A refusal goes to the handle.
     #[inline]
     pub(crate) fn submit_with(self, on_full: OnFull) -> JoinHandle<T::Output> {
-        let (pool, (task, handle)) = (self.pool, self.split());
+        let pool = self.pool;
+        let (task, handle) = self.split();
         let _ = pool.submit_task(task, on_full);
         handle
     }
 
     fn lazily(self, on_full: OnFull) -> Run<T::Output> {
-        let (pool, (task, handle)) = (self.pool.clone(), self.split());
+        let pool = self.pool.clone();
+        let (task, handle) = self.split();
         Run::new(pool, task, on_full, handle)
     }
 
@@ -182,11 +186,12 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
 impl<T: Task<Output = ()>> TaskBuilder<'_, T> {
     /// See [`Pool::execute`].
     pub fn execute(self) -> Result<(), Rejected> {
-        let (pool, (task, handle)) = (self.pool, self.split());
+        let pool = self.pool;
+        let (task, handle) = self.split();
         // Dropped first, so that a panic is logged where it happens, in the task's span.
         drop(handle);
         let submitted = pool.submit_task(task, OnFull::Policy);
-        submitted.map_err(|refusal| refusal.0)
+        submitted.map_err(|refusal| refusal.rejected)
     }
 }
 

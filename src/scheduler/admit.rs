@@ -1,6 +1,7 @@
 //! The steps by which tasks come in: at once, or when they are due.
 
 use super::autosize::Autosizing;
+use super::queue::Cap;
 use super::timers::TimerEntry;
 use super::waiters::Waiter;
 use super::workers::Handoff;
@@ -65,7 +66,7 @@ impl Scheduler {
             && self.queues_any_task()
             && !header.is_aborted()
         {
-            header.set_seq(self.last_seq.advance());
+            self.assign_seq(&task);
             self.queue.push(task);
             return AdmitResult::Done;
         }
@@ -162,7 +163,7 @@ impl Scheduler {
             },
             OnFull::RunExternal(kind)
                 if (kind == External::Caller || threads < MAX_THREADS)
-                    && self.queue.try_claim(&task, false) =>
+                    && self.queue.try_claim(&task, Cap::Enforce) =>
             {
                 self.lifecycle.begin_external(kind);
                 return AdmitResult::RunExternal(task, kind);
@@ -180,7 +181,7 @@ impl Scheduler {
             self.queue
                 .may_take_slot(task.header().options(), capacity.room(0))
         };
-        if capacity.needs_new_worker(may_take_slot) && self.queue.try_claim(&task, false) {
+        if capacity.needs_new_worker(may_take_slot) && self.queue.try_claim(&task, Cap::Enforce) {
             let first = Handoff { task, past_bound };
             self.workers.add(Some(first), &mut self.actions);
             return Some(seq);
@@ -241,8 +242,9 @@ impl Scheduler {
                 Some((_, TimerEntry::Start(task))) => Some(task),
                 waiter => waiter.and_then(|(seq, _)| self.remove_waiting_task(seq)),
             };
-            task.into_iter()
-                .for_each(|task| self.actions.abort(task, rejected.clone()));
+            if let Some(task) = task {
+                self.actions.abort(task, rejected.clone());
+            }
         }
     }
 }

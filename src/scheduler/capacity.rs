@@ -42,7 +42,7 @@ impl Capacity<'_> {
 
     /// The tasks that take a queue slot. One that an idle worker is about to take does not (P5).
     #[inline]
-    pub(super) fn backlog(&self) -> usize {
+    pub(super) fn slots_taken(&self) -> usize {
         self.held + self.unserved()
     }
 
@@ -56,7 +56,11 @@ impl Capacity<'_> {
     pub(super) fn room(&self, permits: usize) -> Room {
         let unstarted = self.thread_limit.saturating_sub(self.threads);
         let workers = self.available.saturating_sub(self.runnable) + unstarted;
-        let slots = self.limits.queue.capacity().saturating_sub(self.backlog());
+        let slots = self
+            .limits
+            .queue
+            .capacity()
+            .saturating_sub(self.slots_taken());
         Room {
             spare_workers: workers.saturating_sub(permits),
             free_slots: slots.saturating_sub(permits.saturating_sub(workers)),

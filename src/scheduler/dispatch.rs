@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::queue::{Cap, FirstOfKey};
 use super::{Action, RejectedTask, Scheduler, WakeToken};
 use crate::config::{Growth, Limits, State};
 use crate::error::{AbortReason, RejectReason, Rejected};
@@ -117,20 +118,26 @@ impl Scheduler {
             self.queue.push(task);
         }
         let first = match self.queue.first_of_key(task) {
-            Some(Ok(owner)) => Some(Arc::clone(owner)),
-            Some(Err(waiter)) => Some(Arc::clone(self.waiters.get(waiter)?.task()?)),
+            Some(FirstOfKey::Owner(owner)) => Some(Arc::clone(owner)),
+            Some(FirstOfKey::Waiter(waiter)) => Some(Arc::clone(self.waiters.get(waiter)?.task()?)),
             None => None,
         };
         let task = first.as_ref().map_or(task, |first| first.header());
         if let Some(handoff) = self.workers.remove_handoff(task.seq()) {
             return Some(handoff.task);
         }
-        let ignore_cap = task.options().tenant.as_ref() == tenant;
-        let Some(waiter) = self.waiters.get(task.seq()) else {
-            return self.queue.take(task, ignore_cap);
+        let cap = if task.options().tenant.as_ref() == tenant {
+            Cap::Ignore
+        } else {
+            Cap::Enforce
         };
-        let may_start = self.queue.try_claim(waiter.task()?, ignore_cap);
-        may_start.then(|| self.remove_waiting_task(task.seq()))?
+        let Some(waiter) = self.waiters.get(task.seq()) else {
+            return self.queue.take(task, cap);
+        };
+        if !self.queue.try_claim(waiter.task()?, cap) {
+            return None;
+        }
+        self.remove_waiting_task(task.seq())
     }
 
     /// Confirms a task that was admitted to run externally. `stop` may have missed it since.

@@ -6,7 +6,7 @@ use super::action::{Action, Actions};
 use crate::config::State;
 use crate::util::WaitList;
 
-/// Work outside the workers, which termination waits for.
+/// Work outside the workers. Termination waits for every kind but the last.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum External {
     /// A thread that `NewThread` started.

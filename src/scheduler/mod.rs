@@ -10,7 +10,6 @@ mod capacity;
 mod lifecycle;
 mod queue;
 mod timers;
-
 mod workers;
 
 // The steps, which combine the parts.
@@ -120,10 +119,12 @@ impl Scheduler {
         if cfg!(any(test, debug_assertions)) {
             self.check_invariants();
         }
-        (self.has_work != (runnable > 0)).then(|| {
-            self.has_work = runnable > 0;
-            self.has_work
-        })
+        let has_work = runnable > 0;
+        if self.has_work == has_work {
+            return None;
+        }
+        self.has_work = has_work;
+        Some(has_work)
     }
 
     fn use_free_room(&mut self) {
@@ -158,7 +159,7 @@ impl Scheduler {
     /// Forgets a task that has been aborted, wherever it is (I7). Returns whether it was still
     /// waiting for its time.
     pub(crate) fn remove(&mut self, task: &Header) -> bool {
-        if task.seq() == Seq::default() {
+        if !task.has_seq() {
             return false;
         }
         if self.remove_timer(task).is_some() {
@@ -182,9 +183,11 @@ impl Scheduler {
     }
 
     fn remove_timer(&mut self, task: &Header) -> Option<TaskRef> {
-        let (due, seq) = (task.ready_at(), task.seq());
-        task.is_scheduled()
-            .then(|| self.timers.cancel(due, seq, &mut self.actions))?
+        if !task.is_scheduled() {
+            return None;
+        }
+        self.timers
+            .cancel(task.ready_at(), task.seq(), &mut self.actions)
     }
 
     /// `None` restores the defaults.
@@ -218,13 +221,14 @@ impl Scheduler {
     /// The runnable tasks that no idle worker is there for.
     #[inline]
     pub(crate) fn unserved(&self) -> usize {
-        self.runnable().saturating_sub(self.workers.available())
+        self.capacity().unserved()
     }
 
     /// How much work is waiting for a worker or for room. It is 0 unless the workers are behind.
     #[inline]
     pub(crate) fn work_ahead(&self) -> usize {
         match self.unserved() {
+            // One task is no sign of a backlog. Even a lightly loaded pool has that now and then.
             0 | 1 => 0,
             unserved => unserved + self.waiters.len(),
         }
@@ -254,7 +258,7 @@ impl Scheduler {
             threads: self.workers.len(),
             largest_threads: self.workers.largest(),
             overflow_threads: self.lifecycle.overflow_threads(),
-            queued: self.capacity().backlog(),
+            queued: self.capacity().slots_taken(),
             waiting_for_room: self.waiters.len(),
             scheduled: self.timers.scheduled(),
             spawn_failures: self.spawn_failures,
@@ -267,7 +271,7 @@ impl Scheduler {
             reason,
             pool: Arc::clone(&self.pool_name),
             threads: self.workers.len(),
-            queued: self.capacity().backlog(),
+            queued: self.capacity().slots_taken(),
             waiting_for_room: self.waiters.len(),
             source: None,
         }

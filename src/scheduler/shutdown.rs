@@ -53,7 +53,7 @@ impl Scheduler {
         let handoffs = self.workers.drain_handoffs();
         handoffs.for_each(|task| self.queue.unclaim(task));
         let mut tasks = self.queue.drain();
-        let enqueued = Vec::from_iter(self.waiters.iter_from(Seq::default()).map(|(seq, _)| seq));
+        let enqueued = Vec::from_iter(self.waiters.iter_from(Seq::NONE).map(|(seq, _)| seq));
         let remove = |seq| self.remove_waiting_task(seq);
         let mut waiting = Vec::from_iter(enqueued.into_iter().filter_map(remove));
         // A task that got past the bound still comes after the earlier waiters of its key.
@@ -100,7 +100,7 @@ impl Scheduler {
         };
         let refused = self
             .waiters
-            .iter_from(Seq::default())
+            .iter_from(Seq::NONE)
             .filter(|(_, waiter)| !stays(waiter));
         for seq in Vec::from_iter(refused.map(|(seq, _)| seq)) {
             self.lifecycle.refused += 1;

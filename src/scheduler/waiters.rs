@@ -41,7 +41,7 @@ impl Waiter {
 
     fn options(&self) -> &TaskOptions {
         match self {
-            Waiter::Caller { options, .. } => TaskOptions::or_none(options),
+            Waiter::Caller { options, .. } => TaskOptions::or_default(options),
             Waiter::Task { task, .. } => task.header().options(),
         }
     }
@@ -67,8 +67,11 @@ pub(crate) enum ReserveResult {
 impl Scheduler {
     /// Whether there may be one more waiter. Clean-ups that the queue has no slot for count too.
     pub(super) fn may_wait(&self) -> bool {
-        let (limits, backlog) = (self.limits(), self.capacity().backlog());
-        let past_bound = backlog.saturating_sub(limits.queue.capacity());
+        let limits = self.limits();
+        let past_bound = self
+            .capacity()
+            .slots_taken()
+            .saturating_sub(limits.queue.capacity());
         self.waiters.len() + past_bound.min(self.cleanups) < limits.max_waiters
     }
 
@@ -113,7 +116,7 @@ impl Scheduler {
                     self.place_and_start(task);
                 }
                 Waiter::Caller { options, .. } => {
-                    self.grant_permit(TaskOptions::or_none(&options.clone()))
+                    self.grant_permit(TaskOptions::or_default(&options.clone()))
                 }
             }
             if let Some(Waiter::Caller { waker, .. }) = self.remove_waiter(seq) {
@@ -154,26 +157,20 @@ impl Scheduler {
             mem::swap(stored, waker);
             return ReserveResult::Waiting(seq);
         }
-        let options = TaskOptions::or_none(&request.options);
+        let options = TaskOptions::or_default(&request.options);
         self.queue.prepare_for(options);
         self.queue.set_time(now);
         if self.has_room(options) {
             self.grant_permit(options);
             ReserveResult::Granted
         } else if self.may_wait() {
-            let (seq, waker) = (
-                self.last_seq.advance(),
-                mem::replace(waker, Waker::noop().clone()),
-            );
-            let (options, since) = (request.options.clone(), now);
-            self.add_waiter(
-                seq,
-                Waiter::Caller {
-                    waker,
-                    options,
-                    since,
-                },
-            );
+            let seq = self.last_seq.advance();
+            let waiter = Waiter::Caller {
+                waker: mem::replace(waker, Waker::noop().clone()),
+                options: request.options.clone(),
+                since: now,
+            };
+            self.add_waiter(seq, waiter);
             ReserveResult::Waiting(seq)
         } else {
             self.note_full();
@@ -186,7 +183,7 @@ impl Scheduler {
         if let Some(Waiter::Caller { waker, .. }) = self.remove_waiter(request.waiting?) {
             return Some(waker);
         }
-        self.release_permit(TaskOptions::or_none(&request.options));
+        self.release_permit(TaskOptions::or_default(&request.options));
         None
     }
 

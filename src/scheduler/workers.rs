@@ -125,7 +125,9 @@ impl WorkerSet {
 
     /// Takes a starting worker's first task away, which leaves that worker idle.
     pub(super) fn remove_handoff(&mut self, seq: Seq) -> Option<Handoff> {
-        self.handoffs.remove(seq).inspect(|_| self.idle += 1)
+        let handoff = self.handoffs.remove(seq)?;
+        self.idle += 1;
+        Some(handoff)
     }
 
     pub(super) fn handoffs(&self) -> impl Iterator<Item = &TaskRef> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::context::TaskContext;
+use super::context::{Nesting, TaskContext};
 use super::header::{Flag, Header};
 use super::join::{Cancel, JoinState, Joinable, StopSignal, Wakers};
 use super::raw::{CancelOutcome, Cleanup, RawTask, RunEnv, RunRecord, TaskHook, TaskRef};
@@ -62,7 +62,8 @@ impl<T: Task> TaskCell<T> {
         let outcome = self.set_outcome(output, env.counters);
         if !env.after.is_empty() {
             let mut info = self.header.info();
-            (info.run_time, info.outcome) = (Some(ended.since(began)), Some(outcome));
+            info.run_time = Some(ended.since(began));
+            info.outcome = Some(outcome);
             call_hooks("an after_task hook", env.after, &info);
         }
         (began, ended)
@@ -70,14 +71,17 @@ impl<T: Task> TaskCell<T> {
 
     /// Stores the closure's output unless an abort came first, and returns the outcome that stands.
     fn set_outcome(&self, output: Output<T>, counters: &Counters) -> Result<(), JoinErrorKind> {
-        let outcome = output.as_ref().map(drop).or(Err(JoinErrorKind::Panicked));
+        let outcome = match output {
+            Ok(_) => Ok(()),
+            Err(_) => Err(JoinErrorKind::Panicked),
+        };
         let mut guard = self.join.lock();
         match guard.state.finish(output) {
             Ok(callbacks) => {
                 self.count(counters, outcome);
                 let unwanted = self
                     .header
-                    .is(Flag::Detached)
+                    .is(Flag::HandleDone)
                     .then(|| guard.state.take_output());
                 drop(guard);
                 callbacks.into_iter().for_each(unwind::dispose);
@@ -129,7 +133,8 @@ impl<T: Task> RawTask for TaskCell<T> {
     fn run(&self, token: &CancelToken, env: Option<&RunEnv<'_>>) -> Option<RunRecord> {
         let (task, mut context) = self.start(env)?;
         let paused_clock = context.take_paused_clock();
-        let (began, ended_at) = context.run(env.is_none_or(|env| env.nested), || match env {
+        let nesting = env.map_or(Nesting::Nested, |env| env.nesting);
+        let (began, ended_at) = context.run(nesting, || match env {
             Some(env) => self.call(task, token, env),
             None => {
                 let output = unwind::catch(|| task.run(token));
@@ -160,10 +165,11 @@ impl<T: Task> RawTask for TaskCell<T> {
         }
         // A task that has started is published now: before its token is signalled, and without
         // waiting for a slow `after_task` hook. One that has not must drop its captures first (P4).
-        let waker = self.header.has_started().then(|| {
+        let mut waker = None;
+        if self.header.has_started() {
             self.header.set(Flag::Published);
-            guard.waker.take()
-        });
+            waker = guard.waker.take();
+        }
         if outcome != CancelOutcome::AlreadyFinished {
             self.header.set(Flag::Aborted);
         }
@@ -174,7 +180,7 @@ impl<T: Task> RawTask for TaskCell<T> {
             wakers.into_iter().for_each(CancelCallback::call);
             others
         });
-        unwind::wake(waker.flatten());
+        unwind::wake(waker);
         Cleanup {
             has_user_code: !callbacks.is_empty()
                 || captures.as_ref().is_some_and(|(_, context)| {
@@ -195,10 +201,11 @@ impl<T: Task> RawTask for TaskCell<T> {
 
     fn mark_returned(&self) -> bool {
         let guard = self.join.lock();
-        matches!(guard.state, Stage::Unstarted(..)) && {
-            self.count(&self.header.shard.counters, Err(JoinErrorKind::Shutdown));
-            self.header.set(Flag::Returned)
+        if !guard.state.is_unstarted() {
+            return false;
         }
+        self.count(&self.header.shard.counters, Err(JoinErrorKind::Shutdown));
+        self.header.set(Flag::Returned)
     }
 
     fn abort_reason(&self) -> Option<AbortReason> {
@@ -234,7 +241,8 @@ impl<T: Task> Cancel for TaskCell<T> {
     }
 
     fn forbid_start(&self) -> bool {
-        matches!(self.join.lock().state, Stage::Unstarted(..) if self.header.set(Flag::Forbidden))
+        let guard = self.join.lock();
+        guard.state.is_unstarted() && self.header.set(Flag::Forbidden)
     }
 
     fn stop_signal(&self) -> Option<StopSignal> {
@@ -263,7 +271,7 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
     }
 
     fn take_outcome(&self) -> Result<T::Output, JoinError> {
-        let is_first = self.header.set(Flag::Detached);
+        let is_first = self.header.set(Flag::HandleDone);
         assert!(is_first, "a task's handle was polled after it resolved");
         let (id, stage) = (self.header.id, &mut self.join.lock().state);
         if let Some(reason) = stage.abort_reason() {
@@ -288,11 +296,11 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
     }
 
     fn detach(&self) {
-        if self.header.is(Flag::Detached) {
+        if self.header.is(Flag::HandleDone) {
             return;
         }
         let mut guard = self.join.lock();
-        self.header.set(Flag::Detached);
+        self.header.set(Flag::HandleDone);
         let (unwanted, _waker) = (guard.state.take_output(), guard.waker.take());
         drop(guard);
         self.drop_unwanted(unwanted);

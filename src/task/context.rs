@@ -64,6 +64,14 @@ impl ContextConfig {
     }
 }
 
+/// What else the thread that runs a task is doing.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Nesting {
+    Outermost,
+    /// It is in the middle of other work, whose context fills any gaps in the task's.
+    Nested,
+}
+
 #[derive(Default)]
 pub(crate) struct TaskContext {
     runtime: Option<Handle>,
@@ -186,7 +194,7 @@ impl TaskContext {
             // The caller may be inside `LocalKey::with`, where entering a scope panics.
             unwind::dispose(mem::take(&mut extras.locals));
         }
-        self.run(true, || unwind::dispose(captures));
+        self.run(Nesting::Nested, || unwind::dispose(captures));
     }
 
     #[inline]
@@ -199,34 +207,28 @@ impl TaskContext {
 
     /// Calls `body`, which must not panic, in this context. If entering fails, it is called anyway.
     #[inline]
-    pub(crate) fn run<R>(self, nested: bool, body: impl FnOnce() -> R) -> R {
+    pub(crate) fn run<R>(self, nesting: Nesting, body: impl FnOnce() -> R) -> R {
         let (mut body, mut result) = (Some(body), None);
         let mut call_once = || {
             if let Some(body) = body.take() {
                 result = Some(body());
             }
         };
-        self.enter(nested, &mut call_once);
+        self.enter(nesting, &mut call_once);
         call_once();
         result.expect("the body has been called")
     }
 
-    fn enter(self, nested: bool, body: &mut dyn FnMut()) {
+    fn enter(self, nesting: Nesting, body: &mut dyn FnMut()) {
         unwind::contain("a subscriber or task-local", || {
             let runtime = self.runtime;
-
-            // A thread-local's destructor can cancel a task after tokio's own have gone.
-            let too_late =
-                || Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed());
-            let _runtime = runtime
-                .as_ref()
-                .filter(|_| !(nested && too_late()))
-                .map(Handle::enter);
+            let is_too_late = nesting == Nesting::Nested && runtime_locals_are_gone();
+            let _runtime = runtime.as_ref().filter(|_| !is_too_late).map(Handle::enter);
             if let Rest::Boxed(None) = self.rest {
-                return Trace::Empty.in_scope(nested, body);
+                return Trace::Empty.in_scope(nesting, body);
             }
             let Extras { trace, locals, .. } = self.rest.unpack();
-            trace.in_scope(nested, || with_locals(locals, body));
+            trace.in_scope(nesting, || with_locals(locals, body));
         });
     }
 }
@@ -236,4 +238,9 @@ fn with_locals(mut locals: Vec<Box<dyn LocalValue>>, body: &mut dyn FnMut()) {
         Some(local) => local.scope(&mut || with_locals(mem::take(&mut locals), body)),
         None => body(),
     }
+}
+
+/// Whether entering a runtime would panic. A thread-local's destructor can run after tokio's own.
+pub(crate) fn runtime_locals_are_gone() -> bool {
+    Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed())
 }

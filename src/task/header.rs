@@ -69,7 +69,7 @@ pub(super) enum Flag {
     /// The outcome is visible to the handle.
     Published = 1 << 3,
     /// The handle is gone or has taken the outcome.
-    Detached = 1 << 4,
+    HandleDone = 1 << 4,
     /// `shutdown_now` returned it and counted it. Only its `Unstarted` may run it.
     Returned = 1 << 5,
     /// The `on_reject` hooks have seen it.
@@ -120,7 +120,7 @@ impl Header {
             shard,
             options,
             flags: AtomicU16::new(0),
-            seq: AtomicU64::new(Seq::default().0),
+            seq: AtomicU64::new(Seq::NONE.0),
             ready_at: AtomicU64::new(0),
             started_at: AtomicU64::new(0),
             start_by: AtomicU64::new(Timestamp::NEVER.0),
@@ -231,7 +231,7 @@ impl Header {
 
     #[inline]
     pub(crate) fn options(&self) -> &TaskOptions {
-        TaskOptions::or_none(&self.options)
+        TaskOptions::or_default(&self.options)
     }
 
     pub(crate) fn name(&self) -> Option<&Cow<'static, str>> {
@@ -249,6 +249,11 @@ impl Header {
     /// The task's number in whichever part of the scheduler holds it.
     pub(crate) fn seq(&self) -> Seq {
         Seq(self.seq.load(Relaxed))
+    }
+
+    /// Whether the scheduler has ever stored the task.
+    pub(crate) fn has_seq(&self) -> bool {
+        self.seq() != Seq::NONE
     }
 
     pub(crate) fn set_seq(&self, seq: Seq) {

@@ -76,7 +76,9 @@ pub(crate) struct Wakers {
 impl Wakers {
     #[inline]
     pub(crate) fn wake(self) {
-        self.stopped.into_iter().for_each(unwind::dispose);
+        if let Some(stopped) = self.stopped {
+            unwind::dispose(stopped);
+        }
         unwind::wake(self.handle);
     }
 }

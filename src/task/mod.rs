@@ -15,7 +15,7 @@ mod unstarted;
 mod work;
 
 pub(crate) use cell::TaskCell;
-pub(crate) use context::{ContextConfig, TaskContext};
+pub(crate) use context::{ContextConfig, Nesting, TaskContext, runtime_locals_are_gone};
 pub(crate) use handle::wait_until_stopped;
 pub use handle::{CancelHandle, CancelOnDrop, JoinHandle};
 pub(crate) use header::{Header, OnShutdown, PoolShard, TaskHost};

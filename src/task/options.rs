@@ -135,7 +135,7 @@ impl TaskOptions {
     }
 
     #[inline]
-    pub(crate) fn or_none(options: &Option<Arc<TaskOptions>>) -> &TaskOptions {
+    pub(crate) fn or_default(options: &Option<Arc<TaskOptions>>) -> &TaskOptions {
         static NONE: TaskOptions = TaskOptions {
             name: None,
             priority: None,

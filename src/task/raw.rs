@@ -4,11 +4,10 @@ use std::any::Any;
 use std::mem;
 use std::sync::Arc;
 
-use super::context::TaskContext;
+use super::context::{Nesting, TaskContext};
 use super::header::Header;
 use super::join::{Cancel, Wakers};
 use super::paused_clock::PausedClockGuard;
-
 use super::token::{CancelCallback, CancelToken};
 use crate::error::AbortReason;
 use crate::metrics::{Counters, TaskInfo};
@@ -67,8 +66,7 @@ pub(crate) struct RunEnv<'a> {
     pub(crate) counters: &'a Counters,
     pub(crate) before: &'a [TaskHook],
     pub(crate) after: &'a [TaskHook],
-    /// The thread is in the middle of other work, whose context fills any gaps in the task's.
-    pub(crate) nested: bool,
+    pub(crate) nesting: Nesting,
 }
 
 /// How long a task waited and ran. It also holds a paused clock until the task is published.

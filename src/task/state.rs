@@ -40,9 +40,12 @@ pub(super) enum Abort<T> {
 }
 
 impl<T: Task> Stage<T> {
+    pub(super) fn is_unstarted(&self) -> bool {
+        matches!(self, Stage::Unstarted(..))
+    }
+
     pub(super) fn start(&mut self) -> Option<(T, TaskContext)> {
-        let is_unstarted = matches!(self, Stage::Unstarted(..));
-        match self.replace_if(is_unstarted, Stage::Running(None))? {
+        match self.replace_if(self.is_unstarted(), Stage::Running(None))? {
             Stage::Unstarted(task, context) => Some((task, context)),
             _ => None,
         }

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use tracing::dispatcher::{self, DefaultGuard};
 use tracing::{Dispatch, span};
 
+use super::context::Nesting;
 use crate::util::dispatch::{self, Current};
 use crate::util::sync::thread_local;
 use crate::util::unwind;
@@ -55,13 +56,12 @@ impl Trace {
         }
     }
 
-    /// With `nested`, the thread is in the middle of other work, whose dispatcher stays if there is
-    /// no global one.
+    /// A nested task keeps the thread's dispatcher if there is no global one.
     #[inline]
-    pub(super) fn in_scope(&self, nested: bool, body: impl FnOnce()) {
+    pub(super) fn in_scope(&self, nesting: Nesting, body: impl FnOnce()) {
         let _dispatcher = match self {
             Trace::Scoped(scoped) => set_scoped(&scoped.dispatch),
-            _ if nested && dispatch::global().is_none() => None,
+            _ if nesting == Nesting::Nested && dispatch::global().is_none() => None,
             _ => uncover_global(),
         };
         let _span = match self {

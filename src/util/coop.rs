@@ -1,7 +1,6 @@
 //! tokio's cooperative budget, which keeps a loop over ready futures from starving other tasks.
 
 use std::task::{Context, Poll, ready};
-
 use std::time::Duration;
 
 use tokio::task::coop;

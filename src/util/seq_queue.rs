@@ -13,11 +13,16 @@ const RETAINED_CAPACITY: usize = 16 * 1024;
 /// What an unused queue keeps: enough for a caller or two to come back without allocating.
 const IDLE_CAPACITY: usize = 8;
 
-/// A sequence number. Later arrivals have larger ones, and no entry has the default.
+/// A sequence number. Later arrivals have larger ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Seq(pub(crate) u64);
 
 impl Seq {
+    /// No entry has this, the default.
+    pub(crate) const NONE: Seq = Seq(0);
+    /// It comes after every entry.
+    pub(crate) const MAX: Seq = Seq(u64::MAX);
+
     /// Adds one, and returns the new number.
     pub(crate) fn advance(&mut self) -> Seq {
         self.0 += 1;

@@ -122,7 +122,9 @@ impl Controller {
         let bounds = (sample.min, sample.max);
         if mem::replace(&mut self.bounds, bounds) != bounds {
             // A resize may have moved the limit in the middle of a measurement.
-            (self.window, self.trial, self.pause) = (Window::default(), None, None);
+            self.window = Window::default();
+            self.trial = None;
+            self.pause = None;
         }
         let (threads, reason) = match self.stall.check(sample) {
             Some(threads) => (self.end_stall(threads.max(sample.limit)), Reason::Stalled),
@@ -160,7 +162,8 @@ impl Controller {
             let is_over = window.elapsed >= pause
                 || (window.elapsed >= REST && !self.settled.has_same_work(window));
             if is_over && window.completed >= sample.busy as u64 {
-                (self.window, self.pause) = (Window::default(), None);
+                self.window = Window::default();
+                self.pause = None;
             }
             return None;
         }
@@ -200,21 +203,24 @@ impl Controller {
 
     /// Ends a trial with its `result`, and either starts the next or settles.
     fn judge(&mut self, trial: Trial, result: Window, sample: &Sample) -> (f64, Reason) {
-        let (small, large) = match trial.is_larger {
-            true => (trial.baseline, result),
-            false => (result, trial.baseline),
+        let (small, large) = if trial.is_larger {
+            (trial.baseline, result)
+        } else {
+            (result, trial.baseline)
         };
         // Busy threads count and not limits, which a light load or a refusal leaves unreached.
         let (few, many) = (small.busy(), large.busy());
         // Doubt counts for more threads while there is CPU time to spare, and else against.
         let doubt = 1.0 + small.error().hypot(large.error());
-        let bias = match small.cpus_are_free() {
-            true => doubt,
-            false => 1.0 / doubt,
+        let bias = if small.cpus_are_free() {
+            doubt
+        } else {
+            1.0 / doubt
         };
-        let hardly_useful = match small.cpus_are_full() {
-            true => HARDLY_USEFUL_ON_FULL_CPUS,
-            false => HARDLY_USEFUL,
+        let hardly_useful = if small.cpus_are_full() {
+            HARDLY_USEFUL_ON_FULL_CPUS
+        } else {
+            HARDLY_USEFUL
         };
         let gain = large.throughput() / small.throughput() * bias;
         let useful = (few * gain).max(few).min(many);
@@ -245,9 +251,10 @@ impl Controller {
     fn settle(&mut self, threads: f64, window: &Window) -> f64 {
         let is_confirmed =
             is_same(threads, self.settled.threads) && self.settled.has_same_work(window);
-        self.pause = Some(match is_confirmed {
-            true => REST.max(window.elapsed * REST_IN_WINDOWS),
-            false => SHORT_REST,
+        self.pause = Some(if is_confirmed {
+            REST.max(window.elapsed * REST_IN_WINDOWS)
+        } else {
+            SHORT_REST
         });
         self.settled = Settled {
             threads,

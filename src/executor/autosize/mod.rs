@@ -104,14 +104,16 @@ impl Executor {
             if reading.completed > last.completed {
                 state.controller.forget_stall();
             }
-            (state.phase, state.quiet_for) = (Phase::Sampling, Duration::ZERO);
+            state.phase = Phase::Sampling;
+            state.quiet_for = Duration::ZERO;
             return next;
         }
 
         let sample = reading.since(&last, &load);
-        state.quiet_for = match sample.is_quiet() {
-            true => state.quiet_for + sample.elapsed,
-            false => Duration::ZERO,
+        state.quiet_for = if sample.is_quiet() {
+            state.quiet_for + sample.elapsed
+        } else {
+            Duration::ZERO
         };
         // The lock is held across this step, so that a start that follows it is not overwritten.
         if (state.quiet_for >= QUIET_BEFORE_STOP || !load.is_adjustable)

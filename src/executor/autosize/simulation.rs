@@ -209,9 +209,10 @@ impl Simulation {
     }
 
     fn next_waiting(&mut self) -> Option<(u64, u64)> {
-        match self.unfairness > 0.0 && self.uniform() < self.unfairness {
-            true => self.waiting.pop_back(),
-            false => self.waiting.pop_front(),
+        if self.unfairness > 0.0 && self.uniform() < self.unfairness {
+            self.waiting.pop_back()
+        } else {
+            self.waiting.pop_front()
         }
     }
 

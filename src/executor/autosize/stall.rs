@@ -36,7 +36,8 @@ impl Stall {
             self.task_time = mean.max(self.task_time.mul_f64(TASK_TIME_KEPT));
         }
         if sample.completed > 0 || (!sample.has_backlog && sample.busy < sample.limit) {
-            (self.window, self.additions) = (Window::default(), 0);
+            self.window = Window::default();
+            self.additions = 0;
             return None;
         }
         let elapsed = sample.elapsed.min(MAX_SAMPLE_TIME);
@@ -55,9 +56,10 @@ impl Stall {
         }
         self.window = Window::default();
         self.additions = self.additions.saturating_add(1);
-        let added = match is_computing {
-            true => sample.cpus.div_ceil(CPUS_PER_ADDED_THREAD),
-            false => sample.busy,
+        let added = if is_computing {
+            sample.cpus.div_ceil(CPUS_PER_ADDED_THREAD)
+        } else {
+            sample.busy
         };
         Some(sample.busy + added)
     }

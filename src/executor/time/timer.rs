@@ -59,7 +59,8 @@ impl Timer {
 
     /// Notes that a far deadline may be gone, so that the thread does not stay for it.
     pub(crate) fn recheck(&self, now: Timestamp) {
-        let (mut state, soon) = (self.0.lock(), now.plus(LINGER));
+        let soon = now.plus(LINGER);
+        let mut state = self.0.lock();
         if soon < state.next && !matches!(state.thread, TimerThread::Absent) {
             state.next = soon;
             drop(state);
@@ -80,7 +81,8 @@ impl Timer {
     pub(super) fn undo_start(&self) {
         let mut state = self.0.lock();
         if let TimerThread::Starting = state.thread {
-            (state.next, state.thread) = (Timestamp::NEVER, TimerThread::Absent);
+            state.next = Timestamp::NEVER;
+            state.thread = TimerThread::Absent;
         }
     }
 
@@ -96,7 +98,8 @@ impl Timer {
     /// Undoes `close`, once the thread has been joined.
     pub(crate) fn reopen(&self) {
         let mut state = self.0.lock();
-        (state.next, state.thread) = (Timestamp::NEVER, TimerThread::Absent);
+        state.next = Timestamp::NEVER;
+        state.thread = TimerThread::Absent;
     }
 
     /// Ends the thread, and lets no other start.

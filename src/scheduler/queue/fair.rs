@@ -124,8 +124,9 @@ impl Tenants {
         if !self.is_ranked() {
             return (self.runnable > 0).then_some(NO_TENANT);
         }
-        self.first(Wants::Start)
-            .inspect(|id| self.raise_floor_to(*id))
+        let id = self.first(Wants::Start)?;
+        self.raise_floor_to(id);
+        Some(id)
     }
 
     /// [`update_id`](Self::update_id), which first makes the tenant if need be.

@@ -14,7 +14,7 @@ use crate::key::{Key, KeyMap};
 const SPARE_ENTRIES: usize = if cfg!(test) { 1 } else { 256 };
 
 /// Smaller tables are never shrunk, so that everyday bursts do not reallocate.
-const RETAINED_CAPACITY: usize = if cfg!(test) { 0 } else { 1024 };
+const RETAINED_CAPACITY: usize = if cfg!(test) { 1 } else { 1024 };
 
 /// A table is shrunk once it is this many times too large. That costs each removal only a fraction
 /// of a move.

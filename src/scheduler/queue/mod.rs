@@ -4,13 +4,11 @@
 mod fair;
 mod heap;
 mod key_table;
-mod keyed;
 mod ordered;
+mod serial;
 mod shared;
 mod sorted;
 mod tenant;
-
-use std::iter;
 
 use self::ordered::{OrderedQueue, sort_key};
 use self::shared::SharedQueue;
@@ -20,6 +18,20 @@ use crate::key::Key;
 use crate::metrics::TenantMetrics;
 use crate::task::{Header, TaskOptions, TaskRef};
 use crate::util::{Seq, Timestamp};
+
+/// Whether a task's start is bound by its tenant's `max_running`.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Cap {
+    Enforce,
+    /// For a thread that the tenant already has.
+    Ignore,
+}
+
+/// Who has a serial key, or is next in line for it.
+pub(super) enum FirstOfKey<'a> {
+    Owner(&'a TaskRef),
+    Waiter(Seq),
+}
 
 /// A task starts only through [`pop`](Self::pop), [`take`](Self::take) or
 /// [`try_claim`](Self::try_claim). Each is followed by one [`on_finish`](Self::on_finish), even if
@@ -127,26 +139,36 @@ impl RunQueue {
     #[inline]
     pub(super) fn pop(&mut self) -> Option<TaskRef> {
         match &mut self.shared {
-            None => self.plain.pop(self.now).inspect(|_| self.running += 1),
+            None => {
+                let task = self.plain.pop(self.now)?;
+                self.running += 1;
+                Some(task)
+            }
             Some(shared) => shared.pop(),
         }
     }
 
-    /// Starts a queued task out of order, if it may start. `ignore_cap` is for a thread that its
-    /// tenant already has.
-    pub(super) fn take(&mut self, task: &Header, ignore_cap: bool) -> Option<TaskRef> {
+    /// Starts a queued task out of order, if it may start.
+    pub(super) fn take(&mut self, task: &Header, cap: Cap) -> Option<TaskRef> {
         match &mut self.shared {
-            None => self.plain.remove(task).inspect(|_| self.running += 1),
-            Some(shared) => shared.take(task, ignore_cap),
+            None => {
+                let task = self.plain.remove(task)?;
+                self.running += 1;
+                Some(task)
+            }
+            Some(shared) => shared.take(task, cap),
         }
     }
 
     /// Asks to start a task that is not in the queue.
-    pub(super) fn try_claim(&mut self, task: &TaskRef, ignore_cap: bool) -> bool {
-        self.running += usize::from(self.shared.is_none());
-        self.shared
-            .as_mut()
-            .is_none_or(|shared| shared.try_claim(task, ignore_cap))
+    pub(super) fn try_claim(&mut self, task: &TaskRef, cap: Cap) -> bool {
+        match &mut self.shared {
+            None => {
+                self.running += 1;
+                true
+            }
+            Some(shared) => shared.try_claim(task, cap),
+        }
     }
 
     /// Queues a claimed task that could not start after all. It keeps its place.
@@ -189,8 +211,11 @@ impl RunQueue {
 
     /// Removes every task, in the order in which they would have started as far as that is known.
     pub(super) fn drain(&mut self) -> Vec<TaskRef> {
-        let pop = || self.pop().inspect(|task| self.on_finish(task.header()));
-        let mut tasks = Vec::from_iter(iter::from_fn(pop));
+        let mut tasks = Vec::new();
+        while let Some(task) = self.pop() {
+            self.on_finish(task.header());
+            tasks.push(task);
+        }
         let mut held = Vec::from_iter(self.tasks().cloned());
         held.sort_by_key(|task| task.header().seq());
         tasks.extend(held.iter().filter_map(|task| self.remove(task.header())));
@@ -209,8 +234,7 @@ impl RunQueue {
         self.plain.oldest().chain(shared)
     }
 
-    /// The task that has `task`'s serial key, or else the number of the waiter that is next for it.
-    pub(super) fn first_of_key(&self, task: &Header) -> Option<Result<&TaskRef, Seq>> {
+    pub(super) fn first_of_key(&self, task: &Header) -> Option<FirstOfKey<'_>> {
         self.shared.as_ref()?.first_of_key(task)
     }
 
@@ -266,7 +290,10 @@ impl RunQueue {
     pub(super) fn next_waiter(&mut self, room: Room) -> Option<Seq> {
         match &mut self.shared {
             _ if !room.exists() => None,
-            None => self.plain.first_waiter(self.now).map(|((_, seq), _)| seq),
+            None => self
+                .plain
+                .first_waiter(self.now)
+                .map(|(place, _)| place.seq),
             Some(shared) => shared.next_waiter(room),
         }
     }
@@ -302,14 +329,14 @@ impl RunQueue {
     }
 
     pub(super) fn change_permits(&mut self, options: &TaskOptions, change: fn(usize) -> usize) {
-        self.shared
-            .iter_mut()
-            .for_each(|shared| shared.change_permits(options, change));
+        if let Some(shared) = &mut self.shared {
+            shared.change_permits(options, change);
+        }
     }
 
     pub(super) fn void_permits(&mut self) {
-        self.shared
-            .iter_mut()
-            .for_each(|shared| shared.void_permits());
+        if let Some(shared) = &mut self.shared {
+            shared.void_permits();
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::iter;
 use std::time::Duration;
 
-use super::sorted::{DEFAULT_PRIORITY, FIRST, SortKey, Sorted, first_of, merge};
+use super::sorted::{DEFAULT_PRIORITY, End, FIRST, SortKey, Sorted, first_of, merge};
 use crate::config::Order;
 use crate::key::Key;
 use crate::task::{Header, OnShutdown, TaskOptions, TaskRef};
@@ -50,23 +50,25 @@ impl OrderedQueue {
         self.note_arrival(now);
         let header = task.header();
         let key = self.key_of(header);
-        match header.is_scheduled() {
-            true => self.due.insert(key, task),
-            false => self.submitted.insert(key, task),
+        if header.is_scheduled() {
+            self.due.insert(key, task)
+        } else {
+            self.submitted.insert(key, task)
         }
     }
 
     #[inline]
     pub(super) fn pop(&mut self, now: Timestamp) -> Option<TaskRef> {
-        match self.is_overloaded(now) {
-            false if self.due.len() == 0 => self.submitted.pop_first(),
-            newest_first => self.pop_merged(newest_first),
+        let end = self.next_end(now);
+        if end == End::Oldest && self.due.len() == 0 {
+            return self.submitted.pop_first();
         }
+        self.pop_merged(end)
     }
 
-    fn pop_merged(&mut self, newest_first: bool) -> Option<TaskRef> {
-        let [submitted, due] = [&self.submitted, &self.due].map(|tasks| tasks.first(newest_first));
-        self.remove_key(first_of(submitted, due, newest_first)?.0)
+    fn pop_merged(&mut self, end: End) -> Option<TaskRef> {
+        let (key, _) = first_of(self.submitted.first(end), self.due.first(end), end)?;
+        self.remove_key(key)
     }
 
     pub(super) fn remove(&mut self, task: &Header) -> Option<TaskRef> {
@@ -78,11 +80,13 @@ impl OrderedQueue {
     pub(super) fn victim_for(&self, newcomer: &Header, spared: usize) -> Option<&TaskRef> {
         let may_evict = |task: &TaskRef| is_evictable(task.header());
         let lowest = self.submitted.lowest_priority(may_evict)?;
-        if self.key_of(newcomer).0 > lowest {
+        if self.key_of(newcomer).priority > lowest {
             return None;
         }
         let (unspared, _) = self.iter().nth(spared)?;
-        let candidates = self.submitted.iter_from(unspared.max((lowest, Seq(0))));
+        let candidates = self
+            .submitted
+            .iter_from(unspared.max(SortKey::start_of(lowest)));
         candidates
             .map(|(_, task)| task)
             .find(|task| may_evict(task))
@@ -93,11 +97,11 @@ impl OrderedQueue {
     pub(super) fn due_after_first_waiter(&self) -> usize {
         let comes_later = |(due, _)| {
             self.waiters
-                .first(false)
+                .first(End::Oldest)
                 .is_some_and(|(waiter, _)| waiter < due)
         };
         match self.due.len() {
-            len @ 1.. if self.due.first(false).is_some_and(comes_later) => len,
+            len @ 1.. if self.due.first(End::Oldest).is_some_and(comes_later) => len,
             _ => 0,
         }
     }
@@ -109,10 +113,9 @@ impl OrderedQueue {
     /// The oldest task of each priority.
     pub(super) fn oldest(&self) -> impl Iterator<Item = &TaskRef> {
         [&self.submitted, &self.due].into_iter().flat_map(|tasks| {
-            let next = |((priority, _), _): &(SortKey, _)| {
-                tasks.iter_from((*priority, Seq(u64::MAX))).next()
-            };
-            iter::successors(tasks.first(false), next).map(|(_, task)| task)
+            let next =
+                |(key, _): &(SortKey, _)| tasks.iter_from(SortKey::end_of(key.priority)).next();
+            iter::successors(tasks.first(End::Oldest), next).map(|(_, task)| task)
         })
     }
 
@@ -130,7 +133,7 @@ impl OrderedQueue {
     }
 
     pub(super) fn first_waiter(&self, now: Timestamp) -> Option<(SortKey, &Option<Key>)> {
-        self.waiters.first(self.is_overloaded(now))
+        self.waiters.first(self.next_end(now))
     }
 
     /// For an empty queue that may not be used again.
@@ -148,8 +151,12 @@ impl OrderedQueue {
     }
 
     #[inline]
-    fn is_overloaded(&self, now: Timestamp) -> bool {
-        self.order == Order::Adaptive && now.since(self.backlog_since) >= OVERLOAD
+    fn next_end(&self, now: Timestamp) -> End {
+        if self.order == Order::Adaptive && now.since(self.backlog_since) >= OVERLOAD {
+            End::Newest
+        } else {
+            End::Oldest
+        }
     }
 
     #[inline]
@@ -168,10 +175,11 @@ impl OrderedQueue {
 
 #[inline]
 pub(super) fn sort_key(order: Order, options: &TaskOptions, seq: Seq) -> SortKey {
-    match order {
-        Order::Fifo => (DEFAULT_PRIORITY, seq),
-        Order::Priority | Order::Adaptive => (Reverse(options.priority.unwrap_or(0)), seq),
-    }
+    let priority = match order {
+        Order::Fifo => DEFAULT_PRIORITY,
+        Order::Priority | Order::Adaptive => options.priority.map_or(DEFAULT_PRIORITY, Reverse),
+    };
+    SortKey { priority, seq }
 }
 
 /// `DiscardOldest` spares the tasks that were scheduled or must not be lost.

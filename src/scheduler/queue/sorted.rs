@@ -7,9 +7,39 @@ use std::iter;
 use crate::util::{Seq, SeqQueue};
 
 /// The highest priority comes first, and then the oldest.
-pub(super) type SortKey = (Reverse<i32>, Seq);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct SortKey {
+    pub(super) priority: Reverse<i32>,
+    pub(super) seq: Seq,
+}
 
-pub(super) const FIRST: SortKey = (Reverse(i32::MAX), Seq(0));
+impl SortKey {
+    pub(super) fn start_of(priority: Reverse<i32>) -> SortKey {
+        SortKey {
+            priority,
+            seq: Seq::NONE,
+        }
+    }
+
+    pub(super) fn end_of(priority: Reverse<i32>) -> SortKey {
+        SortKey {
+            priority,
+            seq: Seq::MAX,
+        }
+    }
+}
+
+/// Which entry of a priority goes first.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum End {
+    Oldest,
+    Newest,
+}
+
+pub(super) const FIRST: SortKey = SortKey {
+    priority: Reverse(i32::MAX),
+    seq: Seq::NONE,
+};
 pub(super) const DEFAULT_PRIORITY: Reverse<i32> = Reverse(0);
 
 #[repr(C)]
@@ -35,7 +65,8 @@ impl<T> Sorted<T> {
     }
 
     #[inline]
-    pub(super) fn insert(&mut self, key @ (priority, seq): SortKey, entry: T) {
+    pub(super) fn insert(&mut self, key: SortKey, entry: T) {
+        let SortKey { priority, seq } = key;
         if priority == DEFAULT_PRIORITY && self.in_order.newest().is_none_or(|(last, _)| last < seq)
         {
             self.in_order.insert(seq, entry);
@@ -60,25 +91,28 @@ impl<T> Sorted<T> {
     pub(super) fn remove(&mut self, key: SortKey) -> Option<T> {
         self.others
             .remove(&key)
-            .or_else(|| self.in_order.remove(key.1))
+            .or_else(|| self.in_order.remove(key.seq))
     }
 
     /// The oldest or the newest entry of the highest priority.
     #[inline]
-    pub(super) fn first(&self, newest: bool) -> Option<(SortKey, &T)> {
-        let in_order = match newest {
-            true => self.in_order.newest().map(keyed),
-            false => self.in_order.oldest().map(keyed),
+    pub(super) fn first(&self, end: End) -> Option<(SortKey, &T)> {
+        let in_order = match end {
+            End::Newest => self.in_order.newest().map(keyed),
+            End::Oldest => self.in_order.oldest().map(keyed),
         };
         if self.others.is_empty() {
             return in_order;
         }
-        let oldest @ ((priority, _), _) = self.others.first_key_value()?;
-        let other = match newest {
-            true => self.others.range(..=(*priority, Seq(u64::MAX))).next_back(),
-            false => Some(oldest),
+        let oldest @ (key, _) = self.others.first_key_value()?;
+        let other = match end {
+            End::Newest => self
+                .others
+                .range(..=SortKey::end_of(key.priority))
+                .next_back(),
+            End::Oldest => Some(oldest),
         };
-        first_of(in_order, other.map(copy_key), newest)
+        first_of(in_order, other.map(copy_key), end)
     }
 
     /// The lowest priority of the entries that are `wanted`.
@@ -89,15 +123,15 @@ impl<T> Sorted<T> {
             .any(&wanted)
             .then_some(DEFAULT_PRIORITY);
         let other = self.others.iter().rfind(|(_, entry)| wanted(entry));
-        in_order.max(other.map(|((priority, _), _)| *priority))
+        in_order.max(other.map(|(key, _)| key.priority))
     }
 
     /// The entries from `from` on, in order.
     pub(super) fn iter_from(&self, from: SortKey) -> impl Iterator<Item = (SortKey, &T)> {
-        let first = match from.0.cmp(&DEFAULT_PRIORITY) {
-            Ordering::Less => Seq(0),
-            Ordering::Equal => from.1,
-            Ordering::Greater => Seq(u64::MAX),
+        let first = match from.priority.cmp(&DEFAULT_PRIORITY) {
+            Ordering::Less => Seq::NONE,
+            Ordering::Equal => from.seq,
+            Ordering::Greater => Seq::MAX,
         };
         merge(
             self.in_order.iter_from(first).map(keyed),
@@ -117,12 +151,12 @@ impl<T> Sorted<T> {
 pub(super) fn first_of<T>(
     a: Option<(SortKey, T)>,
     b: Option<(SortKey, T)>,
-    newest: bool,
+    end: End,
 ) -> Option<(SortKey, T)> {
     let both = a.into_iter().chain(b);
-    match newest {
-        true => both.min_by_key(|((priority, seq), _)| (*priority, Reverse(*seq))),
-        false => both.min_by_key(|(key, _)| *key),
+    match end {
+        End::Newest => both.min_by_key(|(key, _)| (key.priority, Reverse(key.seq))),
+        End::Oldest => both.min_by_key(|(key, _)| *key),
     }
 }
 
@@ -139,7 +173,8 @@ pub(super) fn merge<T>(
 }
 
 fn keyed<T>((seq, entry): (Seq, T)) -> (SortKey, T) {
-    ((DEFAULT_PRIORITY, seq), entry)
+    let priority = DEFAULT_PRIORITY;
+    (SortKey { priority, seq }, entry)
 }
 
 fn copy_key<T>((key, entry): (&SortKey, T)) -> (SortKey, T) {

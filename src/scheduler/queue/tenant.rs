@@ -23,8 +23,14 @@ pub(super) enum Wants {
     Slot,
 }
 
-/// Slots held (only for [`Wants::Slot`]), virtual time, and a turn number that breaks ties.
-pub(super) type Rank = (usize, u128, u64);
+/// A place in line. The lowest goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    /// It is 0 except for [`Wants::Slot`].
+    slots: usize,
+    time: u128,
+    turn: u64,
+}
 
 /// The fields keep their order, so that what each task writes is on few cache lines.
 #[repr(C)]
@@ -70,7 +76,8 @@ impl Tenant {
     }
 
     pub(super) fn set_limits(&mut self, own: Option<TenantLimits>, defaults: TenantLimits) {
-        (self.limits, self.has_own_limits) = (own.unwrap_or(defaults), own.is_some());
+        self.limits = own.unwrap_or(defaults);
+        self.has_own_limits = own.is_some();
         self.time_per_nano = SCALE / u64::from(self.limits.weight);
     }
 
@@ -86,11 +93,14 @@ impl Tenant {
         self.running + self.queue.len() + others < self.limits.max_running
     }
 
-    /// How many queue slots it holds, or `usize::MAX` if it may take no more. Of all the runnable
-    /// tasks, `unserved` have no idle worker, and the rest take no slot.
+    /// How many of its tasks are sure to have an idle worker, if `unserved` of the pool's have none.
+    pub(super) fn served(&self, unserved: usize) -> usize {
+        self.runnable().saturating_sub(unserved)
+    }
+
+    /// How many queue slots it holds, or `usize::MAX` if it may take no more.
     pub(super) fn slots(&self, unserved: usize) -> usize {
-        let served = self.runnable().saturating_sub(unserved);
-        let slots = (self.queued - self.due + self.permits).saturating_sub(served);
+        let slots = (self.queued - self.due + self.permits).saturating_sub(self.served(unserved));
         if slots < self.limits.max_queued {
             slots
         } else {
@@ -129,7 +139,8 @@ impl Tenant {
     }
 
     pub(super) fn charge(&mut self, clock: u64) {
-        (self.virtual_time, self.charged_until) = (self.virtual_time_at(clock), clock);
+        self.virtual_time = self.virtual_time_at(clock);
+        self.charged_until = clock;
     }
 
     pub(super) fn is_charged(&self, clock: u64) -> bool {
@@ -142,11 +153,16 @@ impl Tenant {
         // Running tasks are also charged in advance. Otherwise, when several workers are free at
         // once, one tenant would get them all.
         let time = self.virtual_time + self.cost(self.estimate);
+        let rank = |slots| Rank {
+            slots,
+            time,
+            turn: self.turn,
+        };
         let (has_waiters, slots) = (self.queue.has_waiters(), self.slots(usize::MAX));
         [
-            (self.runnable() > 0).then_some((0, time, self.turn)),
-            (has_waiters && self.is_under_cap(self.permits)).then_some((0, time, self.turn)),
-            (has_waiters && slots != usize::MAX).then_some((slots, time, self.turn)),
+            (self.runnable() > 0).then_some(rank(0)),
+            (has_waiters && self.is_under_cap(self.permits)).then_some(rank(0)),
+            (has_waiters && slots != usize::MAX).then_some(rank(slots)),
         ]
     }
 

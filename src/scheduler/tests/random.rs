@@ -161,7 +161,7 @@ impl Checker {
                 };
                 match caller {
                     Some(permit) if permit.waiting.is_none() && is_used => {
-                        let options = TaskOptions::or_none(&permit.options).clone();
+                        let options = TaskOptions::or_default(&permit.options).clone();
                         let when = When::Now(OnFull::UsePermit);
                         sim.admit(options, ms(0), when, OnShutdown::RunIfDue);
                     }
@@ -321,7 +321,7 @@ fn ask(sim: &mut Sim, request: PermitRequest) -> Option<PermitRequest> {
 fn give_up(sim: &mut Sim, caller: PermitRequest) {
     sim.step(|scheduler, _| match caller.waiting {
         Some(_) => _ = scheduler.unreserve(&caller),
-        None => scheduler.release_permit(TaskOptions::or_none(&caller.options)),
+        None => scheduler.release_permit(TaskOptions::or_default(&caller.options)),
     });
 }
 

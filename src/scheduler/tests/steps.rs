@@ -4,6 +4,7 @@ use std::io;
 use std::task::Waker;
 use std::time::Duration;
 
+use crate::scheduler::queue::Cap;
 use crate::scheduler::workers::MAX_SEARCHERS;
 use crate::scheduler::*;
 use crate::task::OnShutdown;
@@ -299,7 +300,7 @@ fn i10_a_task_that_becomes_runnable_gets_a_worker() {
     let mut t = test(0, 1, 1);
     let [external, held] = [t.exclusive(), t.exclusive()];
     t.scheduler.queue.prepare_for(external.header().options());
-    assert!(t.scheduler.queue.try_claim(&external, false));
+    assert!(t.scheduler.queue.try_claim(&external, Cap::Enforce));
     assert_eq!(t.admit(&held, OnFull::Reject), "queued");
     t.step(|scheduler| scheduler.on_finish(external.header(), Timestamp::ZERO));
     assert_eq!(t.actions(), ["start"]);

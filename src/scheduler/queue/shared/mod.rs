@@ -11,9 +11,10 @@ use std::sync::Arc;
 
 use super::fair::{NO_TENANT, Tenants};
 use super::key_table::{Id, KeyTable};
-use super::keyed::{FirstWaiter, SerialQueue};
 use super::ordered::{OrderedQueue, is_evictable, sort_key};
+use super::serial::{FirstWaiter, SerialQueue};
 use super::tenant::Tenant;
+use super::{Cap, FirstOfKey};
 use crate::config::{Order, TenantLimits};
 use crate::key::Key;
 use crate::metrics::TenantMetrics;
@@ -21,7 +22,7 @@ use crate::task::{Header, TaskOptions, TaskRef};
 use crate::util::{Seq, Timestamp};
 
 /// The number of a task that has not been stored yet, and so comes after all that have.
-const NEWCOMER: Seq = Seq(u64::MAX);
+const NEWCOMER: Seq = Seq::MAX;
 
 /// The fields keep their order, so that what each task writes is on few cache lines.
 #[repr(C, align(64))]
@@ -60,7 +61,9 @@ impl SharedQueue {
             now,
         };
         shared.tenants.update_id(NO_TENANT, |tenant| {
-            (tenant.running, tenant.queued, tenant.due) = (running, shared.len, shared.due.len());
+            tenant.running = running;
+            tenant.queued = shared.len;
+            tenant.due = shared.due.len();
             tenant.queue = mem::replace(queue, OrderedQueue::new(shared.order));
         });
         Box::new(shared)
@@ -103,16 +106,19 @@ impl SharedQueue {
         self.start(tenant, |tenant| tenant.queue.pop(now))
     }
 
-    pub(super) fn take(&mut self, task: &Header, ignore_cap: bool) -> Option<TaskRef> {
+    pub(super) fn take(&mut self, task: &Header, cap: Cap) -> Option<TaskRef> {
         self.start(self.tenants.id(tenant_of(task.options()))?, |tenant| {
-            (ignore_cap || tenant.runnable() > 0).then(|| tenant.queue.remove(task))?
+            if cap == Cap::Enforce && tenant.runnable() == 0 {
+                return None;
+            }
+            tenant.queue.remove(task)
         })
     }
 
-    pub(super) fn try_claim(&mut self, task: &TaskRef, ignore_cap: bool) -> bool {
+    pub(super) fn try_claim(&mut self, task: &TaskRef, cap: Cap) -> bool {
         let options = task.header().options();
         let tenant = self.tenants.get(tenant_of(options));
-        let may_start = (ignore_cap || tenant.is_none_or(|tenant| tenant.is_under_cap(0)))
+        let may_start = (cap == Cap::Ignore || tenant.is_none_or(|tenant| tenant.is_under_cap(0)))
             && options
                 .serial
                 .as_ref()
@@ -141,9 +147,9 @@ impl SharedQueue {
             .then(|| self.now.nanos_since(task.started_at()));
         self.tenants.update(tenant_of(task.options()), |tenant| {
             tenant.running -= 1;
-            run_time
-                .into_iter()
-                .for_each(|nanos| tenant.record_run_time(nanos));
+            if let Some(nanos) = run_time {
+                tenant.record_run_time(nanos);
+            }
         });
     }
 
@@ -153,13 +159,17 @@ impl SharedQueue {
             .flatten();
         let was_held = held.is_some();
         let removed = self.tenants.update(tenant_of(task.options()), |tenant| {
-            held.or_else(|| tenant.queue.remove(task))
-                .inspect(|_| count_out(tenant, task))
+            let removed = held.or_else(|| tenant.queue.remove(task))?;
+            count_out(tenant, task);
+            Some(removed)
         })?;
         self.len -= 1;
         if !was_held {
             self.due.remove(&task.seq());
-            self.update_key_of(task, |key| (key.owner, key.is_owner_queued) = (None, false));
+            self.update_key_of(task, |key| {
+                key.owner = None;
+                key.is_owner_queued = false;
+            });
         }
         Some(removed)
     }
@@ -174,7 +184,8 @@ impl SharedQueue {
             .and_then(|serial| self.keys.get(serial))
         {
             let is_served = key.is_owner_queued && unserved == 0;
-            let priority = |task: &Header| sort_key(self.order, task.options(), task.seq()).0;
+            let priority =
+                |task: &Header| sort_key(self.order, task.options(), task.seq()).priority;
             let mut candidates = key.queued().skip(usize::from(is_served)).filter(|task| {
                 let task = task.header();
                 is_evictable(task)
@@ -193,18 +204,15 @@ impl SharedQueue {
             return None;
         }
         let tenant = self.tenants.get(tenant_of(options))?;
-        tenant
-            .queue
-            .victim_for(newcomer, tenant.runnable().saturating_sub(unserved))
+        tenant.queue.victim_for(newcomer, tenant.served(unserved))
     }
 
-    /// The task or the waiter that has `task`'s serial key, or is next in line for it.
-    pub(super) fn first_of_key(&self, task: &Header) -> Option<Result<&TaskRef, Seq>> {
+    pub(super) fn first_of_key(&self, task: &Header) -> Option<FirstOfKey<'_>> {
         let key = self.keys.get(task.options().serial.as_ref()?)?;
-        key.owner
-            .as_ref()
-            .map(Ok)
-            .or(key.waiters.oldest().map(|(seq, _)| Err(seq)))
+        match &key.owner {
+            Some(owner) => Some(FirstOfKey::Owner(owner)),
+            None => key.waiters.oldest().map(|(seq, _)| FirstOfKey::Waiter(seq)),
+        }
     }
 
     pub(super) fn tasks(&self) -> impl Iterator<Item = &TaskRef> {
@@ -234,7 +242,7 @@ impl SharedQueue {
         let metrics = |(key, tenant): (&Key, &Tenant)| TenantMetrics {
             key: key.clone(),
             running: tenant.running,
-            queued: tenant.queued - tenant.runnable().saturating_sub(unserved),
+            queued: tenant.queued - tenant.served(unserved),
         };
         self.tenants.iter().filter(is_listed).map(metrics).collect()
     }
@@ -286,11 +294,16 @@ impl SharedQueue {
 
     /// Gives `task` its serial key if that is free for it.
     fn take_key(&mut self, serial: &Key, task: &TaskRef, is_queued: bool) -> bool {
-        let seq = Some(task.header().seq()).filter(|seq| *seq != Seq::default());
+        let seq = if task.header().has_seq() {
+            task.header().seq()
+        } else {
+            NEWCOMER
+        };
         self.update_key(serial, |key| {
-            let is_free = key.is_free_for(seq.unwrap_or(NEWCOMER));
+            let is_free = key.is_free_for(seq);
             if is_free {
-                (key.owner, key.is_owner_queued) = (Some(Arc::clone(task)), is_queued);
+                key.owner = Some(Arc::clone(task));
+                key.is_owner_queued = is_queued;
             }
             is_free
         })
@@ -304,8 +317,8 @@ impl SharedQueue {
         Some(self.update_key(task.options().serial.as_ref()?, change))
     }
 
-    /// The only way to change a serial key. It then passes the key's next task and its first waiter
-    /// on to their tenants, and forgets the key if it has nothing left.
+    /// Changes a serial key. It then passes the key's next task and its first waiter on to their
+    /// tenants, and retires the key if it has nothing left. Only `next_waiter` goes around this.
     fn update_key<R>(&mut self, serial: &Key, change: impl FnOnce(&mut SerialQueue) -> R) -> R {
         let id = self
             .keys

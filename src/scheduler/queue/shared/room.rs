@@ -4,15 +4,20 @@
 //! its key must each hold fewer slots than are free. So none of them can fill the queue.
 
 use super::{NEWCOMER, SharedQueue, tenant_of};
-
 use crate::scheduler::capacity::Room;
 use crate::scheduler::queue::fair::NO_TENANT;
 use crate::scheduler::queue::key_table::Id;
-use crate::scheduler::queue::keyed::{FirstWaiter, SerialQueue};
 use crate::scheduler::queue::ordered::sort_key;
+use crate::scheduler::queue::serial::{FirstWaiter, SerialQueue};
 use crate::scheduler::queue::tenant::Wants;
 use crate::task::TaskOptions;
 use crate::util::Seq;
+
+#[derive(PartialEq)]
+enum Fit {
+    Yes,
+    NeedsMoreSlotsThan(usize),
+}
 
 impl SharedQueue {
     /// Whether a tenant or a key could take another slot even if it held all that are taken.
@@ -27,7 +32,7 @@ impl SharedQueue {
         let (tenant, key) = self.entries_of(options);
         tenant.is_none_or(|tenant| !self.tenants[tenant].queue.has_waiters())
             && key.is_none_or(|key| key.waiters.is_empty())
-            && self.fits(tenant, key, NEWCOMER, room).is_ok()
+            && self.fits(tenant, key, NEWCOMER, room) == Fit::Yes
     }
 
     pub(crate) fn may_take_slot(&self, options: &TaskOptions, room: Room) -> bool {
@@ -36,7 +41,7 @@ impl SharedQueue {
             ..room
         };
         let (tenant, key) = self.entries_of(options);
-        self.fits(tenant, key, NEWCOMER, only_slots).is_ok()
+        self.fits(tenant, key, NEWCOMER, only_slots) == Fit::Yes
     }
 
     /// The tenant and the serial key that `options` name, unless they are new.
@@ -54,23 +59,27 @@ impl SharedQueue {
         loop {
             let Some(tenant) = self.next_waiting_tenant(room) else {
                 let (&(slots, _), serial) = self.blocked.first_key_value()?;
-                let serial = (slots < room.free_slots).then(|| serial.clone())?;
+                if slots >= room.free_slots {
+                    return None;
+                }
                 // This lists the key's first waiter again.
-                self.update_key(&serial, |_| ());
+                self.update_key(&serial.clone(), |_| ());
                 continue;
             };
             let (place, serial) = self.tenants[tenant].queue.first_waiter(self.now)?;
             let Some(serial) = serial.clone() else {
-                return Some(place.1);
+                return Some(place.seq);
             };
             let key = self.keys.id(&serial)?;
-            let Err(slots) = self.fits(Some(tenant), Some(&self.keys[key]), place.1, room) else {
-                return Some(place.1);
+            let Fit::NeedsMoreSlotsThan(slots) =
+                self.fits(Some(tenant), Some(&self.keys[key]), place.seq, room)
+            else {
+                return Some(place.seq);
             };
             self.tenants
                 .update_id(tenant, |tenant| tenant.queue.remove_waiter(place));
-            self.keys[key].first_waiter = FirstWaiter::Blocked(slots, place.1);
-            self.blocked.insert((slots, place.1), serial);
+            self.keys[key].first_waiter = FirstWaiter::Blocked(slots, place.seq);
+            self.blocked.insert((slots, place.seq), serial);
         }
     }
 
@@ -81,22 +90,19 @@ impl SharedQueue {
         {
             return Some(tenant);
         }
-        let first = (room.free_slots > 0).then(|| self.tenants.first(Wants::Slot))??;
+        if room.free_slots == 0 {
+            return None;
+        }
+        let first = self.tenants.first(Wants::Slot)?;
         // Tasks with no tenant may fill the queue, so they can get in when the first may not.
         [first, NO_TENANT].into_iter().find(|tenant| {
             self.tenants[*tenant].queue.has_waiters()
-                && self.fits(Some(*tenant), None, NEWCOMER, room).is_ok()
+                && self.fits(Some(*tenant), None, NEWCOMER, room) == Fit::Yes
         })
     }
 
-    /// Whether the task numbered `seq` fits. If not, it needs more free slots than this returns.
-    fn fits(
-        &self,
-        tenant: Option<Id>,
-        key: Option<&SerialQueue>,
-        seq: Seq,
-        room: Room,
-    ) -> Result<(), usize> {
+    /// Whether the task numbered `seq` fits.
+    fn fits(&self, tenant: Option<Id>, key: Option<&SerialQueue>, seq: Seq, room: Room) -> Fit {
         let (is_under_cap, tenant_slots) = match tenant {
             Some(NO_TENANT) => (true, 0),
             Some(id) => {
@@ -112,9 +118,9 @@ impl SharedQueue {
         let slots = tenant_slots.max(busy_key.map_or(0, |key| key.slots(room.unserved)));
         let would_run = is_under_cap && busy_key.is_none();
         if (would_run && room.spare_workers > 0) || slots < room.free_slots {
-            return Ok(());
+            return Fit::Yes;
         }
-        Err(slots)
+        Fit::NeedsMoreSlotsThan(slots)
     }
 
     /// How many due tasks there are, if they all came after the waiter numbered `oldest`.
@@ -126,11 +132,8 @@ impl SharedQueue {
     }
 
     pub(crate) fn add_waiter(&mut self, seq: Seq, options: &TaskOptions) {
-        let (tenant, place, now) = (
-            tenant_of(options),
-            sort_key(self.order, options, seq),
-            self.now,
-        );
+        let (tenant, now) = (tenant_of(options), self.now);
+        let place = sort_key(self.order, options, seq);
         self.tenants.update(tenant, |tenant| {
             tenant.waiters += usize::from(options.tenant.is_some());
             if options.serial.is_none() {

@@ -49,10 +49,12 @@ impl SerialQueue {
 
     /// If the key is free and a queued task is next, gives that task the key and returns it.
     pub(super) fn release(&mut self) -> Option<TaskRef> {
-        self.held
-            .oldest()
-            .filter(|(seq, _)| self.is_free_for(*seq))?;
-        (self.owner, self.is_owner_queued) = (self.held.pop_oldest(), true);
+        let (next, _) = self.held.oldest()?;
+        if !self.is_free_for(next) {
+            return None;
+        }
+        self.owner = self.held.pop_oldest();
+        self.is_owner_queued = true;
         self.owner.clone()
     }
 

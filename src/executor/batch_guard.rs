@@ -1,0 +1,35 @@
+//! Keeps a pool waiting for the rest of a batch.
+
+use std::sync::Arc;
+
+use super::Executor;
+use crate::scheduler::External;
+
+/// Tells the pool of a batch that has more tasks to submit.
+pub(crate) struct BatchGuard(Arc<Executor>, External);
+
+impl BatchGuard {
+    /// Lets the batch go on while the pool drains. `None` if it does not, or is already shut down.
+    pub(crate) fn draining(pool: &Arc<Executor>) -> Option<BatchGuard> {
+        if !pool.config.drain_on_shutdown {
+            return None;
+        }
+        BatchGuard::new(pool, External::Batch)
+    }
+
+    /// Keeps the pool from being idle between the batch's waits for room.
+    pub(crate) fn waiting(pool: &Arc<Executor>) -> Option<BatchGuard> {
+        BatchGuard::new(pool, External::WaitingBatch)
+    }
+
+    fn new(pool: &Arc<Executor>, kind: External) -> Option<BatchGuard> {
+        let has_begun = pool.scheduler.lock().begin_batch(kind);
+        has_begun.then(|| BatchGuard(Arc::clone(pool), kind))
+    }
+}
+
+impl Drop for BatchGuard {
+    fn drop(&mut self) {
+        self.0.end_external(self.1);
+    }
+}

@@ -1,0 +1,62 @@
+//! Waiting for a permit.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use super::Executor;
+use crate::error::Rejected;
+use crate::scheduler::{PermitRequest, ReserveResult};
+use crate::task::TaskOptions;
+use crate::util::unwind;
+
+/// A caller's wait for a permit. Dropping it passes its place, or its permit, to the next waiter.
+pub(crate) struct PermitWaiter {
+    executor: Arc<Executor>,
+    request: PermitRequest,
+}
+
+impl PermitWaiter {
+    pub(crate) fn new(executor: Arc<Executor>, options: Option<Arc<TaskOptions>>) -> PermitWaiter {
+        let request = PermitRequest {
+            options,
+            is_follow_up: false,
+            waiting: None,
+        };
+        PermitWaiter { executor, request }
+    }
+
+    /// Makes this a wait for a follow-up, which a draining pool still takes.
+    pub(crate) fn mark_follow_up(&mut self) {
+        self.request.is_follow_up = true;
+    }
+
+    /// After `Ready(Ok)` the caller owns a permit, for [`OnFull::UsePermit`] or
+    /// [`Executor::release_permit`]. Polling again then starts a new wait.
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Rejected>> {
+        // The waker's `clone` and `drop` may panic, which must not lose a place or a permit.
+        let mut waker = cx.waker().clone();
+        let (pool, request) = (&self.executor, &mut self.request);
+        request.is_follow_up |= pool.may_follow_up();
+        let now = pool.clock.now();
+        let result = pool.step_and_apply(|scheduler| scheduler.reserve(request, &mut waker, now));
+        request.waiting = None;
+        unwind::dispose(waker);
+        match result {
+            ReserveResult::Granted => Poll::Ready(Ok(())),
+            ReserveResult::Rejected(rejected) => Poll::Ready(Err(rejected)),
+            ReserveResult::Waiting(seq) => {
+                request.waiting = Some(seq);
+                Poll::Pending
+            }
+        }
+    }
+}
+
+impl Drop for PermitWaiter {
+    fn drop(&mut self) {
+        if self.request.waiting.is_some() {
+            self.executor
+                .step_and_apply(|scheduler| scheduler.unreserve(&self.request));
+        }
+    }
+}
