@@ -1,7 +1,7 @@
 //! Watching for a task for a moment before parking, while tasks have been coming quickly.
 
-use std::hint;
 use std::time::Duration;
+use std::{hint, mem};
 
 use crate::config::CPUS;
 use crate::util::sync::thread;
@@ -13,6 +13,10 @@ const WINDOW: Duration = Duration::from_micros(40);
 /// A search keeps the CPU for this long before its first yield. That covers a task's way from a busy
 /// caller, so one worker can serve a steady flow without switching to the other searchers.
 const BUSY_WAIT: Duration = Duration::from_micros(4);
+
+/// A worker that has run this many tasks without a search has been behind, and yields at once. If it
+/// took each new task the moment it came, it would only fight a busy submitter for the lock.
+const LONG_RUN: u32 = 16;
 
 /// A task that comes this soon after the last, the wake-up included, is a sign that a search
 /// would have caught it.
@@ -26,12 +30,14 @@ const MIN_LOOKS: u32 = 10;
 pub(crate) struct Spinner {
     /// When the present search ends, if there is to be one.
     until: Option<Timestamp>,
+    tasks_since_search: u32,
 }
 
 impl Spinner {
     /// Plans a search if the task that has just ended came only a short time after the last.
     #[inline]
     pub(super) fn after_task(&mut self, gap_nanos: u64, now: Timestamp) {
+        self.tasks_since_search = self.tasks_since_search.saturating_add(1);
         self.until = (gap_nanos < NEAR_MISS).then(|| now.plus(WINDOW));
     }
 
@@ -47,10 +53,13 @@ impl Spinner {
     }
 
     /// Waits until `found` or the end of the window, and returns whether it found a task.
-    pub(super) fn search(&self, clock: &Clock, found: impl Fn() -> bool) -> bool {
-        self.until.is_some_and(|until| {
-            (*CPUS > 1 && busy_wait(clock, &found)) || yield_until(until, clock, found)
-        })
+    pub(super) fn search(&mut self, clock: &Clock, found: impl Fn() -> bool) -> bool {
+        let was_behind = mem::take(&mut self.tasks_since_search) >= LONG_RUN;
+        let Some(until) = self.until else {
+            return false;
+        };
+        let may_keep_cpu = *CPUS > 1 && !was_behind;
+        (may_keep_cpu && busy_wait(clock, &found)) || yield_until(until, clock, found)
     }
 }
 
