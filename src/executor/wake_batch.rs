@@ -24,8 +24,8 @@ pub(super) const MAX_AGE: u64 = nanos(Duration::from_micros(200));
 /// thread runs under load.
 const TIMER_DELAY: Duration = Duration::from_micros(900);
 
-/// A batch is woken once it is this many times the work ahead. Larger batches wake tokio less often, but
-/// the callers must have time to refill the queue before it runs out.
+/// A batch is woken once it is this many times the work ahead. Larger batches wake tokio less
+/// often, but the callers must have time to refill the queue before it runs out.
 const MAX_SIZE_PER_QUEUED_TASK: usize = 2;
 
 /// How long batching stays off after the system has refused the timer thread.
@@ -143,8 +143,8 @@ impl Executor {
             && needs_help.swap(false, Relaxed)
             && let Ok(runtime) = Handle::try_current()
         {
-            // This is a task of its own, because tokio keeps the last task that a poll wakes from its
-            // other threads. That one would have to wait for whatever the caller does next.
+            // The last task that a poll wakes can run only on that poll's thread, and only after it.
+            // So the caller does not wake the others itself, since it may go on for long.
             let pool = Weak::clone(&self.this);
             runtime.spawn(async move {
                 if let Some(pool) = pool.upgrade() {

@@ -234,9 +234,9 @@ impl Tenants {
         self.floor += debt / (self.longest_line() as u128 + 1);
         if self.tenants.retire(id, Tenant::is_unused) {
             self.lines = Default::default();
-            Vec::from_iter(self.tenants.ids())
-                .into_iter()
-                .for_each(|id| self.rank(id));
+            for id in Vec::from_iter(self.tenants.ids()) {
+                self.rank(id);
+            }
         }
     }
 }
