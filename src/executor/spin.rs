@@ -48,22 +48,29 @@ impl Spinner {
 
     /// Searches once, for a thread that expects an answer from a caller soon.
     pub(crate) fn spin(mut found: impl FnMut() -> bool) -> bool {
+        if found() {
+            return true;
+        }
         let clock = Clock::default();
-        found() || yield_until(clock.now().plus(WINDOW), &clock, found)
+        let mut spinner = Spinner {
+            until: Some(clock.now().plus(WINDOW)),
+            tasks_since_search: 0,
+        };
+        spinner.search(&clock, found)
     }
 
     /// Waits until `found` or the end of the window, and returns whether it found a task.
-    pub(super) fn search(&mut self, clock: &Clock, found: impl Fn() -> bool) -> bool {
+    pub(super) fn search(&mut self, clock: &Clock, mut found: impl FnMut() -> bool) -> bool {
         let was_behind = mem::take(&mut self.tasks_since_search) >= LONG_RUN;
         let Some(until) = self.until else {
             return false;
         };
         let may_keep_cpu = *CPUS > 1 && !was_behind;
-        (may_keep_cpu && busy_wait(clock, &found)) || yield_until(until, clock, found)
+        (may_keep_cpu && busy_wait(clock, &mut found)) || yield_until(until, clock, found)
     }
 }
 
-fn busy_wait(clock: &Clock, found: impl Fn() -> bool) -> bool {
+fn busy_wait(clock: &Clock, mut found: impl FnMut() -> bool) -> bool {
     let until = clock.now().plus(BUSY_WAIT);
     while !found() {
         hint::spin_loop();

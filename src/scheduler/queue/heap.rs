@@ -1,6 +1,9 @@
-//! A binary heap in which any entry's rank can be changed.
+//! A heap in which any entry's rank can be changed.
 
 use super::key_table::Id;
+
+/// How many children an entry has. A flatter heap misses the cache less often when it is large.
+const ARITY: usize = 4;
 
 /// The position of an id that is not in the heap.
 const ABSENT: usize = usize::MAX;
@@ -61,11 +64,11 @@ impl<R: Copy + Ord> IndexedHeap<R> {
 
     /// Puts `entry` in its place, starting from `at`, whose old entry it replaces.
     fn sift(&mut self, mut at: usize, entry: (R, Id)) {
-        while at > 0 && entry.0 < self.entries[(at - 1) / 2].0 {
-            self.put(at, self.entries[(at - 1) / 2]);
-            at = (at - 1) / 2;
+        while at > 0 && entry.0 < self.entries[(at - 1) / ARITY].0 {
+            self.put(at, self.entries[(at - 1) / ARITY]);
+            at = (at - 1) / ARITY;
         }
-        while let Some(child) = self.lower_child(at)
+        while let Some(child) = self.lowest_child(at)
             && self.entries[child].0 < entry.0
         {
             self.put(at, self.entries[child]);
@@ -74,13 +77,10 @@ impl<R: Copy + Ord> IndexedHeap<R> {
         self.put(at, entry);
     }
 
-    fn lower_child(&self, at: usize) -> Option<usize> {
-        let left = 2 * at + 1;
-        match self.entries.get(left..)? {
-            [] => None,
-            [first, second, ..] if second.0 < first.0 => Some(left + 1),
-            _ => Some(left),
-        }
+    fn lowest_child(&self, at: usize) -> Option<usize> {
+        let first = ARITY * at + 1;
+        let children = first..self.len().min(first + ARITY);
+        children.min_by_key(|child| &self.entries[*child].0)
     }
 
     fn put(&mut self, at: usize, entry: (R, Id)) {
