@@ -102,7 +102,8 @@ impl Scheduler {
     /// If it has changed whether any task is runnable, returns whether one is.
     #[inline]
     pub(crate) fn rebalance(&mut self, out: &mut Actions) -> Option<bool> {
-        if !self.waiters.is_empty() || self.queue.has_released() {
+        let may_grow = self.workers.len() < self.limits().max;
+        if !self.waiters.is_empty() || (may_grow && self.queue.has_released()) {
             self.use_free_room();
         }
         let runnable = self.queue.runnable();

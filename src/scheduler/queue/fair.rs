@@ -66,6 +66,14 @@ impl Tenants {
         key.map_or(Some(NO_TENANT), |key| self.tenants.id(key))
     }
 
+    /// A tenant that this makes must be updated next, or it would never be retired.
+    #[inline]
+    pub(super) fn id_or_insert(&mut self, key: Option<&Key>) -> Id {
+        key.map_or(NO_TENANT, |key| {
+            self.tenants.id(key).unwrap_or_else(|| self.insert(key))
+        })
+    }
+
     #[inline]
     pub(super) fn get(&self, key: Option<&Key>) -> Option<&Tenant> {
         Some(&self.tenants[self.id(key)?])
@@ -104,7 +112,7 @@ impl Tenants {
     #[inline]
     pub(super) fn first(&mut self, wants: Wants) -> Option<Id> {
         if !self.is_ranked() {
-            return self[NO_TENANT].ranks()[wants as usize].map(|_| NO_TENANT);
+            return self[NO_TENANT].rank(wants).map(|_| NO_TENANT);
         }
         loop {
             let line = &self.lines[wants as usize];
@@ -136,9 +144,7 @@ impl Tenants {
         key: Option<&Key>,
         change: impl FnOnce(&mut Tenant) -> R,
     ) -> R {
-        let id = key.map_or(NO_TENANT, |key| {
-            self.tenants.id(key).unwrap_or_else(|| self.insert(key))
-        });
+        let id = self.id_or_insert(key);
         self.update_id(id, change)
     }
 
@@ -190,9 +196,10 @@ impl Tenants {
 
     #[inline]
     fn rank(&mut self, id: Id) {
-        for (line, rank) in self.lines.iter_mut().zip(self.tenants[id].ranks()) {
-            line.set(id, rank);
-        }
+        let (tenant, [start, worker, slot]) = (&self.tenants[id], &mut self.lines);
+        start.set(id, tenant.rank(Wants::Start));
+        worker.set(id, tenant.rank(Wants::Worker));
+        slot.set(id, tenant.rank(Wants::Slot));
     }
 
     fn longest_line(&self) -> usize {

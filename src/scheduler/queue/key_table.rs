@@ -31,7 +31,8 @@ pub(super) struct KeyTable<V> {
     spare: VecDeque<Id>,
 }
 
-#[repr(C)]
+/// Each entry has cache lines of its own, since different threads work on different keys.
+#[repr(C, align(64))]
 struct Entry<V> {
     value: V,
     is_spare: bool,

@@ -121,7 +121,8 @@ impl RunQueue {
     fn releasing<R>(&mut self, change: impl FnOnce(&mut SharedQueue) -> R) -> R {
         let held = self.held();
         let result = change(self.share());
-        if self.held() < held {
+        // A needless write would take the cache line from the other threads.
+        if self.held() < held && !self.released {
             self.released = true;
         }
         result
@@ -178,7 +179,7 @@ impl RunQueue {
                 self.running -= 1;
                 self.plain.push(task, self.now);
             }
-            Some(_) => self.releasing(|shared| shared.unclaim(&task)),
+            Some(_) => self.releasing(|shared| shared.unclaim(task)),
         }
     }
 

@@ -71,6 +71,11 @@ impl OrderedQueue {
         self.remove_key(key)
     }
 
+    pub(super) fn contains(&self, task: &Header) -> bool {
+        let key = self.key_of(task);
+        self.submitted.contains(key) || self.due.contains(key)
+    }
+
     pub(super) fn remove(&mut self, task: &Header) -> Option<TaskRef> {
         self.remove_key(self.key_of(task))
     }

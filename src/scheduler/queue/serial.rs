@@ -10,7 +10,6 @@ use crate::util::{Seq, SeqQueue};
 pub(super) struct SerialQueue {
     /// The task that has the key. It is in its tenant's queue, or has left that to be run.
     pub(super) owner: Option<TaskRef>,
-    pub(super) is_owner_queued: bool,
     /// Queued tasks that wait for the key.
     pub(super) held: SeqQueue<TaskRef>,
     /// Those who wait for room, each with its tenant. Only the first can be let in.
@@ -32,36 +31,36 @@ pub(super) enum FirstWaiter {
 
 impl SerialQueue {
     /// Whether the task numbered `seq` could have the key now.
+    #[inline]
     pub(super) fn is_free_for(&self, seq: Seq) -> bool {
         self.owner.is_none()
             && self.held.oldest().is_none_or(|(first, _)| seq <= first)
             && !self.has_waiter_before(seq)
     }
 
+    /// Gives the key to `task`, which is numbered `seq`, if it is free for it.
+    #[inline]
+    pub(super) fn try_own(&mut self, task: &TaskRef, seq: Seq) -> bool {
+        let is_free = self.is_free_for(seq);
+        if is_free {
+            self.owner = Some(TaskRef::clone(task));
+        }
+        is_free
+    }
+
     pub(super) fn has_waiter_before(&self, seq: Seq) -> bool {
         self.waiters.oldest().is_some_and(|(first, _)| first < seq)
     }
 
-    /// How many queue slots it holds. With no `unserved` task, an idle worker is taking its owner.
-    pub(super) fn slots(&self, unserved: usize) -> usize {
-        self.held.len() + self.permits + usize::from(self.is_owner_queued && unserved > 0)
-    }
-
     /// If the key is free and a queued task is next, gives that task the key and returns it.
+    #[inline]
     pub(super) fn release(&mut self) -> Option<TaskRef> {
         let (next, _) = self.held.oldest()?;
         if !self.is_free_for(next) {
             return None;
         }
         self.owner = self.held.pop_oldest();
-        self.is_owner_queued = true;
         self.owner.clone()
-    }
-
-    /// The queued tasks, in order.
-    pub(super) fn queued(&self) -> impl Iterator<Item = &TaskRef> {
-        let owner = self.owner.iter().filter(|_| self.is_owner_queued);
-        owner.chain(self.held.values())
     }
 
     pub(super) fn release_memory(&mut self) {

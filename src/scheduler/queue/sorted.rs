@@ -42,9 +42,13 @@ pub(super) const FIRST: SortKey = SortKey {
 };
 pub(super) const DEFAULT_PRIORITY: Reverse<i32> = Reverse(0);
 
+/// Up to this length, an insertion in the middle of a list is quicker than one in a map. The tests'
+/// value lets a few tasks reach it.
+const SHORT_LIST: usize = if cfg!(test) { 2 } else { 128 };
+
 #[repr(C)]
 pub(super) struct Sorted<T> {
-    /// Most entries have the default priority and arrive in order, and then need no sorting.
+    /// Most entries have the default priority, and arrive in order or find this list short.
     in_order: SeqQueue<T>,
     others: BTreeMap<SortKey, T>,
 }
@@ -67,8 +71,9 @@ impl<T> Sorted<T> {
     #[inline]
     pub(super) fn insert(&mut self, key: SortKey, entry: T) {
         let SortKey { priority, seq } = key;
-        if priority == DEFAULT_PRIORITY && self.in_order.newest().is_none_or(|(last, _)| last < seq)
-        {
+        let is_cheap = self.in_order.len() < SHORT_LIST
+            || self.in_order.newest().is_none_or(|(last, _)| last < seq);
+        if priority == DEFAULT_PRIORITY && is_cheap {
             self.in_order.insert(seq, entry);
         } else {
             self.others.insert(key, entry);
@@ -85,6 +90,10 @@ impl<T> Sorted<T> {
             Some((key, _)) if key < *other.key() => self.in_order.pop_oldest(),
             _ => Some(other.remove()),
         }
+    }
+
+    pub(super) fn contains(&self, key: SortKey) -> bool {
+        self.in_order.get(key.seq).is_some() || self.others.contains_key(&key)
     }
 
     #[inline]

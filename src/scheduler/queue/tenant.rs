@@ -147,23 +147,22 @@ impl Tenant {
         self.running == 0 || self.charged_until == clock
     }
 
-    /// Its place in line for each of [`Wants`].
+    /// Its place in the line for `wants`, if it is in that line.
     #[inline]
-    pub(super) fn ranks(&self) -> [Option<Rank>; 3] {
+    pub(super) fn rank(&self, wants: Wants) -> Option<Rank> {
+        let slots = match wants {
+            Wants::Start if self.runnable() > 0 => 0,
+            Wants::Worker if self.queue.has_waiters() && self.is_under_cap(self.permits) => 0,
+            Wants::Slot if self.queue.has_waiters() => self.slots(usize::MAX),
+            _ => return None,
+        };
         // Running tasks are also charged in advance. Otherwise, when several workers are free at
         // once, one tenant would get them all.
-        let time = self.virtual_time + self.cost(self.estimate);
-        let rank = |slots| Rank {
+        (slots != usize::MAX).then(|| Rank {
             slots,
-            time,
+            time: self.virtual_time + self.cost(self.estimate),
             turn: self.turn,
-        };
-        let (has_waiters, slots) = (self.queue.has_waiters(), self.slots(usize::MAX));
-        [
-            (self.runnable() > 0).then_some(rank(0)),
-            (has_waiters && self.is_under_cap(self.permits)).then_some(rank(0)),
-            (has_waiters && slots != usize::MAX).then_some(rank(slots)),
-        ]
+        })
     }
 
     /// `nanos` on each of its threads, in virtual time.

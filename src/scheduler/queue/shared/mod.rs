@@ -7,7 +7,6 @@ mod room;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::sync::Arc;
 
 use super::fair::{NO_TENANT, Tenants};
 use super::key_table::{Id, KeyTable};
@@ -89,16 +88,17 @@ impl SharedQueue {
 
     pub(super) fn push(&mut self, task: TaskRef) {
         self.len += 1;
-        let (options, seq) = (task.header().options(), task.header().seq());
-        let Some(serial) = &options.serial else {
-            return self.push_to_tenant(&task, count_in);
-        };
-        if self.take_key(serial, &task, true) {
-            return self.push_to_tenant(&task, count_in);
+        let (header, options) = (task.header(), task.header().options());
+        if let Some(serial) = &options.serial {
+            let (id, seq) = (self.key_id(serial), header.seq());
+            let key = &mut self.keys[id];
+            if !key.try_own(&task, seq) {
+                self.tenants
+                    .update(tenant_of(options), |tenant| count_in(tenant, header));
+                return key.held.insert(seq, task);
+            }
         }
-        self.tenants
-            .update(tenant_of(options), |tenant| count_in(tenant, task.header()));
-        self.update_key(serial, |key| key.held.insert(seq, Arc::clone(&task)));
+        self.push_to_tenant(task, count_in);
     }
 
     pub(super) fn pop(&mut self) -> Option<TaskRef> {
@@ -122,7 +122,7 @@ impl SharedQueue {
             && options
                 .serial
                 .as_ref()
-                .is_none_or(|serial| self.take_key(serial, task, false));
+                .is_none_or(|serial| self.take_key(serial, task));
         if may_start {
             self.tenants
                 .update(tenant_of(options), |tenant| tenant.running += 1);
@@ -130,13 +130,12 @@ impl SharedQueue {
         may_start
     }
 
-    pub(super) fn unclaim(&mut self, task: &TaskRef) {
+    pub(super) fn unclaim(&mut self, task: TaskRef) {
         self.len += 1;
         self.push_to_tenant(task, |tenant, task| {
             tenant.running -= 1;
             count_in(tenant, task);
         });
-        self.update_key_of(task.header(), |key| key.is_owner_queued = true);
     }
 
     pub(super) fn on_finish(&mut self, task: &Header) {
@@ -166,10 +165,7 @@ impl SharedQueue {
         self.len -= 1;
         if !was_held {
             self.due.remove(&task.seq());
-            self.update_key_of(task, |key| {
-                key.owner = None;
-                key.is_owner_queued = false;
-            });
+            self.update_key_of(task, |key| key.owner = None);
         }
         Some(removed)
     }
@@ -183,10 +179,10 @@ impl SharedQueue {
             .as_ref()
             .and_then(|serial| self.keys.get(serial))
         {
-            let is_served = key.is_owner_queued && unserved == 0;
+            let owner = self.queued_owner(key).filter(|_| unserved > 0);
             let priority =
                 |task: &Header| sort_key(self.order, task.options(), task.seq()).priority;
-            let mut candidates = key.queued().skip(usize::from(is_served)).filter(|task| {
+            let mut candidates = owner.into_iter().chain(key.held.values()).filter(|task| {
                 let task = task.header();
                 is_evictable(task)
                     && task.options().tenant == options.tenant
@@ -196,7 +192,7 @@ impl SharedQueue {
                 Order::Fifo => candidates.next(),
                 _ => candidates.min_by_key(|task| task.header().priority()),
             };
-            if victim.is_some() || key.slots(unserved) > 0 {
+            if victim.is_some() || self.slots_of_key(key, unserved) > 0 {
                 return victim;
             }
         }
@@ -275,40 +271,58 @@ impl SharedQueue {
             Some(task)
         })?;
         self.len -= 1;
-        if self.keys.len() > 0 {
-            self.update_key_of(task.header(), |key| key.is_owner_queued = false);
+        if !self.blocked.is_empty() {
+            // Its key now holds one slot fewer, which may let a waiter in.
+            self.update_key_of(task.header(), |_| ());
         }
         Some(task)
     }
 
-    fn push_to_tenant(&mut self, task: &TaskRef, count: impl FnOnce(&mut Tenant, &Header)) {
+    #[inline]
+    fn push_to_tenant(&mut self, task: TaskRef, count: impl FnOnce(&mut Tenant, &Header)) {
         let (header, now) = (task.header(), self.now);
         if header.is_scheduled() {
             self.due.insert(header.seq());
         }
-        self.tenants.update(tenant_of(header.options()), |tenant| {
-            count(tenant, header);
-            tenant.queue.push(Arc::clone(task), now);
+        let id = self.tenants.id_or_insert(tenant_of(header.options()));
+        self.tenants.update_id(id, |tenant| {
+            count(tenant, task.header());
+            tenant.queue.push(task, now);
         });
     }
 
     /// Gives `task` its serial key if that is free for it.
-    fn take_key(&mut self, serial: &Key, task: &TaskRef, is_queued: bool) -> bool {
+    fn take_key(&mut self, serial: &Key, task: &TaskRef) -> bool {
         let seq = if task.header().has_seq() {
             task.header().seq()
         } else {
             NEWCOMER
         };
-        self.update_key(serial, |key| {
-            let is_free = key.is_free_for(seq);
-            if is_free {
-                key.owner = Some(Arc::clone(task));
-                key.is_owner_queued = is_queued;
-            }
-            is_free
-        })
+        self.update_key(serial, |key| key.try_own(task, seq))
     }
 
+    /// The task that has `key`, unless it has left the queue.
+    fn queued_owner<'a>(&self, key: &'a SerialQueue) -> Option<&'a TaskRef> {
+        let owner = key.owner.as_ref()?;
+        let tenant = self.tenants.get(tenant_of(owner.header().options()))?;
+        tenant.queue.contains(owner.header()).then_some(owner)
+    }
+
+    /// How many queue slots `key` holds. With no `unserved` task, an idle worker is taking its owner.
+    fn slots_of_key(&self, key: &SerialQueue, unserved: usize) -> usize {
+        let owner = unserved > 0 && self.queued_owner(key).is_some();
+        key.held.len() + key.permits + usize::from(owner)
+    }
+
+    /// Makes the key's entry if need be.
+    #[inline]
+    fn key_id(&mut self, serial: &Key) -> Id {
+        self.keys
+            .id(serial)
+            .unwrap_or_else(|| self.keys.insert(serial, SerialQueue::default()))
+    }
+
+    #[inline]
     fn update_key_of<R>(
         &mut self,
         task: &Header,
@@ -320,10 +334,7 @@ impl SharedQueue {
     /// Changes a serial key. It then passes the key's next task and its first waiter on to their
     /// tenants, and retires the key if it has nothing left. Only `next_waiter` goes around this.
     fn update_key<R>(&mut self, serial: &Key, change: impl FnOnce(&mut SerialQueue) -> R) -> R {
-        let id = self
-            .keys
-            .id(serial)
-            .unwrap_or_else(|| self.keys.insert(serial, SerialQueue::default()));
+        let id = self.key_id(serial);
         let key = &mut self.keys[id];
         let result = change(key);
         if let FirstWaiter::Blocked(slots, seq) = key.first_waiter {
@@ -340,7 +351,7 @@ impl SharedQueue {
             key.first_waiter = FirstWaiter::Listed(seq);
         }
         if let Some(next) = key.release() {
-            self.push_to_tenant(&next, |_, _| ());
+            self.push_to_tenant(next, |_, _| ());
         } else if key.is_unused() {
             key.release_memory();
             self.keys.retire(id, SerialQueue::is_unused);

@@ -115,7 +115,8 @@ impl SharedQueue {
             None => (true, self.tenants.slots_of_new_tenant()),
         };
         let busy_key = key.filter(|key| key.permits > 0 || !key.is_free_for(seq));
-        let slots = tenant_slots.max(busy_key.map_or(0, |key| key.slots(room.unserved)));
+        let slots =
+            tenant_slots.max(busy_key.map_or(0, |key| self.slots_of_key(key, room.unserved)));
         let would_run = is_under_cap && busy_key.is_none();
         if (would_run && room.spare_workers > 0) || slots < room.free_slots {
             return Fit::Yes;
