@@ -225,13 +225,13 @@ impl Scheduler {
         self.capacity().unserved()
     }
 
-    /// How much work is waiting for a worker or for room. It is 0 unless the workers are behind.
+    /// How much work is waiting for a worker, a key or room. It is 0 unless the workers are behind.
     #[inline]
     pub(crate) fn work_ahead(&self) -> usize {
         match self.unserved() {
             // One task is no sign of a backlog. Even a lightly loaded pool has that now and then.
             0 | 1 => 0,
-            unserved => unserved + self.waiters.len(),
+            unserved => unserved + self.queue.held() + self.waiters.len(),
         }
     }
 
