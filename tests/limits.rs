@@ -5,7 +5,7 @@ mod support;
 use std::alloc::System;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use coremax::{CancelOutcome, JoinError, Order, Pool, WorkerLocal};
+use coremax::{CancelOutcome, JoinError, Order, Pool, TaskOptions, WorkerLocal};
 use futures::{FutureExt, StreamExt};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 #[cfg(target_os = "linux")]
@@ -37,6 +37,27 @@ fn a_queued_task_is_one_small_allocation() {
     assert_eq!(region.change().allocations / TASKS, 1);
     assert!(
         held(&region) <= 210 * TASKS as isize,
+        "{} bytes",
+        held(&region)
+    );
+    gate.open();
+    finish(&pool);
+}
+
+#[test]
+fn a_task_allocates_its_own_keys_and_shares_the_options_of_its_view() {
+    const TASKS: usize = 100_000;
+    let (_turn, pool) = (take_turn(), Pool::fixed(1));
+    let view = pool.with(TaskOptions::new().name(String::from("export")).tenant("a"));
+    let gate = occupy(&pool, 1);
+    let mut region = Region::new(ALLOCATOR);
+    (0..TASKS).for_each(|_| drop(view.submit(|| ())));
+    assert_eq!(region.change().allocations / TASKS, 1);
+    region.reset();
+    (0..TASKS).for_each(|_| drop(view.task(|| ()).serial(7).submit()));
+    assert_eq!(region.change().allocations / TASKS, 2);
+    assert!(
+        held(&region) <= 300 * TASKS as isize,
         "{} bytes",
         held(&region)
     );

@@ -147,7 +147,7 @@ impl Executor {
         let joiner = slot.state.lock().tasks.last().cloned();
         let tenant = joiner
             .as_ref()
-            .and_then(|joiner| joiner.header().options().tenant.as_ref());
+            .and_then(|joiner| joiner.header().options().tenant_key());
         let is_waiting = || !task.has_started() && !task.is_aborted();
         while self.run_one(&slot, Nesting::Nested, |scheduler| {
             scheduler.claim(task, tenant, now)

@@ -16,7 +16,7 @@ pub(crate) struct PermitWaiter {
 }
 
 impl PermitWaiter {
-    pub(crate) fn new(executor: Arc<Executor>, options: Option<Arc<TaskOptions>>) -> PermitWaiter {
+    pub(crate) fn new(executor: Arc<Executor>, options: TaskOptions) -> PermitWaiter {
         let request = PermitRequest {
             options,
             is_follow_up: false,

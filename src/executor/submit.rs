@@ -22,7 +22,7 @@ impl Executor {
     /// The calling thread's context, for a task with these options.
     #[inline]
     pub(crate) fn current_context(&self, options: &TaskOptions) -> TaskContext {
-        self.hooks.context.capture(options.detached)
+        self.hooks.context.capture(options.settings().detached)
     }
 
     /// Prepares and admits a task.

@@ -107,8 +107,9 @@ impl TaskHost for Executor {
     }
 
     fn holds_key_of(&self, task: &Header) -> bool {
-        let has_key =
-            |running: &TaskRef| running.header().options().serial == task.options().serial;
+        let has_key = |running: &TaskRef| {
+            running.header().options().serial_key() == task.options().serial_key()
+        };
         self.tasks_on_this_thread().iter().any(has_key)
     }
 

@@ -57,16 +57,17 @@ pub(super) fn start(
     body: JobFn,
 ) -> JoinHandle<()> {
     let (job, executor) = (Arc::new(PeriodicJob::new()), pool.executor());
-    let mut task_options = pool.options.as_deref().cloned().unwrap_or_default();
-    task_options.name = options.name.clone().or(task_options.name);
-    task_options.timeout = task_options.timeout.filter(|_| options.timeout.is_none());
-    task_options.listener = Some(Arc::downgrade(&job) as _);
+    let mut task_options = pool.options.clone();
+    let settings = task_options.settings_mut();
+    settings.name = options.name.clone().or(settings.name.take());
+    settings.timeout = settings.timeout.filter(|_| options.timeout.is_none());
+    settings.listener = Some(Arc::downgrade(&job) as _);
     let timer = TimerGuard::new(Arc::clone(executor));
     let has_timer = timer.start();
-    let deadline = task_options.deadline.filter(|_| has_timer);
+    let deadline = settings.deadline.filter(|_| has_timer);
     let first = PeriodicRun {
         body,
-        task_options: Arc::new(task_options),
+        task_options,
         options,
         executor: Arc::clone(executor),
         timer,
@@ -84,7 +85,7 @@ pub(super) fn start(
 struct PeriodicRun {
     body: JobFn,
     options: PeriodicOptions,
-    task_options: Arc<TaskOptions>,
+    task_options: TaskOptions,
     executor: Arc<Executor>,
     timer: TimerGuard,
     _deadline: Option<Sleep>,
@@ -144,8 +145,8 @@ impl Wake for HandleHolder {
 impl PeriodicRun {
     fn submit(self, when: When) {
         let (executor, job) = (Arc::clone(&self.executor), Arc::clone(&self.guard.0));
-        let (shard, options) = (Arc::clone(&self.shard), Arc::clone(&self.task_options));
-        let header = Header::new(job.id(), self.options.location, shard, Some(options));
+        let (shard, options) = (Arc::clone(&self.shard), self.task_options.clone());
+        let header = Header::new(job.id(), self.options.location, shard, options);
         header.mark_scheduled(if executor.config.periodic_after_shutdown {
             OnShutdown::Keep
         } else {
@@ -228,6 +229,7 @@ impl PeriodicRun {
             Some(AbortReason::Rejected(rejected)) => rejected.reason() == RejectReason::SpawnFailed,
             Some(AbortReason::Plain(JoinErrorKind::TimedOut)) => self
                 .task_options
+                .settings()
                 .deadline
                 .is_none_or(|deadline| now < deadline),
             _ => false,

@@ -50,7 +50,7 @@ use crate::task::{PoolShard, TaskContext, TaskOptions};
 pub struct Pool {
     inner: Arc<PoolInner>,
     /// The options of a view, from `with`.
-    pub(crate) options: Option<Arc<TaskOptions>>,
+    pub(crate) options: TaskOptions,
 }
 
 /// What the clones share. Tasks and threads hold the executor, but not this.
@@ -85,13 +85,9 @@ impl Pool {
     /// ```
     #[must_use = "this returns a view, and does not change the pool"]
     pub fn with(&self, options: TaskOptions) -> Pool {
-        let options = match &self.options {
-            Some(base) => options.or(base),
-            None => options,
-        };
         Pool {
             inner: Arc::clone(&self.inner),
-            options: Some(Arc::new(options)),
+            options: options.or(&self.options),
         }
     }
 
@@ -213,7 +209,7 @@ impl Pool {
                 shards: executor.shards(),
                 executor,
             }),
-            options: None,
+            options: TaskOptions::new(),
         }
     }
 
@@ -230,8 +226,7 @@ impl Pool {
 
     /// The calling thread's context, for a task that has this view's options.
     pub(crate) fn current_context(&self) -> TaskContext {
-        self.executor()
-            .current_context(TaskOptions::or_default(&self.options))
+        self.executor().current_context(&self.options)
     }
 
     /// The calling thread's shard of the pool.

@@ -9,7 +9,7 @@ use super::TaskBuilder;
 use crate::error::Rejected;
 use crate::executor::{OnFull, PermitWaiter};
 use crate::pool::Pool;
-use crate::task::{JoinHandle, Task, TaskOptions};
+use crate::task::{JoinHandle, Task};
 use crate::util::budgeted;
 
 impl Pool {
@@ -112,9 +112,7 @@ impl Permit {
 impl Drop for Permit {
     fn drop(&mut self) {
         if !self.used {
-            self.pool
-                .executor()
-                .release_permit(TaskOptions::or_default(&self.pool.options));
+            self.pool.executor().release_permit(&self.pool.options);
         }
     }
 }

@@ -40,7 +40,7 @@ pub struct TaskBuilder<'a, T> {
     pool: &'a Pool,
     task: T,
     location: &'static Location<'static>,
-    options: Option<Arc<TaskOptions>>,
+    options: TaskOptions,
 }
 
 impl<'a, T: Task> TaskBuilder<'a, T> {
@@ -55,44 +55,44 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
 
     /// A name for hooks, metrics and logs.
     pub fn name(mut self, name: impl Into<Cow<'static, str>>) -> Self {
-        self.options().name = Some(name.into());
+        self.options = self.options.name(name);
         self
     }
 
     /// See [`TaskOptions::priority`].
     pub fn priority(mut self, priority: i32) -> Self {
-        self.options().priority = Some(priority);
+        self.options = self.options.priority(priority);
         self
     }
 
     /// Cancels the task this long after its submission (for `schedule`, after it is due), waiting
     /// included. Its handle then reports `TimedOut`, even when every worker is stuck.
     pub fn timeout(mut self, d: Duration) -> Self {
-        self.options().timeout = Some(d);
+        self.options = self.options.timeout(d);
         self
     }
 
     /// Like [`timeout`](Self::timeout), at a fixed time. If both are set, the earlier counts.
     pub fn deadline(mut self, at: Instant) -> Self {
-        self.options().deadline = Some(at.into());
+        self.options = self.options.deadline(at);
         self
     }
 
     /// See [`TaskOptions::tenant`].
     pub fn tenant(mut self, key: impl Into<Key>) -> Self {
-        self.options().tenant = Some(key.into());
+        self.options = self.options.tenant(key);
         self
     }
 
     /// See [`TaskOptions::serial`].
     pub fn serial(mut self, key: impl Into<Key>) -> Self {
-        self.options().serial = Some(key.into());
+        self.options = self.options.serial(key);
         self
     }
 
     /// See [`TaskOptions::detached`].
     pub fn detached(mut self) -> Self {
-        self.options().detached = true;
+        self.options = self.options.detached();
         self
     }
 
@@ -176,10 +176,6 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
         let header = Header::new(id, self.location, shard, self.options);
         let cell = TaskCell::new(header, self.task);
         (Arc::clone(&cell) as TaskRef, JoinHandle::new(cell))
-    }
-
-    fn options(&mut self) -> &mut TaskOptions {
-        Arc::make_mut(self.options.get_or_insert_default())
     }
 }
 

@@ -110,7 +110,7 @@ impl Scheduler {
     ) -> Option<TaskRef> {
         self.queue.set_time(now);
         // It may be due before the timer has noticed, and so may earlier tasks of its key.
-        if task.is_scheduled() && task.options().serial.is_some() {
+        if task.is_scheduled() && task.options().serial_key().is_some() {
             while self.tick(now) <= task.ready_at().min(now) {}
         }
         if let Some(task) = self.remove_timer(task) {
@@ -126,7 +126,7 @@ impl Scheduler {
         if let Some(handoff) = self.workers.remove_handoff(task.seq()) {
             return Some(handoff.task);
         }
-        let cap = if task.options().tenant.as_ref() == tenant {
+        let cap = if task.options().tenant_key() == tenant {
             Cap::Ignore
         } else {
             Cap::Enforce

@@ -59,12 +59,12 @@ impl Scheduler {
         // A task that got past the bound still comes after the earlier waiters of its key.
         let mut first_waiters = KeyMap::default();
         for task in waiting.iter().map(|task| task.header()) {
-            if let Some(key) = &task.options().serial {
+            if let Some(key) = task.options().serial_key() {
                 first_waiters.entry(key.clone()).or_insert(task.seq());
             }
         }
         waiting.extend(tasks.extract_if(.., |task| {
-            let key = task.header().options().serial.as_ref();
+            let key = task.header().options().serial_key();
             let first = key.and_then(|key| first_waiters.get(key));
             first.is_some_and(|first| *first < task.header().seq())
         }));

@@ -17,7 +17,7 @@ pub(super) enum Waiter {
     /// A caller of `reserve`. It is given a permit and woken.
     Caller {
         waker: Waker,
-        options: Option<Arc<TaskOptions>>,
+        options: TaskOptions,
         since: Timestamp,
     },
     /// A submitted task. It is admitted without waking its submitter, or refused at `until`.
@@ -41,7 +41,7 @@ impl Waiter {
 
     fn options(&self) -> &TaskOptions {
         match self {
-            Waiter::Caller { options, .. } => TaskOptions::or_default(options),
+            Waiter::Caller { options, .. } => options,
             Waiter::Task { task, .. } => task.header().options(),
         }
     }
@@ -51,7 +51,7 @@ impl Waiter {
 #[derive(Default)]
 pub(crate) struct PermitRequest {
     /// The options of the task that will use it.
-    pub(crate) options: Option<Arc<TaskOptions>>,
+    pub(crate) options: TaskOptions,
     pub(crate) is_follow_up: bool,
     /// Its number among the waiters, if it has had to wait.
     pub(crate) waiting: Option<Seq>,
@@ -110,14 +110,14 @@ impl Scheduler {
                 Waiter::Task { task, .. } => {
                     let task = Arc::clone(task);
                     // It joins the back of the queue, unless its place depends on when it was submitted.
-                    if task.header().options().serial.is_none() && self.order() != Order::Adaptive {
+                    if task.header().options().serial_key().is_none()
+                        && self.order() != Order::Adaptive
+                    {
                         self.assign_seq(&task);
                     }
                     self.place_and_start(task);
                 }
-                Waiter::Caller { options, .. } => {
-                    self.grant_permit(TaskOptions::or_default(&options.clone()))
-                }
+                Waiter::Caller { options, .. } => self.grant_permit(&options.clone()),
             }
             if let Some(Waiter::Caller { waker, .. }) = self.remove_waiter(seq) {
                 self.actions.push(Action::Wake(waker));
@@ -157,7 +157,7 @@ impl Scheduler {
             mem::swap(stored, waker);
             return ReserveResult::Waiting(seq);
         }
-        let options = TaskOptions::or_default(&request.options);
+        let options = &request.options;
         self.queue.prepare_for(options);
         self.queue.set_time(now);
         if self.has_room(options) {
@@ -183,7 +183,7 @@ impl Scheduler {
         if let Some(Waiter::Caller { waker, .. }) = self.remove_waiter(request.waiting?) {
             return Some(waker);
         }
-        self.release_permit(TaskOptions::or_default(&request.options));
+        self.release_permit(&request.options);
         None
     }
 

@@ -96,7 +96,7 @@ pub(crate) struct Header {
     pub(crate) id: TaskId,
     pub(crate) location: &'static Location<'static>,
     pub(crate) shard: Arc<PoolShard>,
-    options: Option<Arc<TaskOptions>>,
+    options: TaskOptions,
     flags: AtomicU16,
     // Each of these is written before, or under, a lock that its readers take afterwards.
     seq: AtomicU64,
@@ -112,7 +112,7 @@ impl Header {
         id: TaskId,
         location: &'static Location<'static>,
         shard: Arc<PoolShard>,
-        options: Option<Arc<TaskOptions>>,
+        options: TaskOptions,
     ) -> Header {
         Header {
             id,
@@ -231,19 +231,19 @@ impl Header {
 
     #[inline]
     pub(crate) fn options(&self) -> &TaskOptions {
-        TaskOptions::or_default(&self.options)
+        &self.options
     }
 
     pub(crate) fn name(&self) -> Option<&Cow<'static, str>> {
-        self.options.as_ref()?.name.as_ref()
+        self.options.settings().name.as_ref()
     }
 
     pub(crate) fn priority(&self) -> i32 {
-        self.options().priority.unwrap_or(0)
+        self.options.settings().priority.unwrap_or(0)
     }
 
     pub(crate) fn listener(&self) -> Option<&Weak<dyn AbortListener>> {
-        self.options.as_ref()?.listener.as_ref()
+        self.options.settings().listener.as_ref()
     }
 
     /// The task's number in whichever part of the scheduler holds it.
@@ -315,18 +315,22 @@ impl Header {
     /// The earlier of the task's timeout and deadline, if it can ever come.
     #[inline]
     pub(crate) fn expires_at(&self) -> Option<Timestamp> {
-        let options = self.options.as_ref()?;
-        let timeout = options.timeout.map(|timeout| self.ready_at().plus(timeout));
+        let settings = self.options.settings();
+        let timeout = settings
+            .timeout
+            .map(|timeout| self.ready_at().plus(timeout));
         timeout
             .into_iter()
-            .chain(options.deadline)
+            .chain(settings.deadline)
             .min()
             .filter(|at| *at != Timestamp::NEVER)
     }
 
     /// Whether this thread would wait for ever if it waited for the task.
     pub(crate) fn is_blocked_by_caller(&self) -> bool {
-        self.options().serial.is_some() && !self.has_started() && self.shard.host.holds_key_of(self)
+        self.options().serial_key().is_some()
+            && !self.has_started()
+            && self.shard.host.holds_key_of(self)
     }
 
     /// See [`TaskHost::run_inline`].

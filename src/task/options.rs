@@ -24,14 +24,27 @@ use crate::util::Timestamp;
 #[derive(Clone, Default)]
 #[must_use = "options do nothing until they are given to `Pool::with`"]
 pub struct TaskOptions {
+    // Each part is allocated when it is first set, and shared until it is changed. So a task pays
+    // only for the part that it uses, and the tasks of a view allocate neither.
+    settings: Option<Arc<Settings>>,
+    keys: Option<Arc<Keys>>,
+}
+
+/// Every option but the keys.
+#[derive(Clone, Default)]
+pub(crate) struct Settings {
     pub(crate) name: Option<Cow<'static, str>>,
     pub(crate) priority: Option<i32>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) deadline: Option<Timestamp>,
     pub(crate) detached: bool,
-    pub(crate) tenant: Option<Key>,
-    pub(crate) serial: Option<Key>,
     pub(crate) listener: Option<Weak<dyn AbortListener>>,
+}
+
+#[derive(Clone, Default)]
+struct Keys {
+    tenant: Option<Key>,
+    serial: Option<Key>,
 }
 
 impl TaskOptions {
@@ -42,14 +55,14 @@ impl TaskOptions {
 
     /// A name for hooks, metrics and logs.
     pub fn name(mut self, name: impl Into<Cow<'static, str>>) -> Self {
-        self.name = Some(name.into());
+        self.settings_mut().name = Some(name.into());
         self
     }
 
     /// A higher priority starts first, unless the pool's order is
     /// [`Order::Fifo`](crate::Order::Fifo). Default 0.
     pub fn priority(mut self, priority: i32) -> Self {
-        self.priority = Some(priority);
+        self.settings_mut().priority = Some(priority);
         self
     }
 
@@ -59,21 +72,21 @@ impl TaskOptions {
     /// For a scheduled task or a periodic run, the time counts from when it is due. For the tasks of
     /// a batch, it counts from the batch's first poll. It does not limit the wait for a permit.
     pub fn timeout(mut self, d: Duration) -> Self {
-        self.timeout = Some(d);
+        self.settings_mut().timeout = Some(d);
         self
     }
 
     /// Like [`timeout`](Self::timeout), at a fixed time. If both are set, the earlier counts. It
     /// ends a periodic job for good.
     pub fn deadline(mut self, at: Instant) -> Self {
-        self.deadline = Some(at.into());
+        self.settings_mut().deadline = Some(at.into());
         self
     }
 
     /// A task takes no span and no task-locals from its submitter. It keeps the runtime and the
     /// dispatcher. Use this for background work that should not keep a request's span open.
     pub fn detached(mut self) -> Self {
-        self.detached = true;
+        self.settings_mut().detached = true;
         self
     }
 
@@ -99,7 +112,7 @@ impl TaskOptions {
     /// # Ok(()) }
     /// ```
     pub fn tenant(mut self, key: impl Into<Key>) -> Self {
-        self.tenant = Some(key.into());
+        self.keys_mut().tenant = Some(key.into());
         self
     }
 
@@ -124,55 +137,97 @@ impl TaskOptions {
     /// # Ok(()) }
     /// ```
     pub fn serial(mut self, key: impl Into<Key>) -> Self {
-        self.serial = Some(key.into());
+        self.keys_mut().serial = Some(key.into());
         self
     }
 
     /// Whether a task has a tenant or a serial key.
     #[inline]
     pub(crate) fn is_shared(&self) -> bool {
-        self.tenant.is_some() || self.serial.is_some()
+        self.keys.is_some()
     }
 
     #[inline]
-    pub(crate) fn or_default(options: &Option<Arc<TaskOptions>>) -> &TaskOptions {
-        static NONE: TaskOptions = TaskOptions {
+    pub(crate) fn tenant_key(&self) -> Option<&Key> {
+        self.keys.as_ref()?.tenant.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn serial_key(&self) -> Option<&Key> {
+        self.keys.as_ref()?.serial.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn settings(&self) -> &Settings {
+        static NONE: Settings = Settings {
             name: None,
             priority: None,
             timeout: None,
             deadline: None,
             detached: false,
-            tenant: None,
-            serial: None,
             listener: None,
         };
-        options.as_deref().unwrap_or(&NONE)
+        self.settings.as_deref().unwrap_or(&NONE)
+    }
+
+    pub(crate) fn settings_mut(&mut self) -> &mut Settings {
+        Arc::make_mut(self.settings.get_or_insert_default())
+    }
+
+    fn keys_mut(&mut self) -> &mut Keys {
+        Arc::make_mut(self.keys.get_or_insert_default())
     }
 
     /// These options, with `base`'s in place of those that are not set.
     pub(crate) fn or(self, base: &TaskOptions) -> TaskOptions {
         TaskOptions {
-            name: self.name.or_else(|| base.name.clone()),
-            priority: self.priority.or(base.priority),
-            timeout: self.timeout.or(base.timeout),
-            deadline: self.deadline.or(base.deadline),
-            detached: self.detached || base.detached,
-            tenant: self.tenant.or_else(|| base.tenant.clone()),
-            serial: self.serial.or_else(|| base.serial.clone()),
-            listener: self.listener,
+            settings: merge(self.settings, &base.settings, Settings::fill_from),
+            keys: merge(self.keys, &base.keys, Keys::fill_from),
         }
+    }
+}
+
+fn merge<T: Clone>(
+    own: Option<Arc<T>>,
+    base: &Option<Arc<T>>,
+    fill_from: fn(&mut T, &T),
+) -> Option<Arc<T>> {
+    let Some(mut own) = own else {
+        return base.clone();
+    };
+    if let Some(base) = base {
+        fill_from(Arc::make_mut(&mut own), base);
+    }
+    Some(own)
+}
+
+impl Settings {
+    fn fill_from(&mut self, base: &Settings) {
+        self.name = self.name.take().or_else(|| base.name.clone());
+        self.priority = self.priority.or(base.priority);
+        self.timeout = self.timeout.or(base.timeout);
+        self.deadline = self.deadline.or(base.deadline);
+        self.detached |= base.detached;
+    }
+}
+
+impl Keys {
+    fn fill_from(&mut self, base: &Keys) {
+        self.tenant = self.tenant.take().or_else(|| base.tenant.clone());
+        self.serial = self.serial.take().or_else(|| base.serial.clone());
     }
 }
 
 impl fmt::Debug for TaskOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let settings = self.settings();
         f.debug_struct("TaskOptions")
-            .field("name", &self.name)
-            .field("priority", &self.priority)
-            .field("timeout", &self.timeout)
-            .field("detached", &self.detached)
-            .field("tenant", &self.tenant)
-            .field("serial", &self.serial)
+            .field("name", &settings.name)
+            .field("priority", &settings.priority)
+            .field("timeout", &settings.timeout)
+            .field("detached", &settings.detached)
+            .field("tenant", &self.tenant_key())
+            .field("serial", &self.serial_key())
             .finish_non_exhaustive()
     }
 }

@@ -197,6 +197,24 @@ fn a_larger_pool_does_not_lift_a_cap_and_shutdown_runs_what_it_held() {
     assert_eq!(finish(&pool).succeeded(), 4);
 }
 
+#[test]
+fn a_later_tenant_or_key_leaves_the_other_as_it_was() {
+    let pool = Pool::fixed(2);
+    let base = pool.with(TaskOptions::new().tenant("a").serial(1));
+    let gate = occupy(&base, 1);
+    of(&base, "b").enqueue(|| ());
+    base.task(|| ()).tenant("c").enqueue();
+    base.with(TaskOptions::new().name("same keys"))
+        .enqueue(|| ());
+
+    let look = move || tenants(&pool);
+    let seen = join(base.with(TaskOptions::new().serial(2)).submit(look));
+    let expected = [("a".into(), 2, 1), ("b".into(), 0, 1), ("c".into(), 0, 1)];
+    assert_eq!(seen.unwrap(), expected);
+    gate.open();
+    finish(&base);
+}
+
 #[tokio::test]
 async fn every_entry_runs_as_the_views_tenant() {
     let pool = Pool::single();

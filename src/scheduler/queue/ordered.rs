@@ -182,7 +182,10 @@ impl OrderedQueue {
 pub(super) fn sort_key(order: Order, options: &TaskOptions, seq: Seq) -> SortKey {
     let priority = match order {
         Order::Fifo => DEFAULT_PRIORITY,
-        Order::Priority | Order::Adaptive => options.priority.map_or(DEFAULT_PRIORITY, Reverse),
+        Order::Priority | Order::Adaptive => options
+            .settings()
+            .priority
+            .map_or(DEFAULT_PRIORITY, Reverse),
     };
     SortKey { priority, seq }
 }

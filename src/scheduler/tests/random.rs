@@ -60,10 +60,10 @@ fn limits() -> impl Strategy<Value = Limits> {
 
 fn options() -> impl Strategy<Value = TaskOptions> {
     let name = || prop::option::weighted(0.6, 0..NAMES);
-    (name(), name(), -1..=1).prop_map(|(tenant, serial, priority)| TaskOptions {
-        tenant: tenant.map(Key::from),
-        serial: serial.map(Key::from),
-        ..TaskOptions::new().priority(priority)
+    (name(), name(), -1..=1).prop_map(|(tenant, serial, priority)| {
+        let options = TaskOptions::new().priority(priority);
+        let options = tenant.into_iter().fold(options, TaskOptions::tenant);
+        serial.into_iter().fold(options, TaskOptions::serial)
     })
 }
 
@@ -146,7 +146,6 @@ impl Checker {
                 );
             }
             Step::Reserve(options) => {
-                let options = Some(Arc::new(options));
                 let request = PermitRequest {
                     options,
                     ..PermitRequest::default()
@@ -161,9 +160,8 @@ impl Checker {
                 };
                 match caller {
                     Some(permit) if permit.waiting.is_none() && is_used => {
-                        let options = TaskOptions::or_default(&permit.options).clone();
                         let when = When::Now(OnFull::UsePermit);
-                        sim.admit(options, ms(0), when, OnShutdown::RunIfDue);
+                        sim.admit(permit.options, ms(0), when, OnShutdown::RunIfDue);
                     }
                     Some(permit) if permit.waiting.is_none() => give_up(sim, permit),
                     waiting => self.callers.extend(waiting),
@@ -236,13 +234,13 @@ impl Checker {
         let (Some(joiner), Some(joined)) = (pick(joiner, &workers), pick(joined, &stored)) else {
             return;
         };
-        let tenant = sim.jobs[joiner].options().tenant.clone();
+        let tenant = sim.jobs[joiner].options().tenant_key().cloned();
         let task = Arc::clone(&sim.jobs[joined].task);
         let claimed =
             sim.step(|scheduler, now| scheduler.claim(task.header(), tenant.as_ref(), now));
         if let Some(task) = claimed {
             sim.start(&task, Runner::Joiner);
-            if task.header().options().tenant == tenant {
+            if task.header().options().tenant_key() == tenant.as_ref() {
                 self.on_own_thread.extend(sim.started.last());
             }
         }
@@ -254,7 +252,7 @@ impl Checker {
     }
 
     fn share_a_key(&self, a: usize, b: usize) -> bool {
-        let [a, b] = [a, b].map(|job| &self.sim.jobs[job].options().serial);
+        let [a, b] = [a, b].map(|job| self.sim.jobs[job].options().serial_key());
         a.is_some() && a == b
     }
 
@@ -268,8 +266,8 @@ impl Checker {
         self.job_caps.resize(sim.jobs.len(), 0);
         let names = Vec::from_iter((0..NAMES).map(|name| Some(Key::from(name))));
         for job in stored.iter().chain(&sim.started[self.checked_starts..]) {
-            let tenant = &sim.jobs[*job].options().tenant;
-            let name = names.iter().position(|name| name == tenant);
+            let tenant = sim.jobs[*job].options().tenant_key();
+            let name = names.iter().position(|name| name.as_ref() == tenant);
             let cap = name.map_or(usize::MAX, |name| self.caps[name]);
             self.job_caps[*job] = self.job_caps[*job].max(cap);
         }
@@ -279,9 +277,10 @@ impl Checker {
             let is_overtaken = |other: &usize| self.must_precede(*other, job);
             assert!(!stored.iter().any(is_overtaken), "{job} overtakes");
 
-            let tenant = &sim.jobs[job].options().tenant;
+            let tenant = sim.jobs[job].options().tenant_key();
             let threads = Vec::from_iter(sim.running.iter().filter(|other| {
-                sim.jobs[**other].options().tenant == *tenant && !self.on_own_thread.contains(other)
+                sim.jobs[**other].options().tenant_key() == tenant
+                    && !self.on_own_thread.contains(other)
             }));
             // The last of them to be given a thread was within its cap.
             let cap = threads.iter().map(|job| self.job_caps[**job]).max();
@@ -321,7 +320,7 @@ fn ask(sim: &mut Sim, request: PermitRequest) -> Option<PermitRequest> {
 fn give_up(sim: &mut Sim, caller: PermitRequest) {
     sim.step(|scheduler, _| match caller.waiting {
         Some(_) => _ = scheduler.unreserve(&caller),
-        None => scheduler.release_permit(TaskOptions::or_default(&caller.options)),
+        None => scheduler.release_permit(&caller.options),
     });
 }
 

@@ -42,12 +42,14 @@ fn again(sim: &mut Sim, job: usize) {
 
 /// The part of all the threads' time that `name` had during the `last` stretch.
 fn share(sim: &Sim, name: &str, last: Duration) -> f64 {
-    let (key, from) = (Some(Key::from(name)), sim.now.0 - last.as_nanos() as u64);
+    let (key, from) = (Key::from(name), sim.now.0 - last.as_nanos() as u64);
     let jobs = sim.started.iter().map(|job| &sim.jobs[*job]);
-    let nanos = jobs.filter(|job| job.options().tenant == key).map(|job| {
-        let end = job.ends_at().min(sim.now);
-        end.0.saturating_sub(job.started_at().0.max(from))
-    });
+    let nanos = jobs
+        .filter(|job| job.options().tenant_key() == Some(&key))
+        .map(|job| {
+            let end = job.ends_at().min(sim.now);
+            end.0.saturating_sub(job.started_at().0.max(from))
+        });
     nanos.sum::<u64>() as f64 / (last.as_nanos() as f64 * THREADS as f64)
 }
 
@@ -189,9 +191,11 @@ fn one_off_tenants_do_not_starve_a_steady_one() {
         let mut sim = Sim::fixed(THREADS, queue, Order::Fifo);
         flood(&mut sim, tenant("steady"), ms(5));
         (0..ONE_OFFS).for_each(|n| _ = sim.run(tenant(n), ms(5)));
-        sim.pass_with(ms(1000), |sim, job| match sim.jobs[job].options().tenant {
-            Some(ref key) if *key == "steady".into() => again(sim, job),
-            _ => _ = sim.run(tenant(sim.jobs.len()), ms(5)),
+        sim.pass_with(ms(1000), |sim, job| {
+            match sim.jobs[job].options().tenant_key() {
+                Some(key) if *key == "steady".into() => again(sim, job),
+                _ => _ = sim.run(tenant(sim.jobs.len()), ms(5)),
+            }
         });
         let (share, fair) = (share(&sim, "steady", ms(500)), 1.0 / (ONE_OFFS + 1) as f64);
         assert!(share >= fair - TOLERANCE, "{queue:?}: {share}");

@@ -17,7 +17,7 @@ use super::{Cap, FirstOfKey};
 use crate::config::{Order, TenantLimits};
 use crate::key::Key;
 use crate::metrics::TenantMetrics;
-use crate::task::{Header, TaskOptions, TaskRef};
+use crate::task::{Header, TaskRef};
 use crate::util::{Seq, Timestamp};
 
 /// The number of a task that has not been stored yet, and so comes after all that have.
@@ -89,12 +89,12 @@ impl SharedQueue {
     pub(super) fn push(&mut self, task: TaskRef) {
         self.len += 1;
         let (header, options) = (task.header(), task.header().options());
-        if let Some(serial) = &options.serial {
+        if let Some(serial) = options.serial_key() {
             let (id, seq) = (self.key_id(serial), header.seq());
             let key = &mut self.keys[id];
             if !key.try_own(&task, seq) {
                 self.tenants
-                    .update(tenant_of(options), |tenant| count_in(tenant, header));
+                    .update(options.tenant_key(), |tenant| count_in(tenant, header));
                 return key.held.insert(seq, task);
             }
         }
@@ -107,7 +107,7 @@ impl SharedQueue {
     }
 
     pub(super) fn take(&mut self, task: &Header, cap: Cap) -> Option<TaskRef> {
-        self.start(self.tenants.id(tenant_of(task.options()))?, |tenant| {
+        self.start(self.tenants.id(task.options().tenant_key())?, |tenant| {
             if cap == Cap::Enforce && tenant.runnable() == 0 {
                 return None;
             }
@@ -117,15 +117,14 @@ impl SharedQueue {
 
     pub(super) fn try_claim(&mut self, task: &TaskRef, cap: Cap) -> bool {
         let options = task.header().options();
-        let tenant = self.tenants.get(tenant_of(options));
+        let tenant = self.tenants.get(options.tenant_key());
         let may_start = (cap == Cap::Ignore || tenant.is_none_or(|tenant| tenant.is_under_cap(0)))
             && options
-                .serial
-                .as_ref()
+                .serial_key()
                 .is_none_or(|serial| self.take_key(serial, task));
         if may_start {
             self.tenants
-                .update(tenant_of(options), |tenant| tenant.running += 1);
+                .update(options.tenant_key(), |tenant| tenant.running += 1);
         }
         may_start
     }
@@ -144,7 +143,7 @@ impl SharedQueue {
         let run_time = task
             .has_started()
             .then(|| self.now.nanos_since(task.started_at()));
-        self.tenants.update(tenant_of(task.options()), |tenant| {
+        self.tenants.update(task.options().tenant_key(), |tenant| {
             tenant.running -= 1;
             if let Some(nanos) = run_time {
                 tenant.record_run_time(nanos);
@@ -157,7 +156,7 @@ impl SharedQueue {
             .update_key_of(task, |key| key.held.remove(task.seq()))
             .flatten();
         let was_held = held.is_some();
-        let removed = self.tenants.update(tenant_of(task.options()), |tenant| {
+        let removed = self.tenants.update(task.options().tenant_key(), |tenant| {
             let removed = held.or_else(|| tenant.queue.remove(task))?;
             count_out(tenant, task);
             Some(removed)
@@ -175,8 +174,7 @@ impl SharedQueue {
     pub(super) fn victim_for(&self, newcomer: &Header, unserved: usize) -> Option<&TaskRef> {
         let options = newcomer.options();
         if let Some(key) = options
-            .serial
-            .as_ref()
+            .serial_key()
             .and_then(|serial| self.keys.get(serial))
         {
             let owner = self.queued_owner(key).filter(|_| unserved > 0);
@@ -185,7 +183,7 @@ impl SharedQueue {
             let mut candidates = owner.into_iter().chain(key.held.values()).filter(|task| {
                 let task = task.header();
                 is_evictable(task)
-                    && task.options().tenant == options.tenant
+                    && task.options().tenant_key() == options.tenant_key()
                     && priority(task) >= priority(newcomer)
             });
             let victim = match self.order {
@@ -196,15 +194,15 @@ impl SharedQueue {
                 return victim;
             }
         }
-        if options.serial.is_some() && options.tenant.is_none() {
+        if options.serial_key().is_some() && options.tenant_key().is_none() {
             return None;
         }
-        let tenant = self.tenants.get(tenant_of(options))?;
+        let tenant = self.tenants.get(options.tenant_key())?;
         tenant.queue.victim_for(newcomer, tenant.served(unserved))
     }
 
     pub(super) fn first_of_key(&self, task: &Header) -> Option<FirstOfKey<'_>> {
-        let key = self.keys.get(task.options().serial.as_ref()?)?;
+        let key = self.keys.get(task.options().serial_key()?)?;
         match &key.owner {
             Some(owner) => Some(FirstOfKey::Owner(owner)),
             None => key.waiters.oldest().map(|(seq, _)| FirstOfKey::Waiter(seq)),
@@ -284,7 +282,7 @@ impl SharedQueue {
         if header.is_scheduled() {
             self.due.insert(header.seq());
         }
-        let id = self.tenants.id_or_insert(tenant_of(header.options()));
+        let id = self.tenants.id_or_insert(header.options().tenant_key());
         self.tenants.update_id(id, |tenant| {
             count(tenant, task.header());
             tenant.queue.push(task, now);
@@ -304,7 +302,7 @@ impl SharedQueue {
     /// The task that has `key`, unless it has left the queue.
     fn queued_owner<'a>(&self, key: &'a SerialQueue) -> Option<&'a TaskRef> {
         let owner = key.owner.as_ref()?;
-        let tenant = self.tenants.get(tenant_of(owner.header().options()))?;
+        let tenant = self.tenants.get(owner.header().options().tenant_key())?;
         tenant.queue.contains(owner.header()).then_some(owner)
     }
 
@@ -328,7 +326,7 @@ impl SharedQueue {
         task: &Header,
         change: impl FnOnce(&mut SerialQueue) -> R,
     ) -> Option<R> {
-        Some(self.update_key(task.options().serial.as_ref()?, change))
+        Some(self.update_key(task.options().serial_key()?, change))
     }
 
     /// Changes a serial key. It then passes the key's next task and its first waiter on to their
@@ -358,10 +356,6 @@ impl SharedQueue {
         }
         result
     }
-}
-
-fn tenant_of(options: &TaskOptions) -> Option<&Key> {
-    options.tenant.as_ref()
 }
 
 fn count_in(tenant: &mut Tenant, task: &Header) {

@@ -3,7 +3,7 @@
 //! A task gets in if a spare worker can start it now. Otherwise it needs a slot, and its tenant and
 //! its key must each hold fewer slots than are free. So none of them can fill the queue.
 
-use super::{NEWCOMER, SharedQueue, tenant_of};
+use super::{NEWCOMER, SharedQueue};
 use crate::scheduler::capacity::Room;
 use crate::scheduler::queue::fair::NO_TENANT;
 use crate::scheduler::queue::key_table::Id;
@@ -48,10 +48,9 @@ impl SharedQueue {
     #[inline]
     fn entries_of(&self, options: &TaskOptions) -> (Option<Id>, Option<&SerialQueue>) {
         let key = options
-            .serial
-            .as_ref()
+            .serial_key()
             .and_then(|serial| self.keys.get(serial));
-        (self.tenants.id(tenant_of(options)), key)
+        (self.tenants.id(options.tenant_key()), key)
     }
 
     /// The waiter that gets room next, if there is room for any.
@@ -133,15 +132,15 @@ impl SharedQueue {
     }
 
     pub(crate) fn add_waiter(&mut self, seq: Seq, options: &TaskOptions) {
-        let (tenant, now) = (tenant_of(options), self.now);
+        let (tenant, now) = (options.tenant_key(), self.now);
         let place = sort_key(self.order, options, seq);
         self.tenants.update(tenant, |tenant| {
-            tenant.waiters += usize::from(options.tenant.is_some());
-            if options.serial.is_none() {
+            tenant.waiters += usize::from(options.tenant_key().is_some());
+            if options.serial_key().is_none() {
                 tenant.queue.add_waiter(place, None, now);
             }
         });
-        if let Some(serial) = &options.serial {
+        if let Some(serial) = options.serial_key() {
             self.update_key(serial, |key| {
                 key.waiters.insert(seq, (tenant.cloned(), place))
             });
@@ -149,24 +148,24 @@ impl SharedQueue {
     }
 
     pub(crate) fn remove_waiter(&mut self, seq: Seq, options: &TaskOptions) {
-        if let Some(serial) = &options.serial {
+        if let Some(serial) = options.serial_key() {
             self.update_key(serial, |key| key.waiters.remove(seq));
         }
         let place = sort_key(self.order, options, seq);
-        self.tenants.update(tenant_of(options), |tenant| {
-            tenant.waiters -= usize::from(options.tenant.is_some());
+        self.tenants.update(options.tenant_key(), |tenant| {
+            tenant.waiters -= usize::from(options.tenant_key().is_some());
             tenant.queue.remove_waiter(place);
         });
     }
 
     /// A permit counts as a slot of its tenant and of its key.
     pub(crate) fn change_permits(&mut self, options: &TaskOptions, change: fn(usize) -> usize) {
-        if let Some(tenant) = &options.tenant {
+        if let Some(tenant) = options.tenant_key() {
             self.tenants.update(Some(tenant), |tenant| {
                 tenant.permits = change(tenant.permits)
             });
         }
-        if let Some(serial) = &options.serial {
+        if let Some(serial) = options.serial_key() {
             self.update_key(serial, |key| key.permits = change(key.permits));
         }
     }
