@@ -31,8 +31,7 @@ pub(super) struct KeyTable<V> {
     spare: VecDeque<Id>,
 }
 
-/// Each entry has cache lines of its own, since different threads work on different keys.
-#[repr(C, align(64))]
+#[repr(C)]
 struct Entry<V> {
     value: V,
     is_spare: bool,
