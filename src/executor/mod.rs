@@ -2,19 +2,27 @@
 //! calls user code, all with the scheduler's lock released.
 
 // The parts, each of which owns its state.
+#[path = "../autosize/mod.rs"]
 mod autosize;
 mod backend;
 mod batch_guard;
+#[path = "../observe/events.rs"]
 mod events;
 mod hooks;
 mod milestone;
 mod permit_waiter;
+#[path = "../wait/poll_spin.rs"]
 mod poll_spin;
+#[path = "../observe/registry.rs"]
 mod registry;
 mod spawner;
+#[path = "../wait/spin.rs"]
 mod spin;
+#[path = "timer.rs"]
 mod time;
+#[path = "../wait/wake_batch.rs"]
 mod wake_batch;
+#[path = "../observe/watchdog.rs"]
 mod watchdog;
 
 // A task's way through the pool, and what acts on the whole pool.

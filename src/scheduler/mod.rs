@@ -6,6 +6,7 @@
 
 // The parts. None of them changes another.
 mod action;
+#[path = "admission/room.rs"]
 mod capacity;
 mod lifecycle;
 mod queue;
@@ -13,10 +14,12 @@ mod timers;
 mod workers;
 
 // The steps, which combine the parts.
+#[path = "admission/mod.rs"]
 mod admit;
 mod autosize;
 mod dispatch;
 mod shutdown;
+#[path = "admission/waiters.rs"]
 mod waiters;
 
 #[cfg(all(test, not(coremax_model)))]

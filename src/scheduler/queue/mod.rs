@@ -7,6 +7,7 @@ mod key_table;
 mod ordered;
 mod serial;
 mod shared;
+#[path = "../../util/sorted.rs"]
 mod sorted;
 mod tenant;
 

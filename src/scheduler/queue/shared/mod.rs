@@ -3,6 +3,7 @@
 //! A queued task first waits for its serial key, if it has one, and then for its tenant's turn. Who
 //! gets room is decided in [`room`].
 
+#[path = "../room.rs"]
 mod room;
 
 use std::collections::{BTreeMap, BTreeSet};

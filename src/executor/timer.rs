@@ -1,9 +1,14 @@
 //! Timeouts, and what the timer thread does when one is due.
 
+#[path = "../time/helpers.rs"]
 mod helpers;
+#[path = "../time/queue_limit.rs"]
 mod queue_wait;
+#[path = "sleep.rs"]
 mod sleep;
+#[path = "../time/deadlines.rs"]
 mod timeouts;
+#[path = "../time/timer.rs"]
 mod timer;
 
 use std::sync::Arc;
