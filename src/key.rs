@@ -32,16 +32,9 @@ enum Value {
         magnitude: [u8; 16],
     },
     Text(Arc<str>),
-    NoTenant,
 }
 
 impl Key {
-    /// The tenant of the tasks that name none.
-    pub(crate) const NO_TENANT: &Key = &Key {
-        hash: 0,
-        value: Value::NoTenant,
-    };
-
     fn new(value: Value) -> Key {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         // One write is the quickest. At most three unequal keys have the same bytes.
@@ -49,7 +42,6 @@ impl Key {
         hasher.write(match &value {
             Value::Integer { magnitude, .. } => magnitude,
             Value::Text(text) => text.as_bytes(),
-            Value::NoTenant => &[],
         });
         Key {
             hash: hasher.finish(),
@@ -120,7 +112,6 @@ impl fmt::Display for Key {
                 &u128::from_ne_bytes(*magnitude).to_string(),
             ),
             Value::Text(text) => f.pad(text),
-            Value::NoTenant => Ok(()),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 use std::{fmt, mem};
 
 use crate::util::sync::Mutex;
-use crate::util::{Seq, WaitList, budgeted, unwind};
+use crate::util::{Seq, SeqQueue, budgeted, unwind};
 
 /// Tomcat's connection limit: take a permit before `accept`, and keep it with the connection.
 ///
@@ -32,7 +32,7 @@ struct LatchState {
     limit: usize,
     in_use: usize,
     /// Empty whenever `in_use < limit`, so a newcomer cannot overtake.
-    waiters: WaitList<Waker>,
+    waiters: SeqQueue<Waker>,
 }
 
 impl LatchState {

@@ -31,7 +31,7 @@ impl Executor {
     /// Makes every change in one step, or none if the result would be invalid.
     pub(crate) fn reconfigure(&self, settings: &Settings) -> Result<(), ConfigErrorKind> {
         let (tasks, old_limit) = self.step_and_apply(|scheduler| {
-            let (old, mut new) = (scheduler.limits(), scheduler.limits());
+            let (old, mut new) = (*scheduler.limits(), *scheduler.limits());
             settings.apply_to(&mut new);
             if let Some(wanted) = settings.order.filter(|order| *order != scheduler.order()) {
                 let current = scheduler.order();

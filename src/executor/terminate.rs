@@ -45,8 +45,8 @@ impl Executor {
     /// Records how long a task had waited when it ended unstarted. One that was refused on arrival,
     /// or was not yet due, has not waited.
     pub(super) fn record_abandoned(&self, task: &Header, kind: JoinErrorKind) {
-        let was_accepted =
-            task.has_seq() || matches!(kind, JoinErrorKind::Cancelled | JoinErrorKind::TimedOut);
+        let was_accepted = task.stored_seq().is_some()
+            || matches!(kind, JoinErrorKind::Cancelled | JoinErrorKind::TimedOut);
         let now = self.clock.now();
         if was_accepted && task.ready_at() <= now {
             self.abandoned_wait

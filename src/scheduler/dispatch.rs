@@ -15,13 +15,13 @@ use crate::util::{Seq, Timestamp};
 /// What a worker has just done.
 #[derive(Clone, Copy)]
 pub(crate) enum WorkerEvent {
-    /// Its first task, if it was given one, has this number.
+    /// The worker has started. Its first task, if it was given one, has this number.
     Started(Option<Seq>),
-    /// It has finished a task. With `park`, it parks without taking another.
+    /// The worker has finished a task. With `park`, it parks without taking another.
     Finished { park: bool },
-    /// It parks only after a search that gave up.
+    /// The worker has searched for a task. It parks only after a search that gave up.
     Searched { gave_up: bool },
-    /// It was parked under this number and woke, for any reason, after being idle for so long.
+    /// The worker was parked under this number and woke, for any reason, after being idle for so long.
     Woke(Seq, Duration),
 }
 
@@ -75,7 +75,7 @@ impl Scheduler {
                 if keep_alive.is_none_or(|limit| idle_for < limit) {
                     return WorkerCommand::Park(sleep_seq, keep_alive);
                 }
-                // It still looks at the queue, since a task may have been admitted counting on it.
+                // The worker still looks at the queue, since a task may have been admitted counting on it.
                 self.workers.expire(sleep_seq);
                 expired = true;
             }
@@ -109,11 +109,11 @@ impl Scheduler {
         now: Timestamp,
     ) -> Option<TaskRef> {
         self.queue.set_time(now);
-        // It may be due before the timer has noticed, and so may earlier tasks of its key.
+        // The task may be due before the timer has noticed, and so may earlier tasks of its key.
         if task.is_scheduled() && task.options().serial_key().is_some() {
             while self.tick(now) <= task.ready_at().min(now) {}
         }
-        if let Some(task) = self.remove_timer(task) {
+        if let Some(task) = self.unschedule(task) {
             self.assign_seq(&task);
             self.queue.push(task);
         }
@@ -165,7 +165,7 @@ impl Scheduler {
     }
 
     pub(super) fn add_missing_workers(&mut self) {
-        for _ in 0..self.capacity().missing_workers() {
+        for _ in 0..self.missing_workers() {
             self.workers.add(None, &mut self.actions);
             self.actions.push(Action::StartWorker(None));
         }
@@ -189,9 +189,7 @@ impl Scheduler {
             }
         }
         let handoff = handoff?;
-        let (capacity, options) = (self.capacity(), handoff.task.header().options());
-        let fits =
-            capacity.has_idle_worker() || self.queue.may_take_slot(options, capacity.room(0));
+        let fits = self.has_idle_worker() || self.has_slot_for(handoff.task.header().options());
         let must_not_be_lost = handoff.task.header().on_shutdown() == OnShutdown::Keep;
         if has_workers && (handoff.past_bound || must_not_be_lost || fits) {
             self.queue.unclaim(handoff.task);

@@ -4,7 +4,7 @@ use std::task::Waker;
 
 use super::action::{Action, Actions};
 use crate::config::State;
-use crate::util::WaitList;
+use crate::util::SeqQueue;
 
 /// Work outside the workers. Termination waits for every kind but the last.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,7 +41,7 @@ pub(super) struct Lifecycle {
     /// How much external work is under way, indexed by [`External`].
     external: [usize; 4],
     /// Indexed by [`Milestone`].
-    wakers: [WaitList<Waker>; 2],
+    wakers: [SeqQueue<Waker>; 2],
     /// How many waiters a shutdown has refused.
     pub(super) refused: usize,
 }
@@ -80,7 +80,7 @@ impl Lifecycle {
         !self.wakers[milestone as usize].is_empty()
     }
 
-    pub(super) fn wakers(&mut self, milestone: Milestone) -> &mut WaitList<Waker> {
+    pub(super) fn wakers(&mut self, milestone: Milestone) -> &mut SeqQueue<Waker> {
         &mut self.wakers[milestone as usize]
     }
 

@@ -4,23 +4,15 @@
 //! its methods followed by [`Scheduler::rebalance`]. What must happen outside the lock is recorded
 //! as [`Actions`]. I1 to I10 are the invariants in `docs/internals.md`.
 
-// The parts. None of them changes another.
 mod action;
-#[path = "admission/room.rs"]
-mod capacity;
-mod lifecycle;
-mod queue;
-mod timers;
-mod workers;
-
-// The steps, which combine the parts.
-#[path = "admission/mod.rs"]
-mod admit;
+mod admission;
 mod autosize;
 mod dispatch;
+mod lifecycle;
+mod queue;
 mod shutdown;
-#[path = "admission/waiters.rs"]
-mod waiters;
+mod timers;
+mod workers;
 
 #[cfg(all(test, not(coremax_model)))]
 mod tests;
@@ -28,18 +20,18 @@ mod tests;
 use std::sync::Arc;
 
 pub(crate) use self::action::{Action, Actions, WakeToken};
-pub(crate) use self::admit::{AdmitResult, OnFull, RejectedTask, When};
+pub(crate) use self::admission::{
+    AdmitResult, OnFull, PermitRequest, RejectedTask, ReserveResult, When,
+};
 pub(crate) use self::autosize::Load;
 pub(crate) use self::dispatch::{WorkerCommand, WorkerEvent};
 pub(crate) use self::lifecycle::{External, Milestone, ShutdownRules};
-pub(crate) use self::waiters::{PermitRequest, ReserveResult};
 
+use self::admission::Waiter;
 use self::autosize::Autosizing;
-use self::capacity::Capacity;
 use self::lifecycle::Lifecycle;
 use self::queue::RunQueue;
 use self::timers::Timers;
-use self::waiters::Waiter;
 use self::workers::WorkerSet;
 use crate::config::{Limits, Order, State, TenantLimits};
 use crate::error::{RejectReason, Rejected};
@@ -48,8 +40,8 @@ use crate::metrics::Gauges;
 use crate::task::{Header, TaskRef};
 use crate::util::{Seq, SeqQueue, Timestamp};
 
-/// An accepted task that has not started is in exactly one of the queue, the waiters, the timers
-/// and the workers' hand-offs, under the [`Seq`] in its header (I2).
+/// An accepted task that has not started is in exactly one of the queue, the waiters, the scheduled
+/// tasks and the workers' hand-offs, under the [`Seq`] in its header (I2).
 ///
 /// The fields keep their order, so that what a busy pool writes shares the lock's cache line.
 #[repr(C)]
@@ -66,7 +58,10 @@ pub(crate) struct Scheduler {
     waiters: SeqQueue<Waiter>,
     lifecycle: Lifecycle,
     actions: Actions,
-    timers: Timers,
+    /// The scheduled tasks that are not yet due.
+    scheduled: Timers<TaskRef>,
+    /// The numbers of the waiters that give up at some time.
+    wait_limits: Timers<Seq>,
     autosizing: Autosizing,
     times_full: u64,
     spawn_failures: u64,
@@ -91,7 +86,8 @@ impl Scheduler {
             waiters: SeqQueue::default(),
             lifecycle: Lifecycle::new(rules),
             actions: Actions::default(),
-            timers: Timers::default(),
+            scheduled: Timers::default(),
+            wait_limits: Timers::default(),
             autosizing: Autosizing::Off,
             times_full: 0,
             spawn_failures: 0,
@@ -105,9 +101,10 @@ impl Scheduler {
     /// If it has changed whether any task is runnable, returns whether one is.
     #[inline]
     pub(crate) fn rebalance(&mut self, out: &mut Actions) -> Option<bool> {
-        let may_grow = self.workers.len() < self.limits().max;
-        if !self.waiters.is_empty() || (may_grow && self.queue.has_released()) {
-            self.use_free_room();
+        self.serve_waiters();
+        while self.workers.len() < self.limits().max && self.queue.take_released() {
+            self.add_missing_workers();
+            self.serve_waiters();
         }
         let runnable = self.queue.runnable();
         while self.workers.needs_searcher(runnable) {
@@ -131,14 +128,6 @@ impl Scheduler {
         Some(has_work)
     }
 
-    fn use_free_room(&mut self) {
-        self.serve_waiters();
-        while self.queue.take_released() {
-            self.add_missing_workers();
-            self.serve_waiters();
-        }
-    }
-
     fn check_milestones(&mut self) {
         if self.is_idle() {
             self.lifecycle.reach(Milestone::Idle, &mut self.actions);
@@ -151,7 +140,7 @@ impl Scheduler {
     /// Checks those invariants that take constant time.
     fn check_invariants(&mut self) {
         let (runnable, threads) = (self.queue.runnable(), self.workers.len());
-        let stored = runnable + self.queue.held() + self.waiters.len() + self.timers.scheduled();
+        let stored = runnable + self.queue.held() + self.waiters.len() + self.scheduled.len();
         assert!(self.workers.counts_agree(), "the worker counts disagree");
         assert!(!self.workers.needs_searcher(runnable), "I4");
         assert!(self.next_waiter().is_none(), "I6");
@@ -163,15 +152,15 @@ impl Scheduler {
     /// Forgets a task that has been aborted, wherever it is (I7). Returns whether it was still
     /// waiting for its time.
     pub(crate) fn remove(&mut self, task: &Header) -> bool {
-        if !task.has_seq() {
+        let Some(seq) = task.stored_seq() else {
             return false;
-        }
-        if self.remove_timer(task).is_some() {
+        };
+        if self.unschedule(task).is_some() {
             return true;
         }
-        if self.workers.remove_handoff(task.seq()).is_some() {
+        if self.workers.remove_handoff(seq).is_some() {
             self.queue.on_finish(task);
-        } else if self.remove_waiter(task.seq()).is_none() {
+        } else if self.remove_waiter(seq).is_none() {
             self.queue.remove(task);
         }
         false
@@ -184,14 +173,6 @@ impl Scheduler {
 
     pub(crate) fn end_cleanup(&mut self) {
         self.cleanups -= 1;
-    }
-
-    fn remove_timer(&mut self, task: &Header) -> Option<TaskRef> {
-        if !task.is_scheduled() {
-            return None;
-        }
-        self.timers
-            .cancel(task.ready_at(), task.seq(), &mut self.actions)
     }
 
     /// `None` restores the defaults.
@@ -213,19 +194,14 @@ impl Scheduler {
         self.queue.order()
     }
 
-    pub(crate) fn limits(&self) -> Limits {
-        self.workers.limits
+    #[inline]
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.workers.limits
     }
 
     #[inline]
     pub(crate) fn runnable(&self) -> usize {
         self.queue.runnable()
-    }
-
-    /// The runnable tasks that no idle worker is there for.
-    #[inline]
-    pub(crate) fn unserved(&self) -> usize {
-        self.capacity().unserved()
     }
 
     /// How much work is waiting for a worker, a key or room. It is 0 unless the workers are behind.
@@ -244,7 +220,7 @@ impl Scheduler {
         let waiting = self.waiters.values().filter_map(Waiter::task);
         queued
             .chain(waiting)
-            .chain(self.timers.tasks())
+            .chain(self.scheduled.values())
             .cloned()
             .collect()
     }
@@ -262,9 +238,9 @@ impl Scheduler {
             threads: self.workers.len(),
             largest_threads: self.workers.largest(),
             overflow_threads: self.lifecycle.overflow_threads(),
-            queued: self.capacity().slots_taken(),
+            queued: self.slots_taken(),
             waiting_for_room: self.waiters.len(),
-            scheduled: self.timers.scheduled(),
+            scheduled: self.scheduled.len(),
             spawn_failures: self.spawn_failures,
             tenants: self.queue.tenant_metrics(self.unserved()),
         }
@@ -275,21 +251,9 @@ impl Scheduler {
             reason,
             pool: Arc::clone(&self.pool_name),
             threads: self.workers.len(),
-            queued: self.capacity().slots_taken(),
+            queued: self.slots_taken(),
             waiting_for_room: self.waiters.len(),
             source: None,
-        }
-    }
-
-    #[inline]
-    fn capacity(&self) -> Capacity<'_> {
-        Capacity {
-            limits: &self.workers.limits,
-            thread_limit: self.workers.limit(),
-            threads: self.workers.len(),
-            available: self.workers.available(),
-            runnable: self.queue.runnable(),
-            held: self.queue.held() + self.cleanups,
         }
     }
 

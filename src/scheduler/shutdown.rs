@@ -1,10 +1,9 @@
 //! The steps from `Running` to `Terminated`.
 
-use std::mem;
 use std::task::Waker;
+use std::{iter, mem};
 
-use super::timers::TimerEntry;
-use super::waiters::Waiter;
+use super::admission::Waiter;
 use super::{Action, External, Milestone, Scheduler};
 use crate::config::State;
 use crate::error::{AbortReason, RejectReason};
@@ -26,16 +25,13 @@ impl Scheduler {
             self.remove(task.header());
             self.actions.abort(task, AbortReason::SHUTDOWN);
         }
-        for (due, seq, entry) in self.timers.drain() {
-            let TimerEntry::Start(task) = entry else {
-                self.timers.insert(due, seq, entry, &mut self.actions);
-                continue;
-            };
+        let mut scheduled = mem::take(&mut self.scheduled);
+        while let Some(task) = scheduled.pop_first() {
+            let (due, seq) = (task.header().ready_at(), task.header().seq());
             if due <= now && !is_cancelled(&task) {
-                self.place_due(task);
+                self.place_last(task);
             } else if self.outlives_shutdown(&task) {
-                self.timers
-                    .insert(due, seq, TimerEntry::Start(task), &mut self.actions);
+                self.scheduled.set(due, seq, task, &mut self.actions);
             } else {
                 self.actions.abort(task, AbortReason::SHUTDOWN);
             }
@@ -53,7 +49,7 @@ impl Scheduler {
         let handoffs = self.workers.drain_handoffs();
         handoffs.for_each(|task| self.queue.unclaim(task));
         let mut tasks = self.queue.drain();
-        let enqueued = Vec::from_iter(self.waiters.iter_from(Seq::NONE).map(|(seq, _)| seq));
+        let enqueued = Vec::from_iter(self.waiters.iter().map(|(seq, _)| seq));
         let remove = |seq| self.remove_waiting_task(seq);
         let mut waiting = Vec::from_iter(enqueued.into_iter().filter_map(remove));
         // A task that got past the bound still comes after the earlier waiters of its key.
@@ -70,11 +66,7 @@ impl Scheduler {
         }));
         waiting.sort_by_key(|task| task.header().seq());
         tasks.extend(waiting);
-        for (_, _, entry) in self.timers.drain() {
-            if let TimerEntry::Start(task) = entry {
-                tasks.push(task);
-            }
-        }
+        tasks.extend(iter::from_fn(|| self.scheduled.pop_first()));
         Some(tasks)
     }
 
@@ -98,10 +90,7 @@ impl Scheduler {
             Waiter::Task { task, .. } => task.header().on_shutdown() == OnShutdown::Keep,
             Waiter::Caller { .. } => false,
         };
-        let refused = self
-            .waiters
-            .iter_from(Seq::NONE)
-            .filter(|(_, waiter)| !stays(waiter));
+        let refused = self.waiters.iter().filter(|(_, waiter)| !stays(waiter));
         for seq in Vec::from_iter(refused.map(|(seq, _)| seq)) {
             self.lifecycle.refused += 1;
             match self.remove_waiter(seq) {
@@ -128,7 +117,7 @@ impl Scheduler {
     #[inline]
     pub(super) fn is_drained(&self) -> bool {
         !self.lifecycle.is_running()
-            && self.queue.runnable() + self.queue.held() + self.timers.scheduled() == 0
+            && self.queue.runnable() + self.queue.held() + self.scheduled.len() == 0
             && self.waiters.len() + self.permits == 0
             && !(self.lifecycle.expects_follow_ups() && self.workers.busy() + self.cleanups > 0)
             && !(self.lifecycle.honours_waiters() && self.lifecycle.has_external_work())
@@ -163,7 +152,7 @@ impl Scheduler {
 
     /// Whether nothing is queued, waiting for room or running.
     pub(super) fn is_idle(&self) -> bool {
-        self.runnable() + self.capacity().held + self.waiters.len() + self.workers.busy() == 0
+        self.runnable() + self.slots_taken() + self.waiters.len() + self.workers.busy() == 0
             && !self.lifecycle.keeps_from_idle()
     }
 

@@ -1,98 +1,88 @@
-//! The times at which the scheduler has something to do.
+//! The steps that wait for a time: scheduled tasks, and waiters under `RejectionPolicy::Wait`.
 
-use std::collections::BTreeMap;
-use std::iter;
+use super::autosize::Autosizing;
+use super::{Action, Actions, Scheduler};
+use crate::error::{RejectReason, Rejected};
+use crate::task::{Header, TaskRef};
+use crate::util::{DeadlineQueue, Seq, Timestamp};
 
-use super::action::{Action, Actions};
-use crate::task::TaskRef;
-use crate::util::{Seq, SeqQueue, Timestamp};
+/// How many timers one step handles, so that many at once do not hold the lock for long.
+const TIMER_BATCH: usize = 256;
 
-pub(super) enum TimerEntry {
-    /// A scheduled task comes due.
-    Start(TaskRef),
-    /// The waiter with this timer's number has waited for room as long as it may.
-    GiveUp,
-}
+/// The scheduler's deadlines. Equal ones keep the order of their numbers.
+pub(super) type Timers<T> = DeadlineQueue<Seq, T>;
 
-#[derive(Default)]
-pub(super) struct Timers {
-    /// Timers with equal delays arrive in the order of their times, and then need no sorting.
-    in_order: SeqQueue<(Timestamp, TimerEntry)>,
-    last_in_order: (Timestamp, Seq),
-    others: BTreeMap<(Timestamp, Seq), TimerEntry>,
-    scheduled: usize,
-}
-
-impl Timers {
-    /// How many scheduled tasks are not yet due.
-    pub(super) fn scheduled(&self) -> usize {
-        self.scheduled
-    }
-
-    pub(super) fn next_deadline(&self) -> Timestamp {
-        self.first().map_or(Timestamp::NEVER, |(at, _)| at)
-    }
-
-    pub(super) fn insert(&mut self, at: Timestamp, seq: Seq, timer: TimerEntry, out: &mut Actions) {
+impl<T> Timers<T> {
+    /// Adds a deadline, and has the timer thread wake in time for it.
+    pub(super) fn set(&mut self, at: Timestamp, seq: Seq, entry: T, out: &mut Actions) {
         if at < self.next_deadline() {
             out.push(Action::ArmTimer(at));
         }
-        self.scheduled += usize::from(matches!(timer, TimerEntry::Start(_)));
-        let (last_at, last_seq) = self.last_in_order;
-        if self.in_order.is_empty() || (last_at <= at && last_seq < seq) {
-            self.in_order.insert(seq, (at, timer));
-            self.last_in_order = (at, seq);
-        } else {
-            self.others.insert((at, seq), timer);
-        }
+        self.insert((at, seq), entry);
     }
 
-    /// Removes a timer before its time, and returns its task if it has one.
-    pub(super) fn cancel(&mut self, at: Timestamp, seq: Seq, out: &mut Actions) -> Option<TaskRef> {
-        let timer = self.remove(at, seq)?;
+    /// Removes a deadline before its time, and lets the timer thread go if that was the last.
+    pub(super) fn cancel(&mut self, at: Timestamp, seq: Seq, out: &mut Actions) -> Option<T> {
+        let entry = self.remove((at, seq))?;
         if self.next_deadline() == Timestamp::NEVER {
             out.push(Action::RecheckTimer);
         }
-        match timer {
-            TimerEntry::Start(task) => Some(task),
-            TimerEntry::GiveUp => None,
+        Some(entry)
+    }
+}
+
+impl Scheduler {
+    pub(super) fn schedule(&mut self, task: TaskRef, due: Timestamp, now: Timestamp) {
+        // A task that is already due needs no timer, but must not overtake earlier ones.
+        if due <= now && self.tick(now) > due {
+            return self.place_last(task);
+        }
+        let seq = self.assign_seq(&task);
+        self.scheduled.set(due, seq, task, &mut self.actions);
+    }
+
+    /// Takes out a task that is waiting for its time.
+    pub(super) fn unschedule(&mut self, task: &Header) -> Option<TaskRef> {
+        let (due, out) = (task.ready_at(), &mut self.actions);
+        task.is_scheduled()
+            .then(|| self.scheduled.cancel(due, task.seq(), out))?
+    }
+
+    /// Handles the first timers that are due, and returns the time of the next one.
+    pub(crate) fn tick(&mut self, now: Timestamp) -> Timestamp {
+        self.queue.set_time(now);
+        for _ in 0..TIMER_BATCH {
+            if let Some(task) = self.scheduled.pop_due(now) {
+                self.place_last(task);
+            } else if let Some(task) = self.pop_expired_waiter(now) {
+                self.actions.abort(task, self.rejection(RejectReason::Full));
+            } else {
+                break;
+            }
+        }
+        self.next_deadline()
+    }
+
+    pub(super) fn next_deadline(&self) -> Timestamp {
+        let give_up = self.wait_limits.next_deadline();
+        self.scheduled.next_deadline().min(give_up)
+    }
+
+    /// Refuses every task that depends on the timer, whose thread could not start.
+    pub(crate) fn reject_timers(&mut self, rejected: &Rejected) {
+        if self.autosizing == Autosizing::On {
+            self.autosizing = Autosizing::Failed;
+        }
+        while let Some(task) = self.scheduled.pop_due(Timestamp::NEVER) {
+            self.actions.abort(task, rejected.clone());
+        }
+        while let Some(task) = self.pop_expired_waiter(Timestamp::NEVER) {
+            self.actions.abort(task, rejected.clone());
         }
     }
 
-    pub(super) fn pop_due(&mut self, now: Timestamp) -> Option<(Seq, TimerEntry)> {
-        let (at, seq) = self.first().filter(|(at, _)| *at <= now)?;
-        Some((seq, self.remove(at, seq)?))
-    }
-
-    /// Removes every timer, earliest first.
-    pub(super) fn drain(&mut self) -> Vec<(Timestamp, Seq, TimerEntry)> {
-        let pop = || {
-            self.first()
-                .and_then(|(at, seq)| Some((at, seq, self.remove(at, seq)?)))
-        };
-        iter::from_fn(pop).collect()
-    }
-
-    pub(super) fn tasks(&self) -> impl Iterator<Item = &TaskRef> {
-        let in_order = self.in_order.values().map(|(_, timer)| timer);
-        in_order
-            .chain(self.others.values())
-            .filter_map(|timer| match timer {
-                TimerEntry::Start(task) => Some(task),
-                TimerEntry::GiveUp => None,
-            })
-    }
-
-    fn first(&self) -> Option<(Timestamp, Seq)> {
-        let in_order = self.in_order.oldest().map(|(seq, (at, _))| (*at, seq));
-        let other = self.others.first_key_value().map(|(key, _)| *key);
-        in_order.into_iter().chain(other).min()
-    }
-
-    fn remove(&mut self, at: Timestamp, seq: Seq) -> Option<TimerEntry> {
-        let timer = self.others.remove(&(at, seq));
-        let timer = timer.or_else(|| Some(self.in_order.remove(seq)?.1))?;
-        self.scheduled -= usize::from(matches!(timer, TimerEntry::Start(_)));
-        Some(timer)
+    fn pop_expired_waiter(&mut self, now: Timestamp) -> Option<TaskRef> {
+        let seq = self.wait_limits.pop_due(now)?;
+        self.remove_waiting_task(seq)
     }
 }

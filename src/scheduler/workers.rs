@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::action::{Action, Actions, WakeToken};
 use crate::config::{Growth, Limits};
 use crate::task::TaskRef;
-use crate::util::{Seq, SeqQueue, WaitList};
+use crate::util::{Seq, SeqQueue};
 
 /// A backlog gets one searching worker per task, up to this many. With few, a large pool ramps up
 /// slowly and runs CPU-bound tasks a quarter slower. With no limit, one step could have thousands
@@ -35,7 +35,7 @@ pub(super) struct WorkerSet {
     /// The controller's choice, under `Growth::Auto`.
     pub(super) auto_limit: usize,
     /// The newest is woken first, so that the oldest reach their keep-alive (P7).
-    parked: WaitList<WakeToken>,
+    parked: SeqQueue<WakeToken>,
     handoffs: SeqQueue<Handoff>,
     /// The peak of `threads` before the last exit. A thread that never started does not count.
     largest: usize,
@@ -49,7 +49,7 @@ impl WorkerSet {
             threads: 0,
             limits,
             auto_limit: 0,
-            parked: WaitList::default(),
+            parked: SeqQueue::default(),
             handoffs: SeqQueue::default(),
             largest: 0,
         }

@@ -238,10 +238,6 @@ impl Header {
         self.options.settings().name.as_ref()
     }
 
-    pub(crate) fn priority(&self) -> i32 {
-        self.options.settings().priority.unwrap_or(0)
-    }
-
     pub(crate) fn listener(&self) -> Option<&Weak<dyn AbortListener>> {
         self.options.settings().listener.as_ref()
     }
@@ -251,9 +247,9 @@ impl Header {
         Seq(self.seq.load(Relaxed))
     }
 
-    /// Whether the scheduler has ever stored the task.
-    pub(crate) fn has_seq(&self) -> bool {
-        self.seq() != Seq::NONE
+    /// `None` if the scheduler has never stored the task.
+    pub(crate) fn stored_seq(&self) -> Option<Seq> {
+        Some(self.seq()).filter(|seq| *seq != Seq::NONE)
     }
 
     pub(crate) fn set_seq(&self, seq: Seq) {

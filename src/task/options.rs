@@ -141,6 +141,11 @@ impl TaskOptions {
         self
     }
 
+    #[inline]
+    pub(crate) fn priority_or_default(&self) -> i32 {
+        self.settings().priority.unwrap_or(0)
+    }
+
     /// Whether a task has a tenant or a serial key.
     #[inline]
     pub(crate) fn is_shared(&self) -> bool {

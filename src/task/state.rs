@@ -17,10 +17,10 @@ use super::context::TaskContext;
 use super::token::CancelCallback;
 use super::work::Task;
 use crate::error::AbortReason;
-use crate::util::{PanicPayload, WaitList};
+use crate::util::{PanicPayload, SeqQueue};
 
 /// Most tasks register none.
-pub(super) type Callbacks = Option<Box<WaitList<Arc<CancelCallback>>>>;
+pub(super) type Callbacks = Option<Box<SeqQueue<Arc<CancelCallback>>>>;
 pub(super) type Output<T> = Result<<T as Task>::Output, PanicPayload>;
 
 pub(super) enum Stage<T: Task> {

@@ -5,7 +5,7 @@ use std::{iter, mem};
 
 use super::LINGER;
 use crate::util::sync::{Mutex, Parker, Unparker};
-use crate::util::{Clock, Timestamp, WaitList, unwind};
+use crate::util::{Clock, SeqQueue, Timestamp, unwind};
 
 /// Once a job has waited this long, more helpers start. So a few quick jobs need one thread, and a
 /// stuck job delays the next by about this much.
@@ -38,7 +38,7 @@ struct HelperState {
     urgent: usize,
     running: usize,
     helpers: usize,
-    idle: WaitList<Unparker>,
+    idle: SeqQueue<Unparker>,
     /// When to start more helpers, if jobs are still waiting then.
     grow_at: Option<Timestamp>,
     has_finished_a_job: bool,

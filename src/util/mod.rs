@@ -4,6 +4,7 @@ mod clock;
 mod coop;
 pub(crate) mod dispatch;
 mod seq_queue;
+mod sorted;
 pub(crate) mod sync;
 mod task_id;
 pub(crate) mod thread_name;
@@ -12,7 +13,8 @@ pub(crate) mod unwind;
 
 pub(crate) use clock::{Clock, Timestamp, nanos};
 pub(crate) use coop::{budgeted, spend_budget};
-pub(crate) use seq_queue::{Seq, SeqQueue, WaitList};
+pub(crate) use seq_queue::{Seq, SeqQueue};
+pub(crate) use sorted::{DeadlineQueue, Sorted, merge};
 pub use task_id::TaskId;
 pub(crate) use thread_set::{ThreadMain, ThreadSet};
 pub(crate) use unwind::PanicPayload;

@@ -1,7 +1,7 @@
 //! A first-in, first-out queue whose entries can also be removed from the middle.
 
 use std::collections::VecDeque;
-use std::ops::{Deref, DerefMut};
+use std::ops::Range;
 
 /// This many holes are never swept, so that a short queue is not swept at every removal. The models
 /// allow none, to reach a sweep with few tasks.
@@ -30,23 +30,38 @@ impl Seq {
     }
 }
 
-/// Entries sorted by [`Seq`]. A removal is a binary search that leaves a hole. Neither end is ever
-/// a hole, and holes are swept once they outnumber the entries.
-pub(crate) struct SeqQueue<T> {
-    slots: VecDeque<(Seq, Option<T>)>,
+/// Entries sorted by a key that grows as they arrive. A removal is a binary search that leaves a
+/// hole. Neither end is ever a hole, and holes are swept once they outnumber the entries.
+///
+/// The fields keep their order, because only `slots` is written for each entry.
+#[repr(C)]
+pub(crate) struct SeqQueue<T, K = Seq> {
+    slots: VecDeque<(K, Option<T>)>,
     holes: usize,
+    last_pushed: Seq,
 }
 
-impl<T> Default for SeqQueue<T> {
+impl<T, K> Default for SeqQueue<T, K> {
     fn default() -> Self {
         SeqQueue {
             slots: VecDeque::new(),
             holes: 0,
+            last_pushed: Seq::NONE,
         }
     }
 }
 
 impl<T> SeqQueue<T> {
+    /// Adds an entry at the back, and returns the number that finds it again. This is for a queue
+    /// that numbers all of its entries itself.
+    pub(crate) fn push(&mut self, entry: T) -> Seq {
+        let seq = self.last_pushed.advance();
+        self.insert(seq, entry);
+        seq
+    }
+}
+
+impl<T, K: Copy + Ord> SeqQueue<T, K> {
     pub(crate) fn len(&self) -> usize {
         self.slots.len() - self.holes
     }
@@ -57,8 +72,8 @@ impl<T> SeqQueue<T> {
 
     /// Adds an entry in its place, which is nearly always the back.
     #[inline]
-    pub(crate) fn insert(&mut self, seq: Seq, entry: T) {
-        if self.slots.back().is_none_or(|(last, _)| *last < seq) {
+    pub(crate) fn insert(&mut self, seq: K, entry: T) {
+        if self.ends_before(seq) {
             return self.slots.push_back((seq, Some(entry)));
         }
         match self.slots.binary_search_by_key(&seq, |(seq, _)| *seq) {
@@ -84,52 +99,60 @@ impl<T> SeqQueue<T> {
     }
 
     #[inline]
-    pub(crate) fn oldest(&self) -> Option<(Seq, &T)> {
+    pub(crate) fn oldest(&self) -> Option<(K, &T)> {
         let (seq, entry) = self.slots.front()?;
         Some((*seq, entry.as_ref()?))
     }
 
+    /// Whether an entry with this key would go at the back.
     #[inline]
-    pub(crate) fn newest(&self) -> Option<(Seq, &T)> {
-        let (seq, entry) = self.slots.back()?;
-        Some((*seq, entry.as_ref()?))
+    pub(crate) fn ends_before(&self, seq: K) -> bool {
+        self.slots.back().is_none_or(|(last, _)| *last < seq)
     }
 
     pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
         self.slots.iter().filter_map(|(_, entry)| entry.as_ref())
     }
 
-    pub(crate) fn get(&self, seq: Seq) -> Option<&T> {
+    pub(crate) fn get(&self, seq: K) -> Option<&T> {
         self.slots[self.index_of(seq)?].1.as_ref()
     }
 
-    pub(crate) fn get_mut(&mut self, seq: Seq) -> Option<&mut T> {
-        self.slot(seq)?.as_mut()
+    pub(crate) fn get_mut(&mut self, seq: K) -> Option<&mut T> {
+        let index = self.index_of(seq)?;
+        self.slots[index].1.as_mut()
     }
 
     #[inline]
-    pub(crate) fn remove(&mut self, seq: Seq) -> Option<T> {
+    pub(crate) fn remove(&mut self, seq: K) -> Option<T> {
         if self.slots.front()?.0 == seq {
             return self.pop_oldest();
         }
-        let entry = self.slot(seq)?.take()?;
+        let index = self.index_of(seq)?;
+        let entry = self.slots[index].1.take()?;
         self.holes += 1;
         self.tidy();
         Some(entry)
     }
 
-    /// The entries numbered `first` or later, oldest first.
-    pub(crate) fn iter_from(&self, first: Seq) -> impl Iterator<Item = (Seq, &T)> {
-        let start = self.slots.partition_point(|(seq, _)| *seq < first);
-        let slots = self.slots.range(start..);
-        slots.filter_map(|(seq, entry)| Some((*seq, entry.as_ref()?)))
+    /// The entries with their keys, oldest first.
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = (K, &T)> {
+        self.range(0..self.slots.len())
     }
 
-    pub(crate) fn drain(&mut self) -> impl Iterator<Item = T> + use<T> {
-        std::mem::take(self)
-            .slots
-            .into_iter()
-            .filter_map(|(_, entry)| entry)
+    /// The first entries, whose keys are `is_before`, and the others.
+    pub(crate) fn split(
+        &self,
+        is_before: impl Fn(K) -> bool,
+    ) -> [impl DoubleEndedIterator<Item = (K, &T)>; 2] {
+        let at = self.slots.partition_point(|(seq, _)| is_before(*seq));
+        [self.range(0..at), self.range(at..self.slots.len())]
+    }
+
+    pub(crate) fn drain(&mut self) -> impl Iterator<Item = T> + use<T, K> {
+        self.holes = 0;
+        let slots = std::mem::take(&mut self.slots);
+        slots.into_iter().filter_map(|(_, entry)| entry)
     }
 
     /// Frees all but a small buffer, in an empty queue that may not be used again.
@@ -139,12 +162,12 @@ impl<T> SeqQueue<T> {
         self.slots.shrink_to(IDLE_CAPACITY);
     }
 
-    fn slot(&mut self, seq: Seq) -> Option<&mut Option<T>> {
-        let index = self.index_of(seq)?;
-        Some(&mut self.slots[index].1)
+    fn range(&self, indexes: Range<usize>) -> impl DoubleEndedIterator<Item = (K, &T)> {
+        let slots = self.slots.range(indexes);
+        slots.filter_map(|(seq, entry)| Some((*seq, entry.as_ref()?)))
     }
 
-    fn index_of(&self, seq: Seq) -> Option<usize> {
+    fn index_of(&self, seq: K) -> Option<usize> {
         // The oldest is the one that is wanted most often.
         if self.slots.front()?.0 == seq {
             return Some(0);
@@ -164,7 +187,7 @@ impl<T> SeqQueue<T> {
 
     fn close_holes(&mut self) {
         let live = self.len();
-        let is_hole = |(_, entry): &(Seq, Option<T>)| entry.is_none();
+        let is_hole = |(_, entry): &(K, Option<T>)| entry.is_none();
         if self.holes > live + SPARE_HOLES {
             self.slots.retain(|slot| !is_hole(slot));
         }
@@ -178,44 +201,13 @@ impl<T> SeqQueue<T> {
     }
 }
 
-/// A [`SeqQueue`] that numbers its own entries.
-pub(crate) struct WaitList<T>(SeqQueue<T>, Seq);
-
-impl<T> Default for WaitList<T> {
-    fn default() -> Self {
-        WaitList(SeqQueue::default(), Seq::default())
-    }
-}
-
-impl<T> WaitList<T> {
-    /// Adds an entry at the back, and returns the number that finds it again.
-    pub(crate) fn push(&mut self, entry: T) -> Seq {
-        self.0.insert(self.1.advance(), entry);
-        self.1
-    }
-}
-
-impl<T> Deref for WaitList<T> {
-    type Target = SeqQueue<T>;
-
-    fn deref(&self) -> &SeqQueue<T> {
-        &self.0
-    }
-}
-
-impl<T> DerefMut for WaitList<T> {
-    fn deref_mut(&mut self) -> &mut SeqQueue<T> {
-        &mut self.0
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn holes_between_two_stuck_entries_are_swept() {
-        let mut list = WaitList::default();
+        let mut list = SeqQueue::default();
         list.push("stuck");
         let mut previous = list.push("passing");
         for _ in 0..10_000 {
@@ -231,7 +223,7 @@ mod tests {
 
     #[test]
     fn an_entry_that_comes_back_keeps_its_place() {
-        let mut list = WaitList::default();
+        let mut list = SeqQueue::default();
         let [first, second, _] = ['a', 'b', 'c'].map(|letter| list.push(letter));
         list.remove(second);
         list.insert(second, 'B');
@@ -245,7 +237,7 @@ mod tests {
 
     #[test]
     fn an_emptied_queue_gives_a_large_buffer_back() {
-        let mut list = WaitList::default();
+        let mut list = SeqQueue::default();
         (0..4 * RETAINED_CAPACITY).for_each(|n| _ = list.push(n));
         while list.pop_oldest().is_some() {}
         assert!(list.slots.capacity() <= RETAINED_CAPACITY);

@@ -1,179 +1,124 @@
-//! Entries in the order of their priority and their number.
+//! A sorted map that is quick for entries which arrive in order.
 
-use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeMap;
 use std::iter;
 
-use crate::util::{Seq, SeqQueue};
-
-/// The highest priority comes first, and then the oldest.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct SortKey {
-    pub(super) priority: Reverse<i32>,
-    pub(super) seq: Seq,
-}
-
-impl SortKey {
-    pub(super) fn start_of(priority: Reverse<i32>) -> SortKey {
-        SortKey {
-            priority,
-            seq: Seq::NONE,
-        }
-    }
-
-    pub(super) fn end_of(priority: Reverse<i32>) -> SortKey {
-        SortKey {
-            priority,
-            seq: Seq::MAX,
-        }
-    }
-}
-
-/// Which entry of a priority goes first.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum End {
-    Oldest,
-    Newest,
-}
-
-pub(super) const FIRST: SortKey = SortKey {
-    priority: Reverse(i32::MAX),
-    seq: Seq::NONE,
-};
-pub(super) const DEFAULT_PRIORITY: Reverse<i32> = Reverse(0);
+use super::{SeqQueue, Timestamp};
 
 /// Up to this length, an insertion in the middle of a list is quicker than one in a map. The tests'
 /// value lets a few tasks reach it.
 const SHORT_LIST: usize = if cfg!(test) { 2 } else { 128 };
 
+/// Entries in the order of their deadlines. `I` tells equal deadlines apart, and orders them.
+pub(crate) type DeadlineQueue<I, T> = Sorted<(Timestamp, I), T>;
+
+/// Entries in the order of their keys.
+///
+/// Nearly all entries arrive in order, and those go in a list. Only the rest pay for a map. `L` is
+/// a shorter form of `K` that saves memory in the list. A key with no such form goes in the map.
 #[repr(C)]
-pub(super) struct Sorted<T> {
-    /// Most entries have the default priority, and arrive in order or find this list short.
-    in_order: SeqQueue<T>,
-    others: BTreeMap<SortKey, T>,
+pub(crate) struct Sorted<K, T, L = K> {
+    list: SeqQueue<T, L>,
+    map: BTreeMap<K, T>,
 }
 
-impl<T> Default for Sorted<T> {
+impl<K, T, L> Default for Sorted<K, T, L> {
     fn default() -> Self {
         Sorted {
-            in_order: SeqQueue::default(),
-            others: BTreeMap::new(),
+            list: SeqQueue::default(),
+            map: BTreeMap::new(),
         }
     }
 }
 
-impl<T> Sorted<T> {
+impl<K: Copy + Ord + From<L>, T, L: Copy + Ord + TryFrom<K>> Sorted<K, T, L> {
     #[inline]
-    pub(super) fn len(&self) -> usize {
-        self.in_order.len() + self.others.len()
+    pub(crate) fn len(&self) -> usize {
+        self.list.len() + self.map.len()
     }
 
+    /// Adds an entry under a key that is not in use.
     #[inline]
-    pub(super) fn insert(&mut self, key: SortKey, entry: T) {
-        let SortKey { priority, seq } = key;
-        let is_cheap = self.in_order.len() < SHORT_LIST
-            || self.in_order.newest().is_none_or(|(last, _)| last < seq);
-        if priority == DEFAULT_PRIORITY && is_cheap {
-            self.in_order.insert(seq, entry);
-        } else {
-            self.others.insert(key, entry);
+    pub(crate) fn insert(&mut self, key: K, entry: T) {
+        match L::try_from(key) {
+            Ok(short) if self.list.ends_before(short) || self.list.len() < SHORT_LIST => {
+                self.list.insert(short, entry);
+            }
+            _ => _ = self.map.insert(key, entry),
         }
     }
 
     #[inline]
-    pub(super) fn pop_first(&mut self) -> Option<T> {
-        if self.others.is_empty() {
-            return self.in_order.pop_oldest();
-        }
-        let other = self.others.first_entry()?;
-        match self.in_order.oldest().map(keyed) {
-            Some((key, _)) if key < *other.key() => self.in_order.pop_oldest(),
-            _ => Some(other.remove()),
-        }
-    }
-
-    pub(super) fn contains(&self, key: SortKey) -> bool {
-        self.in_order.get(key.seq).is_some() || self.others.contains_key(&key)
+    pub(crate) fn first(&self) -> Option<(K, &T)> {
+        let listed = self.list.oldest().map(widen);
+        let mapped = self.map.first_key_value().map(copy_key);
+        listed.into_iter().chain(mapped).min_by_key(|(key, _)| *key)
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, key: SortKey) -> Option<T> {
-        self.others
-            .remove(&key)
-            .or_else(|| self.in_order.remove(key.seq))
-    }
-
-    /// The oldest or the newest entry of the highest priority.
-    #[inline]
-    pub(super) fn first(&self, end: End) -> Option<(SortKey, &T)> {
-        let in_order = match end {
-            End::Newest => self.in_order.newest().map(keyed),
-            End::Oldest => self.in_order.oldest().map(keyed),
-        };
-        if self.others.is_empty() {
-            return in_order;
+    pub(crate) fn pop_first(&mut self) -> Option<T> {
+        if self.map.is_empty() {
+            return self.list.pop_oldest();
         }
-        let oldest @ (key, _) = self.others.first_key_value()?;
-        let other = match end {
-            End::Newest => self
-                .others
-                .range(..=SortKey::end_of(key.priority))
-                .next_back(),
-            End::Oldest => Some(oldest),
-        };
-        first_of(in_order, other.map(copy_key), end)
+        self.remove(self.first()?.0)
     }
 
-    /// The lowest priority of the entries that are `wanted`.
-    pub(super) fn lowest_priority(&self, wanted: impl Fn(&T) -> bool) -> Option<Reverse<i32>> {
-        let in_order = self
-            .in_order
-            .values()
-            .any(&wanted)
-            .then_some(DEFAULT_PRIORITY);
-        let other = self.others.iter().rfind(|(_, entry)| wanted(entry));
-        in_order.max(other.map(|(key, _)| key.priority))
+    pub(crate) fn get(&self, key: K) -> Option<&T> {
+        let listed = || self.list.get(key.try_into().ok()?);
+        self.map.get(&key).or_else(listed)
     }
 
-    /// The entries from `from` on, in order.
-    pub(super) fn iter_from(&self, from: SortKey) -> impl Iterator<Item = (SortKey, &T)> {
-        let first = match from.priority.cmp(&DEFAULT_PRIORITY) {
-            Ordering::Less => Seq::NONE,
-            Ordering::Equal => from.seq,
-            Ordering::Greater => Seq::MAX,
-        };
-        merge(
-            self.in_order.iter_from(first).map(keyed),
-            self.others.range(from..).map(copy_key),
-        )
+    #[inline]
+    pub(crate) fn remove(&mut self, key: K) -> Option<T> {
+        let listed = || self.list.remove(key.try_into().ok()?);
+        self.map.remove(&key).or_else(listed)
+    }
+
+    /// The entries, in no order.
+    pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
+        self.list.values().chain(self.map.values())
+    }
+
+    /// The entries from `start` on, in order.
+    pub(crate) fn iter_from(&self, start: K) -> impl Iterator<Item = (K, &T)> {
+        let [_, listed] = self.list.split(move |short| K::from(short) < start);
+        merge(listed.map(widen), self.map.range(start..).map(copy_key))
+    }
+
+    /// The last entry before `end` that is `wanted`.
+    pub(crate) fn last_before(&self, end: K, wanted: impl Fn(&T) -> bool) -> Option<(K, &T)> {
+        let [listed, _] = self.list.split(|short| K::from(short) < end);
+        let is_wanted = |(_, entry): &(K, &T)| wanted(entry);
+        let listed = listed.map(widen).rfind(is_wanted);
+        let mapped = self.map.range(..end).map(copy_key).rfind(is_wanted);
+        listed.into_iter().chain(mapped).max_by_key(|(key, _)| *key)
     }
 
     /// See [`SeqQueue::release_memory`].
     #[inline]
-    pub(super) fn release_memory(&mut self) {
-        self.in_order.release_memory();
+    pub(crate) fn release_memory(&mut self) {
+        self.list.release_memory();
     }
 }
 
-/// The one with the higher priority, and otherwise the older or the newer one.
-#[inline]
-pub(super) fn first_of<T>(
-    a: Option<(SortKey, T)>,
-    b: Option<(SortKey, T)>,
-    end: End,
-) -> Option<(SortKey, T)> {
-    let both = a.into_iter().chain(b);
-    match end {
-        End::Newest => both.min_by_key(|(key, _)| (key.priority, Reverse(key.seq))),
-        End::Oldest => both.min_by_key(|(key, _)| *key),
+impl<I: Copy + Ord, T> DeadlineQueue<I, T> {
+    /// `NEVER` if the queue is empty.
+    pub(crate) fn next_deadline(&self) -> Timestamp {
+        self.first().map_or(Timestamp::NEVER, |((at, _), _)| at)
+    }
+
+    /// Removes the first entry if it is due. An entry for `NEVER` is never due.
+    pub(crate) fn pop_due(&mut self, now: Timestamp) -> Option<T> {
+        let at = self.next_deadline();
+        (at <= now && at != Timestamp::NEVER).then(|| self.pop_first())?
     }
 }
 
 /// Merges two sorted lists.
-pub(super) fn merge<T>(
-    a: impl Iterator<Item = (SortKey, T)>,
-    b: impl Iterator<Item = (SortKey, T)>,
-) -> impl Iterator<Item = (SortKey, T)> {
+pub(crate) fn merge<K: Ord, T>(
+    a: impl Iterator<Item = (K, T)>,
+    b: impl Iterator<Item = (K, T)>,
+) -> impl Iterator<Item = (K, T)> {
     let (mut a, mut b) = (a.peekable(), b.peekable());
     iter::from_fn(move || {
         a.next_if(|(a, _)| b.peek().is_none_or(|(b, _)| a < b))
@@ -181,11 +126,10 @@ pub(super) fn merge<T>(
     })
 }
 
-fn keyed<T>((seq, entry): (Seq, T)) -> (SortKey, T) {
-    let priority = DEFAULT_PRIORITY;
-    (SortKey { priority, seq }, entry)
+fn widen<K: From<L>, L, T>((short, entry): (L, T)) -> (K, T) {
+    (short.into(), entry)
 }
 
-fn copy_key<T>((key, entry): (&SortKey, T)) -> (SortKey, T) {
+fn copy_key<K: Copy, T>((key, entry): (&K, T)) -> (K, T) {
     (*key, entry)
 }

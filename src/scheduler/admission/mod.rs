@@ -1,18 +1,20 @@
-//! The steps by which tasks come in: at once, or when they are due.
+//! The steps by which tasks come in. A task that finds no room is refused or becomes a waiter.
+
+mod room;
+mod waiters;
+
+pub(super) use self::room::Room;
+pub(super) use self::waiters::Waiter;
+pub(crate) use self::waiters::{PermitRequest, ReserveResult};
 
 use super::autosize::Autosizing;
 use super::queue::Cap;
-use super::timers::TimerEntry;
-use super::waiters::Waiter;
 use super::workers::Handoff;
 use super::{Action, External, Scheduler};
 use crate::config::MAX_THREADS;
 use crate::error::{AbortReason, RejectReason, Rejected};
 use crate::task::{OnShutdown, TaskOptions, TaskRef};
 use crate::util::{Seq, Timestamp};
-
-/// How many timers one step handles, so that many at once do not hold the lock for long.
-const TIMER_BATCH: usize = 256;
 
 /// When a task is to be queued.
 #[derive(Clone, Copy)]
@@ -30,7 +32,7 @@ pub(crate) enum OnFull {
     Reject,
     /// The scheduler rejects it, and the executor then applies the rejection policy.
     Policy,
-    /// It has a permit, so there is room for it.
+    /// The task has a permit, so there is room for it.
     UsePermit,
     WaitUntil(Timestamp),
     Evict,
@@ -59,11 +61,10 @@ impl Scheduler {
     #[inline]
     pub(crate) fn admit(&mut self, task: TaskRef, when: When, now: Timestamp) -> AdmitResult {
         let header = task.header();
-        self.queue.prepare_for(header.options());
         self.queue.set_time(now);
         // A shortcut for the usual case, since every instruction here is under the lock.
         if matches!(when, When::Now(on_full) if on_full != OnFull::UsePermit)
-            && self.queues_any_task()
+            && self.is_sure_to_queue(header.options())
             && !header.is_aborted()
         {
             self.assign_seq(&task);
@@ -73,16 +74,16 @@ impl Scheduler {
         self.admit_any(task, when, now)
     }
 
-    /// Whether a new task gets a queue slot, whatever its options, and needs no new worker.
+    /// Whether a new task gets a queue slot and needs no new worker. A no decides nothing.
     #[inline]
-    fn queues_any_task(&self) -> bool {
-        let limits = &self.workers.limits;
+    fn is_sure_to_queue(&self, options: &TaskOptions) -> bool {
+        let (limits, reserved) = (self.limits(), self.cleanups + self.permits);
         self.lifecycle.is_running()
             && self.workers.len() >= limits.max
             && self.waiters.is_empty()
             && self
                 .queue
-                .has_slot_for_any(self.cleanups + self.permits, limits.queue.capacity())
+                .has_ample_room(options, reserved, limits.queue.capacity())
     }
 
     #[inline(never)]
@@ -138,25 +139,22 @@ impl Scheduler {
         AdmitResult::Rejected(RejectedTask { task, rejected })
     }
 
-    #[inline]
-    pub(super) fn has_room(&self, options: &TaskOptions) -> bool {
-        self.queue
-            .has_room(options, self.capacity().room(self.permits))
-    }
-
     fn admit_when_full(&mut self, task: TaskRef, on_full: OnFull) -> AdmitResult {
         self.note_full();
-        let (limits, unserved) = (self.limits(), self.unserved());
-        let threads = self.workers.len().max(limits.max) + self.lifecycle.overflow_threads();
+        let threads = self.workers.len().max(self.limits().max) + self.lifecycle.overflow_threads();
         match on_full {
             OnFull::WaitUntil(until) if self.may_wait() => {
                 let seq = self.assign_seq(&task);
                 self.add_waiter(seq, Waiter::Task { task, until });
             }
-            OnFull::Evict => match self.queue.evict_for(task.header(), unserved) {
+            OnFull::Evict => match self
+                .queue
+                .victim_for(task.header(), self.unserved())
+                .cloned()
+            {
                 Some(victim) => {
-                    self.assign_seq(&task);
-                    self.place_and_start(task);
+                    self.queue.remove(victim.header());
+                    self.place_last(task);
                     self.actions.abort(victim, AbortReason::DISCARDED);
                 }
                 None => self.actions.abort(task, AbortReason::DISCARDED),
@@ -176,12 +174,8 @@ impl Scheduler {
     /// Queues an accepted task that has its number. Returns that if it gets a new worker instead.
     #[inline]
     fn place(&mut self, task: TaskRef, past_bound: bool) -> Option<Seq> {
-        let (seq, capacity) = (task.header().seq(), self.capacity());
-        let may_take_slot = || {
-            self.queue
-                .may_take_slot(task.header().options(), capacity.room(0))
-        };
-        if capacity.needs_new_worker(may_take_slot) && self.queue.try_claim(&task, Cap::Enforce) {
+        let (seq, options) = (task.header().seq(), task.header().options());
+        if self.needs_new_worker(options) && self.queue.try_claim(&task, Cap::Enforce) {
             let first = Handoff { task, past_bound };
             self.workers.add(Some(first), &mut self.actions);
             return Some(seq);
@@ -191,60 +185,16 @@ impl Scheduler {
     }
 
     /// Places a task, and leaves the start of any new worker to an action.
-    pub(super) fn place_and_start(&mut self, task: TaskRef) {
+    fn place_and_start(&mut self, task: TaskRef) {
         let past_bound = task.header().is_scheduled();
         if let Some(first) = self.place(task, past_bound) {
             self.actions.push(Action::StartWorker(Some(first)));
         }
     }
 
-    // Timers.
-
-    fn schedule(&mut self, task: TaskRef, due: Timestamp, now: Timestamp) {
-        // A task that is already due needs no timer, but must not overtake earlier ones.
-        if due <= now && self.tick(now) > due {
-            return self.place_due(task);
-        }
-        let seq = self.assign_seq(&task);
-        self.timers
-            .insert(due, seq, TimerEntry::Start(task), &mut self.actions);
-    }
-
-    pub(super) fn place_due(&mut self, task: TaskRef) {
+    /// Places a task behind all that came before this step.
+    pub(super) fn place_last(&mut self, task: TaskRef) {
         self.assign_seq(&task);
         self.place_and_start(task);
-    }
-
-    /// Handles the first timers that are due, and returns the time of the next one.
-    pub(crate) fn tick(&mut self, now: Timestamp) -> Timestamp {
-        self.queue.set_time(now);
-        for _ in 0..TIMER_BATCH {
-            match self.timers.pop_due(now) {
-                Some((_, TimerEntry::Start(task))) => self.place_due(task),
-                Some((seq, TimerEntry::GiveUp)) => {
-                    if let Some(task) = self.remove_waiting_task(seq) {
-                        self.actions.abort(task, self.rejection(RejectReason::Full));
-                    }
-                }
-                None => break,
-            }
-        }
-        self.timers.next_deadline()
-    }
-
-    /// Refuses every task that depends on the timer, whose thread could not start.
-    pub(crate) fn reject_timers(&mut self, rejected: &Rejected) {
-        if self.autosizing == Autosizing::On {
-            self.autosizing = Autosizing::Failed;
-        }
-        while self.timers.next_deadline() != Timestamp::NEVER {
-            let task = match self.timers.pop_due(Timestamp::NEVER) {
-                Some((_, TimerEntry::Start(task))) => Some(task),
-                waiter => waiter.and_then(|(seq, _)| self.remove_waiting_task(seq)),
-            };
-            if let Some(task) = task {
-                self.actions.abort(task, rejected.clone());
-            }
-        }
     }
 }

@@ -1,87 +1,86 @@
 //! The formulas that choose between a new thread, the queue and a refusal.
+//!
+//! *Room* is anything that can take one more task: an idle worker, a thread that may still start,
+//! or a free queue slot.
 
-use crate::config::{Growth, Limits};
-
-/// The counts that decide whether a task fits, as they stand during one step.
-pub(super) struct Capacity<'a> {
-    pub(super) limits: &'a Limits,
-    pub(super) thread_limit: usize,
-    pub(super) threads: usize,
-    /// Idle workers that may take a task.
-    pub(super) available: usize,
-    /// Queued tasks that may start now.
-    pub(super) runnable: usize,
-    /// Tasks that take a slot but cannot start: those that the queue is holding back, and those
-    /// that have ended but whose captures are still to be dropped.
-    pub(super) held: usize,
-}
+use crate::config::Growth;
+use crate::scheduler::Scheduler;
+use crate::task::TaskOptions;
 
 /// What is left for one more task.
 #[derive(Clone, Copy)]
 pub(crate) struct Room {
     /// Idle workers that no task is waiting for, and workers that could still be started.
-    pub(super) spare_workers: usize,
-    pub(super) free_slots: usize,
-    /// See [`Capacity::unserved`].
-    pub(super) unserved: usize,
+    pub(crate) spare_workers: usize,
+    pub(crate) free_slots: usize,
+    /// See [`Scheduler::unserved`].
+    pub(crate) unserved: usize,
 }
 
-impl Room {
-    #[inline]
-    pub(super) fn exists(self) -> bool {
-        self.spare_workers > 0 || self.free_slots > 0
-    }
-}
-
-impl Capacity<'_> {
+impl Scheduler {
     /// The runnable tasks that no idle worker is there for.
     #[inline]
-    pub(super) fn unserved(&self) -> usize {
-        self.runnable.saturating_sub(self.available)
+    pub(crate) fn unserved(&self) -> usize {
+        self.runnable().saturating_sub(self.workers.available())
     }
 
     /// The tasks that take a queue slot. One that an idle worker is about to take does not (P5).
+    /// One that has ended keeps its slot until a helper thread has dropped its captures.
     #[inline]
-    pub(super) fn slots_taken(&self) -> usize {
-        self.held + self.unserved()
+    pub(crate) fn slots_taken(&self) -> usize {
+        self.unserved() + self.queue.held() + self.cleanups
     }
 
+    /// Whether an idle worker is left once each runnable task has one.
     #[inline]
-    pub(super) fn has_idle_worker(&self) -> bool {
-        self.available > self.runnable
+    pub(crate) fn has_idle_worker(&self) -> bool {
+        self.workers.available() > self.runnable()
     }
 
-    /// The room that is left once some is set aside for each permit (I5).
+    /// The room that is left beside so many `runnable` tasks and `permits` (I5).
     #[inline]
-    pub(super) fn room(&self, permits: usize) -> Room {
-        let unstarted = self.thread_limit.saturating_sub(self.threads);
-        let workers = self.available.saturating_sub(self.runnable) + unstarted;
-        let slots = self
-            .limits
-            .queue
-            .capacity()
-            .saturating_sub(self.slots_taken());
+    pub(super) fn room(&self, runnable: usize, permits: usize) -> Room {
+        let (idle, capacity) = (self.workers.available(), self.limits().queue.capacity());
+        let unstarted = self.workers.limit().saturating_sub(self.workers.len());
+        let workers = idle.saturating_sub(runnable) + unstarted;
+        let unserved = runnable.saturating_sub(idle);
+        let slots = capacity.saturating_sub(unserved + self.queue.held() + self.cleanups);
         Room {
             spare_workers: workers.saturating_sub(permits),
             free_slots: slots.saturating_sub(permits.saturating_sub(workers)),
-            unserved: self.unserved(),
+            unserved,
         }
+    }
+
+    /// Whether a newcomer fits, without taking the room of a permit or of an earlier waiter.
+    #[inline]
+    pub(super) fn has_room(&self, options: &TaskOptions) -> bool {
+        let room = self.room(self.runnable(), self.permits);
+        self.queue.has_room(options, room)
+    }
+
+    /// Whether the queue has a slot for a task that has been accepted.
+    pub(crate) fn has_slot_for(&self, options: &TaskOptions) -> bool {
+        let room = self.room(self.runnable(), 0);
+        self.queue.may_take_slot(options, room)
     }
 
     /// Whether an accepted task should get a new worker, if it may start. Otherwise it is queued.
     #[inline]
-    pub(super) fn needs_new_worker(&self, may_take_slot: impl FnOnce() -> bool) -> bool {
-        let may_grow = self.threads < self.thread_limit && !self.has_idle_worker();
-        self.threads < self.limits.core.max(1)
-            || (may_grow && (self.limits.growth != Growth::QueueFirst || !may_take_slot()))
+    pub(super) fn needs_new_worker(&self, options: &TaskOptions) -> bool {
+        let (threads, limits) = (self.workers.len(), self.limits());
+        let may_grow = threads < self.workers.limit() && !self.has_idle_worker();
+        threads < limits.core.max(1)
+            || (may_grow && (limits.growth != Growth::QueueFirst || !self.has_slot_for(options)))
     }
 
     /// How many workers to start for tasks that are already queued.
-    pub(super) fn missing_workers(&self) -> usize {
-        let target = match self.limits.growth {
-            Growth::QueueFirst => self.limits.core.max(1),
-            Growth::ThreadsFirst | Growth::Auto => self.thread_limit,
+    pub(crate) fn missing_workers(&self) -> usize {
+        let target = match self.limits().growth {
+            Growth::QueueFirst => self.limits().core.max(1),
+            Growth::ThreadsFirst | Growth::Auto => self.workers.limit(),
         };
-        self.unserved().min(target.saturating_sub(self.threads))
+        let unstarted = target.saturating_sub(self.workers.len());
+        self.unserved().min(unstarted)
     }
 }

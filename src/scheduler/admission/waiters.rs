@@ -6,33 +6,32 @@ use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::timers::TimerEntry;
-use super::{Action, Scheduler};
 use crate::config::Order;
 use crate::error::{RejectReason, Rejected};
+use crate::scheduler::{Action, Scheduler};
 use crate::task::{TaskOptions, TaskRef};
 use crate::util::{Seq, Timestamp};
 
-pub(super) enum Waiter {
-    /// A caller of `reserve`. It is given a permit and woken.
+pub(crate) enum Waiter {
+    /// A caller of `reserve`, who is given a permit and woken.
     Caller {
         waker: Waker,
         options: TaskOptions,
         since: Timestamp,
     },
-    /// A submitted task. It is admitted without waking its submitter, or refused at `until`.
+    /// A submitted task, which is admitted without waking its submitter, or refused at `until`.
     Task { task: TaskRef, until: Timestamp },
 }
 
 impl Waiter {
-    pub(super) fn task(&self) -> Option<&TaskRef> {
+    pub(crate) fn task(&self) -> Option<&TaskRef> {
         match self {
             Waiter::Caller { .. } => None,
             Waiter::Task { task, .. } => Some(task),
         }
     }
 
-    pub(super) fn since(&self) -> Timestamp {
+    pub(crate) fn since(&self) -> Timestamp {
         match self {
             Waiter::Caller { since, .. } => *since,
             Waiter::Task { task, .. } => task.header().ready_at(),
@@ -53,7 +52,7 @@ pub(crate) struct PermitRequest {
     /// The options of the task that will use it.
     pub(crate) options: TaskOptions,
     pub(crate) is_follow_up: bool,
-    /// Its number among the waiters, if it has had to wait.
+    /// The caller's number among the waiters, if it has had to wait.
     pub(crate) waiting: Option<Seq>,
 }
 
@@ -66,50 +65,53 @@ pub(crate) enum ReserveResult {
 
 impl Scheduler {
     /// Whether there may be one more waiter. Clean-ups that the queue has no slot for count too.
-    pub(super) fn may_wait(&self) -> bool {
+    pub(crate) fn may_wait(&self) -> bool {
         let limits = self.limits();
-        let past_bound = self
-            .capacity()
-            .slots_taken()
-            .saturating_sub(limits.queue.capacity());
+        let past_bound = self.slots_taken().saturating_sub(limits.queue.capacity());
         self.waiters.len() + past_bound.min(self.cleanups) < limits.max_waiters
     }
 
-    pub(super) fn add_waiter(&mut self, seq: Seq, waiter: Waiter) {
+    pub(crate) fn add_waiter(&mut self, seq: Seq, waiter: Waiter) {
         if let Waiter::Task { until, .. } = waiter
             && until != Timestamp::NEVER
         {
-            self.timers
-                .insert(until, seq, TimerEntry::GiveUp, &mut self.actions);
+            self.wait_limits.set(until, seq, seq, &mut self.actions);
         }
         self.queue.add_waiter(seq, waiter.options());
         self.waiters.insert(seq, waiter);
     }
 
-    pub(super) fn remove_waiter(&mut self, seq: Seq) -> Option<Waiter> {
+    pub(crate) fn remove_waiter(&mut self, seq: Seq) -> Option<Waiter> {
         let waiter = self.waiters.remove(seq)?;
         if let Waiter::Task { until, .. } = waiter
             && until != Timestamp::NEVER
         {
-            self.timers.cancel(until, seq, &mut self.actions);
+            self.wait_limits.cancel(until, seq, &mut self.actions);
         }
         self.queue.remove_waiter(seq, waiter.options());
         Some(waiter)
     }
 
-    pub(super) fn remove_waiting_task(&mut self, seq: Seq) -> Option<TaskRef> {
+    pub(crate) fn remove_waiting_task(&mut self, seq: Seq) -> Option<TaskRef> {
         self.remove_waiter(seq)?.task().cloned()
     }
 
     /// Gives free room to the waiters, in order (I6).
     #[inline]
-    pub(super) fn serve_waiters(&mut self) {
+    pub(crate) fn serve_waiters(&mut self) {
+        // Every step ends here, and most have no waiter, so only this test is inlined.
+        if !self.waiters.is_empty() {
+            self.admit_waiters();
+        }
+    }
+
+    fn admit_waiters(&mut self) {
         while let Some(seq) = self.next_waiter() {
             // A waiter gets its room before it stops waiting, so that it keeps its turn throughout.
             match self.waiters.get(seq).expect("the queue lists only waiters") {
                 Waiter::Task { task, .. } => {
                     let task = Arc::clone(task);
-                    // It joins the back of the queue, unless its place depends on when it was submitted.
+                    // The task joins the back of the queue, unless its place depends on when it was submitted.
                     if task.header().options().serial_key().is_none()
                         && self.order() != Order::Adaptive
                     {
@@ -127,15 +129,13 @@ impl Scheduler {
 
     /// The waiter whose turn it is, if there is room for it.
     #[inline]
-    pub(super) fn next_waiter(&mut self) -> Option<Seq> {
-        let (oldest, _) = self.waiters.oldest()?;
+    pub(crate) fn next_waiter(&mut self) -> Option<Seq> {
+        let (seq, oldest) = self.waiters.oldest()?;
         // Due tasks are queued past the bound. If later ones took a waiter's room, a periodic job
         // that overruns would keep it out for ever.
-        let mut capacity = self.capacity();
-        capacity.runnable = capacity
-            .runnable
-            .saturating_sub(self.queue.due_after_waiters(oldest));
-        self.queue.next_waiter(capacity.room(self.permits))
+        let later = self.queue.due_after_waiters(seq, oldest.options());
+        let room = self.room(self.runnable().saturating_sub(later), self.permits);
+        self.queue.next_waiter(room)
     }
 
     /// Asks for a permit, or asks again. A caller that has to wait gives up its `waker`.
@@ -158,7 +158,6 @@ impl Scheduler {
             return ReserveResult::Waiting(seq);
         }
         let options = &request.options;
-        self.queue.prepare_for(options);
         self.queue.set_time(now);
         if self.has_room(options) {
             self.grant_permit(options);

@@ -3,138 +3,176 @@
 //! Each tenant has a virtual time: the thread time that it has used, divided by its weight. The one
 //! that is furthest behind goes next. A tenant that comes back is moved up to the others, so it has
 //! saved no credit. Time is charged only while someone is waiting for a thread.
+//!
+//! Until a task names a tenant there is nothing to share, and none of this is kept up to date. So a
+//! pool with no tenants does not pay for them.
 
-use std::ops::Index;
+use std::iter;
+use std::ops::{Index, IndexMut};
 
 use super::heap::IndexedHeap;
-use super::key_table::{Id, KeyTable};
+use super::key_table::KeyTable;
 use super::tenant::{Rank, Tenant, Wants};
 use crate::config::{Order, TenantLimits};
 use crate::key::Key;
+use crate::task::Header;
 use crate::util::Timestamp;
 
-/// The tasks that name no tenant share as one. It is the first to be made, and is never unused.
-pub(super) const NO_TENANT: Id = Id(0);
+/// A named tenant's index in the table plus one, or [`NO_TENANT`].
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct TenantId(usize);
 
-/// The fields keep their order, so that what each task writes is on few cache lines.
-#[repr(C)]
+/// The tenant of the tasks that name none.
+pub(super) const NO_TENANT: TenantId = TenantId(0);
+
+/// The fields keep their order. The first two are all that a task with no tenant writes, and they
+/// share the cache line of the pool's lock. What tenants write is on as few more lines as can be.
+#[repr(C, packed(8))]
 pub(super) struct Tenants {
+    pub(super) now: Timestamp,
+    no_tenant: Tenant,
+    pub(super) order: Order,
+    pub(super) defaults: TenantLimits,
+    /// No tenant has, or has had, a lower `max_queued`.
+    pub(super) lowest_max_queued: usize,
+    named: KeyTable<Tenant>,
     /// The virtual time at which a tenant that comes back starts.
     floor: u128,
     /// The nanoseconds so far during which someone was waiting for a thread.
     clock: u64,
     last_turn: u64,
-    runnable: usize,
+    /// The runnable and the held tasks of the named tenants.
+    named_runnable: usize,
+    named_held: usize,
+    /// Set when a held task becomes runnable.
+    pub(super) has_released: bool,
     /// Indexed by [`Wants`].
     lines: [IndexedHeap<Rank>; 3],
-    tenants: KeyTable<Tenant>,
-    order: Order,
-    defaults: TenantLimits,
-    /// No tenant has, or has had, a lower `max_queued`.
-    lowest_max_queued: usize,
 }
 
 impl Tenants {
     pub(super) fn new(order: Order, defaults: TenantLimits) -> Tenants {
-        let (mut tenants, mut no_tenant) = (KeyTable::default(), Tenant::new(order, defaults));
+        let mut no_tenant = Tenant::new(order, defaults);
         // The default caps are meant for the tenants, and not for the pool's other tasks.
         no_tenant.set_limits(Some(TenantLimits::new().weight(defaults.weight)), defaults);
-        tenants.insert(Key::NO_TENANT, no_tenant);
         Tenants {
-            floor: 0,
-            clock: 0,
-            last_turn: 0,
-            runnable: 0,
-            lines: Default::default(),
-            tenants,
+            now: Timestamp::ZERO,
+            no_tenant,
             order,
             defaults,
             lowest_max_queued: defaults.max_queued,
+            named: KeyTable::default(),
+            floor: 0,
+            clock: 0,
+            last_turn: 0,
+            named_runnable: 0,
+            named_held: 0,
+            has_released: false,
+            lines: Default::default(),
         }
     }
 
-    pub(super) fn runnable(&self) -> usize {
-        self.runnable
-    }
-
-    pub(super) fn lowest_max_queued(&self) -> usize {
-        self.lowest_max_queued
+    /// Whether a task has ever named a tenant. The table keeps the entries that it retired last.
+    #[inline]
+    pub(super) fn has_named(&self) -> bool {
+        self.named.len() > 0
     }
 
     #[inline]
-    pub(super) fn id(&self, key: Option<&Key>) -> Option<Id> {
-        key.map_or(Some(NO_TENANT), |key| self.tenants.id(key))
+    pub(super) fn runnable(&self) -> usize {
+        self.no_tenant.queue.len() + self.named_runnable
+    }
+
+    #[inline]
+    pub(super) fn held(&self) -> usize {
+        self.no_tenant.behind_keys + self.named_held
+    }
+
+    #[inline]
+    pub(super) fn id(&self, key: Option<&Key>) -> Option<TenantId> {
+        key.map_or(Some(NO_TENANT), |key| {
+            Some(TenantId(self.named.id(key)? + 1))
+        })
     }
 
     /// A tenant that this makes must be updated next, or it would never be retired.
     #[inline]
-    pub(super) fn id_or_insert(&mut self, key: Option<&Key>) -> Id {
-        key.map_or(NO_TENANT, |key| {
-            self.tenants.id(key).unwrap_or_else(|| self.insert(key))
-        })
+    pub(super) fn id_or_insert(&mut self, key: Option<&Key>) -> TenantId {
+        let Some(key) = key else { return NO_TENANT };
+        if !self.has_named() {
+            self.rank(NO_TENANT);
+        }
+        let (order, defaults) = (self.order, self.defaults);
+        let new = || Tenant::new(order, defaults);
+        TenantId(self.named.id_or_insert(key, new) + 1)
     }
 
     #[inline]
     pub(super) fn get(&self, key: Option<&Key>) -> Option<&Tenant> {
-        Some(&self.tenants[self.id(key)?])
+        Some(&self[self.id(key)?])
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&Key, &Tenant)> {
-        self.tenants.iter()
+    pub(super) fn named(&self) -> impl Iterator<Item = (&Key, &Tenant)> {
+        self.named.iter()
     }
 
-    /// What [`Tenant::slots`] is for a tenant that has nothing.
-    pub(super) fn slots_of_new_tenant(&self) -> usize {
-        if self.defaults.max_queued > 0 {
-            0
-        } else {
-            usize::MAX
-        }
+    pub(super) fn all(&self) -> impl Iterator<Item = &Tenant> {
+        iter::once(&self.no_tenant).chain(self.named().map(|(_, tenant)| tenant))
     }
 
     #[inline]
-    pub(super) fn pass_time(&mut self, from: Timestamp, to: Timestamp) {
-        if self.is_ranked() && self.longest_line() > 0 {
-            self.clock += to.nanos_since(from);
+    pub(super) fn set_time(&mut self, now: Timestamp) {
+        if self.has_named() && self.longest_line() > 0 {
+            self.clock += now.nanos_since(self.now);
         }
+        self.now = self.now.max(now);
     }
 
     /// `None` restores the defaults.
     pub(super) fn set_limits(&mut self, key: &Key, limits: Option<TenantLimits>) {
         let defaults = self.defaults;
-        self.lowest_max_queued = self
-            .lowest_max_queued
-            .min(limits.unwrap_or(defaults).max_queued);
+        let max_queued = limits.unwrap_or(defaults).max_queued;
+        self.lowest_max_queued = self.lowest_max_queued.min(max_queued);
         self.update(Some(key), |tenant| tenant.set_limits(limits, defaults));
     }
 
-    /// The tenant whose turn it is.
+    /// The tenant whose turn it is. There must be a named tenant.
     #[inline]
-    pub(super) fn first(&mut self, wants: Wants) -> Option<Id> {
-        if !self.is_ranked() {
-            return self[NO_TENANT].rank(wants).map(|_| NO_TENANT);
-        }
+    pub(super) fn first(&mut self, wants: Wants) -> Option<TenantId> {
         loop {
-            let line = &self.lines[wants as usize];
-            let id = line.first()?;
+            let (line, clock) = (&self.lines[wants as usize], self.clock);
+            let id = TenantId(line.first()?);
             // A rank only grows as tasks run, so one that is up to date is truly the first.
-            if line.len() == 1 || self[id].is_charged(self.clock) {
+            if line.len() == 1 || self[id].is_charged(clock) {
                 return Some(id);
             }
-            self.tenants[id].charge(self.clock);
+            self[id].charge(clock);
             self.rank(id);
         }
     }
 
-    /// The tenant whose task starts next. The floor follows it.
+    /// The tenant whose task starts next, if any tenant has a runnable task.
     #[inline]
-    pub(super) fn next_to_start(&mut self) -> Option<Id> {
-        if !self.is_ranked() {
-            return (self.runnable > 0).then_some(NO_TENANT);
+    pub(super) fn next_to_start(&mut self) -> Option<TenantId> {
+        if !self.has_named() {
+            return Some(NO_TENANT);
         }
         let id = self.first(Wants::Start)?;
         self.raise_floor_to(id);
         Some(id)
+    }
+
+    /// Counts one running task fewer for `task`'s tenant, which learns how long its tasks take.
+    #[inline]
+    pub(super) fn on_finish(&mut self, task: &Header) {
+        let run_time = (self.has_named() && task.has_started())
+            .then(|| self.now.nanos_since(task.started_at()));
+        self.update(task.options().tenant_key(), |tenant| {
+            tenant.running -= 1;
+            if let Some(nanos) = run_time {
+                tenant.record_run_time(nanos);
+            }
+        });
     }
 
     /// [`update_id`](Self::update_id), which first makes the tenant if need be.
@@ -148,30 +186,43 @@ impl Tenants {
         self.update_id(id, change)
     }
 
-    /// The only way to change a tenant. It charges the tenant for its running tasks, keeps its
-    /// places in line up to date, and retires it if it has nothing left.
+    /// The only way to change a tenant.
     #[inline]
-    pub(super) fn update_id<R>(&mut self, id: Id, change: impl FnOnce(&mut Tenant) -> R) -> R {
-        let is_ranked = self.is_ranked();
-        let tenant = &mut self.tenants[id];
-        if !is_ranked {
-            let result = change(tenant);
-            self.runnable = tenant.runnable();
-            return result;
+    pub(super) fn update_id<R>(
+        &mut self,
+        id: TenantId,
+        change: impl FnOnce(&mut Tenant) -> R,
+    ) -> R {
+        if self.has_named() {
+            return self.update_ranked(id, change);
         }
-        tenant.charge(self.clock);
+        change(&mut self.no_tenant)
+    }
+
+    /// Charges a tenant for its running tasks and changes it. Then it updates the tenant's places
+    /// in line, and retires the tenant if it has nothing left.
+    #[inline(never)]
+    fn update_ranked<R>(&mut self, id: TenantId, change: impl FnOnce(&mut Tenant) -> R) -> R {
+        let (clock, floor, next_turn) = (self.clock, self.floor, self.last_turn + 1);
+        let tenant = &mut self[id];
+        tenant.charge(clock);
         if tenant.is_unused() {
-            tenant.virtual_time = self.floor;
+            tenant.virtual_time = floor;
         }
-        let (was_competing, was_running, was_runnable) =
-            (tenant.is_competing(), tenant.running, tenant.runnable());
+        let (was_competing, was_running) = (tenant.is_competing(), tenant.running);
+        let (was_runnable, was_held) = (tenant.runnable(), tenant.held());
         let result = change(tenant);
-        self.runnable = self.runnable + tenant.runnable() - was_runnable;
+        let (runnable, held) = (tenant.runnable(), tenant.held());
 
         let has_come_back = !was_competing && tenant.is_competing();
         if has_come_back || tenant.running > was_running {
-            self.last_turn += 1;
-            tenant.turn = self.last_turn;
+            tenant.turn = next_turn;
+            self.last_turn = next_turn;
+        }
+        if id != NO_TENANT {
+            self.named_runnable = self.named_runnable + runnable - was_runnable;
+            self.named_held = self.named_held + held - was_held;
+            self.has_released |= held < was_held;
         }
         if has_come_back {
             self.move_up_to_others(id);
@@ -187,72 +238,66 @@ impl Tenants {
         result
     }
 
-    /// Until there is a named tenant there is nothing to share. Then no rank is kept up to date, so
-    /// a pool that has only serial keys does not pay for them.
+    /// Moves a tenant to its place in each line.
     #[inline]
-    fn is_ranked(&self) -> bool {
-        self.tenants.len() > 1
-    }
-
-    #[inline]
-    fn rank(&mut self, id: Id) {
-        let (tenant, [start, worker, slot]) = (&self.tenants[id], &mut self.lines);
-        start.set(id, tenant.rank(Wants::Start));
-        worker.set(id, tenant.rank(Wants::Worker));
-        slot.set(id, tenant.rank(Wants::Slot));
+    fn rank(&mut self, id: TenantId) {
+        for wants in [Wants::Start, Wants::Worker, Wants::Slot] {
+            let rank = self[id].rank(wants);
+            self.lines[wants as usize].set(id.0, rank);
+        }
     }
 
     fn longest_line(&self) -> usize {
         self.lines.iter().map(IndexedHeap::len).max().unwrap_or(0)
     }
 
-    fn insert(&mut self, key: &Key) -> Id {
-        if !self.is_ranked() {
-            self.rank(NO_TENANT);
-        }
-        self.tenants
-            .insert(key, Tenant::new(self.order, self.defaults))
-    }
-
-    fn move_up_to_others(&mut self, id: Id) {
-        if let Some(next) = self
-            .first(Wants::Start)
-            .or_else(|| self.first(Wants::Worker))
-        {
+    fn move_up_to_others(&mut self, id: TenantId) {
+        let next = self.first(Wants::Start);
+        if let Some(next) = next.or_else(|| self.first(Wants::Worker)) {
             self.raise_floor_to(next);
         }
-        let tenant = &mut self.tenants[id];
-        tenant.virtual_time = tenant.virtual_time.max(self.floor);
+        self[id].virtual_time = self[id].virtual_time.max(self.floor);
     }
 
-    fn raise_floor_to(&mut self, id: Id) {
+    fn raise_floor_to(&mut self, id: TenantId) {
         self.floor = self.floor.max(self[id].virtual_time_at(self.clock));
     }
 
-    /// For a tenant that has no tasks.
-    fn retire(&mut self, id: Id) {
-        self.tenants[id].forget_tasks();
+    /// Forgets what it can about a tenant that has no tasks.
+    fn retire(&mut self, id: TenantId) {
+        self[id].forget_tasks();
         if !self[id].is_unused() {
             return;
         }
-        // It takes its debt with it, so the floor rises by the others' part of that. Otherwise an
-        // endless stream of new tenants would always go before one that stays.
+        // The tenant takes its debt with it, so the floor rises by the others' part of that debt.
+        // Otherwise an endless stream of new tenants would always go before one that stays.
         let debt = self[id].virtual_time.saturating_sub(self.floor);
         self.floor += debt / (self.longest_line() as u128 + 1);
-        if self.tenants.retire(id, Tenant::is_unused) {
+        if self.named.retire(id.0 - 1, Tenant::is_unused) {
             self.lines = Default::default();
-            for id in Vec::from_iter(self.tenants.ids()) {
-                self.rank(id);
-            }
+            (0..=self.named.len()).for_each(|id| self.rank(TenantId(id)));
         }
     }
 }
 
-impl Index<Id> for Tenants {
+impl Index<TenantId> for Tenants {
     type Output = Tenant;
 
     #[inline]
-    fn index(&self, id: Id) -> &Tenant {
-        &self.tenants[id]
+    fn index(&self, id: TenantId) -> &Tenant {
+        match id {
+            NO_TENANT => &self.no_tenant,
+            TenantId(id) => &self.named[id - 1],
+        }
+    }
+}
+
+impl IndexMut<TenantId> for Tenants {
+    #[inline]
+    fn index_mut(&mut self, id: TenantId) -> &mut Tenant {
+        match id {
+            NO_TENANT => &mut self.no_tenant,
+            TenantId(id) => &mut self.named[id - 1],
+        }
     }
 }

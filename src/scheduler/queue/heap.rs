@@ -1,16 +1,14 @@
 //! A heap in which any entry's rank can be changed.
 
-use super::key_table::Id;
-
 /// How many children an entry has. A flatter heap misses the cache less often when it is large.
 const ARITY: usize = 4;
 
 /// The position of an id that is not in the heap.
 const ABSENT: usize = usize::MAX;
 
-/// The lowest rank comes first.
+/// Holds small numbers, its *ids*. The id with the lowest rank comes first.
 pub(super) struct IndexedHeap<R> {
-    entries: Vec<(R, Id)>,
+    entries: Vec<(R, usize)>,
     /// Where each id is in `entries`.
     positions: Vec<usize>,
 }
@@ -29,14 +27,14 @@ impl<R: Copy + Ord> IndexedHeap<R> {
         self.entries.len()
     }
 
-    pub(super) fn first(&self) -> Option<Id> {
+    pub(super) fn first(&self) -> Option<usize> {
         self.entries.first().map(|(_, id)| *id)
     }
 
     /// Adds `id` or moves it. `None` removes it.
     #[inline]
-    pub(super) fn set(&mut self, id: Id, rank: Option<R>) {
-        let position = self.positions.get(id.0).filter(|at| **at != ABSENT);
+    pub(super) fn set(&mut self, id: usize, rank: Option<R>) {
+        let position = self.positions.get(id).filter(|at| **at != ABSENT);
         match (position.copied(), rank) {
             (None, None) => {}
             (None, Some(rank)) => self.push(id, rank),
@@ -46,9 +44,9 @@ impl<R: Copy + Ord> IndexedHeap<R> {
         }
     }
 
-    fn push(&mut self, id: Id, rank: R) {
-        if self.positions.len() <= id.0 {
-            self.positions.resize(id.0 + 1, ABSENT);
+    fn push(&mut self, id: usize, rank: R) {
+        if self.positions.len() <= id {
+            self.positions.resize(id + 1, ABSENT);
         }
         self.entries.push((rank, id));
         self.sift(self.len() - 1, (rank, id));
@@ -56,14 +54,14 @@ impl<R: Copy + Ord> IndexedHeap<R> {
 
     fn remove(&mut self, at: usize) {
         let (_, id) = self.entries.swap_remove(at);
-        self.positions[id.0] = ABSENT;
+        self.positions[id] = ABSENT;
         if let Some(last) = self.entries.get(at) {
             self.sift(at, *last);
         }
     }
 
     /// Puts `entry` in its place, starting from `at`, whose old entry it replaces.
-    fn sift(&mut self, mut at: usize, entry: (R, Id)) {
+    fn sift(&mut self, mut at: usize, entry: (R, usize)) {
         while at > 0 && entry.0 < self.entries[(at - 1) / ARITY].0 {
             self.put(at, self.entries[(at - 1) / ARITY]);
             at = (at - 1) / ARITY;
@@ -83,9 +81,9 @@ impl<R: Copy + Ord> IndexedHeap<R> {
         children.min_by_key(|child| &self.entries[*child].0)
     }
 
-    fn put(&mut self, at: usize, entry: (R, Id)) {
+    fn put(&mut self, at: usize, entry: (R, usize)) {
         self.entries[at] = entry;
-        self.positions[entry.1.0] = at;
+        self.positions[entry.1] = at;
     }
 }
 
@@ -104,11 +102,11 @@ mod tests {
         ) {
             let (mut heap, mut ranks) = (IndexedHeap::default(), [None; IDS]);
             for (id, rank) in changes {
-                heap.set(Id(id), rank);
+                heap.set(id, rank);
                 ranks[id] = rank;
                 let listed = ranks.iter().flatten().copied();
                 prop_assert_eq!(heap.len(), listed.clone().count());
-                prop_assert_eq!(heap.first().and_then(|id| ranks[id.0]), listed.min());
+                prop_assert_eq!(heap.first().and_then(|id| ranks[id]), listed.min());
             }
         }
     }

@@ -20,15 +20,13 @@ const RETAINED_CAPACITY: usize = if cfg!(test) { 1 } else { 1024 };
 /// of a move.
 const SPARSE: usize = if cfg!(test) { 1 } else { 8 };
 
-/// A small number that finds an entry without hashing. It is valid until the next `retire`.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Id(pub(super) usize);
-
+/// An entry's *id* is a small number that finds it without hashing. Ids stay valid until `retire`
+/// says otherwise.
 pub(super) struct KeyTable<V> {
-    ids: KeyMap<Id>,
+    ids: KeyMap<usize>,
     entries: Slab<Box<Entry<V>>>,
     /// The entries that were retired last, oldest first. Some may be in use again.
-    spare: VecDeque<Id>,
+    spare: VecDeque<usize>,
 }
 
 #[repr(C)]
@@ -55,7 +53,7 @@ impl<V> KeyTable<V> {
     }
 
     #[inline]
-    pub(super) fn id(&self, key: &Key) -> Option<Id> {
+    pub(super) fn id(&self, key: &Key) -> Option<usize> {
         self.ids.get(key).copied()
     }
 
@@ -64,41 +62,41 @@ impl<V> KeyTable<V> {
         Some(&self[self.id(key)?])
     }
 
-    pub(super) fn ids(&self) -> impl Iterator<Item = Id> {
-        self.entries.iter().map(|(id, _)| Id(id))
-    }
-
     pub(super) fn iter(&self) -> impl Iterator<Item = (&Key, &V)> {
         self.entries
             .iter()
             .map(|(_, entry)| (&entry.key, &entry.value))
     }
 
-    /// Adds a key that is not in the table.
-    pub(super) fn insert(&mut self, key: &Key, value: V) -> Id {
-        let id = Id(self.entries.insert(Box::new(Entry {
+    #[inline]
+    pub(super) fn id_or_insert(&mut self, key: &Key, new: impl FnOnce() -> V) -> usize {
+        self.id(key).unwrap_or_else(|| self.insert(key, new()))
+    }
+
+    fn insert(&mut self, key: &Key, value: V) -> usize {
+        let id = self.entries.insert(Box::new(Entry {
             value,
             is_spare: false,
             key: key.clone(),
-        })));
+        }));
         self.ids.insert(key.clone(), id);
         id
     }
 
     /// Notes that an entry is no longer used. It is removed later, if it `is_unused` then too.
-    /// Returns whether the other entries have new ids.
+    /// Returns whether the entries have new ids, which then run from 0 with no gap.
     #[inline]
-    pub(super) fn retire(&mut self, id: Id, is_unused: fn(&V) -> bool) -> bool {
-        if self.entries[id.0].is_spare {
+    pub(super) fn retire(&mut self, id: usize, is_unused: fn(&V) -> bool) -> bool {
+        if self.entries[id].is_spare {
             return false;
         }
-        self.entries[id.0].is_spare = true;
+        self.entries[id].is_spare = true;
         if self.spare.len() == SPARE_ENTRIES
             && let Some(oldest) = self.spare.pop_front()
         {
-            self.entries[oldest.0].is_spare = false;
+            self.entries[oldest].is_spare = false;
             if is_unused(&self[oldest]) {
-                self.ids.remove(&self.entries.remove(oldest.0).key);
+                self.ids.remove(&self.entries.remove(oldest).key);
             }
         }
         self.spare.push_back(id);
@@ -113,27 +111,27 @@ impl<V> KeyTable<V> {
     #[cold]
     fn shrink(&mut self) {
         self.entries.compact(|entry, _, id| {
-            self.ids.insert(entry.key.clone(), Id(id));
+            self.ids.insert(entry.key.clone(), id);
             true
         });
         self.ids.shrink_to(2 * self.len());
         let spare = self.entries.iter().filter(|(_, entry)| entry.is_spare);
-        self.spare = spare.map(|(id, _)| Id(id)).collect();
+        self.spare = spare.map(|(id, _)| id).collect();
     }
 }
 
-impl<V> Index<Id> for KeyTable<V> {
+impl<V> Index<usize> for KeyTable<V> {
     type Output = V;
 
     #[inline]
-    fn index(&self, id: Id) -> &V {
-        &self.entries[id.0].value
+    fn index(&self, id: usize) -> &V {
+        &self.entries[id].value
     }
 }
 
-impl<V> IndexMut<Id> for KeyTable<V> {
+impl<V> IndexMut<usize> for KeyTable<V> {
     #[inline]
-    fn index_mut(&mut self, id: Id) -> &mut V {
-        &mut self.entries[id.0].value
+    fn index_mut(&mut self, id: usize) -> &mut V {
+        &mut self.entries[id].value
     }
 }

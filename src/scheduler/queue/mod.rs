@@ -1,30 +1,40 @@
-//! The tasks that are waiting for a worker. The queue decides which of them may start, and which
-//! waiter gets room next.
+//! The tasks that are waiting for a worker.
+//!
+//! A queued task first waits for its serial key, if it has one, and then for its tenant's turn. The
+//! tasks that name no tenant share one, so a pool with no tenants and no keys is that tenant alone.
+//! A task is *held* while its key is taken or its tenant is at `max_running`, and otherwise it is
+//! *runnable*. [`room`] decides who may take a queue slot.
 
 mod fair;
 mod heap;
 mod key_table;
 mod ordered;
+mod room;
 mod serial;
-mod shared;
-#[path = "../../util/sorted.rs"]
-mod sorted;
 mod tenant;
 
-use self::ordered::{OrderedQueue, sort_key};
-use self::shared::SharedQueue;
-use super::capacity::Room;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+
+use self::fair::{TenantId, Tenants};
+use self::key_table::KeyTable;
+use self::ordered::{SortKey, is_evictable};
+use self::serial::{FirstWaiter, SerialQueue};
+use self::tenant::Tenant;
 use crate::config::{Order, TenantLimits};
 use crate::key::Key;
 use crate::metrics::TenantMetrics;
-use crate::task::{Header, TaskOptions, TaskRef};
+use crate::task::{Header, TaskRef};
 use crate::util::{Seq, Timestamp};
+
+/// The number of a task that has not been stored yet, and so comes after all that have.
+const NEWCOMER: Seq = Seq::MAX;
 
 /// Whether a task's start is bound by its tenant's `max_running`.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Cap {
     Enforce,
-    /// For a thread that the tenant already has.
+    /// The task will run on a thread that its tenant already has.
     Ignore,
 }
 
@@ -37,178 +47,134 @@ pub(super) enum FirstOfKey<'a> {
 /// A task starts only through [`pop`](Self::pop), [`take`](Self::take) or
 /// [`try_claim`](Self::try_claim). Each is followed by one [`on_finish`](Self::on_finish), even if
 /// the task never ran, or else by [`unclaim`](Self::unclaim).
+///
+/// The fields keep their order, so that `tenants` begins on the cache line of the pool's lock.
 #[repr(C)]
 pub(super) struct RunQueue {
-    /// Tasks of `plain` that have started and not finished.
-    running: usize,
-    plain: OrderedQueue,
-    /// Takes over from `plain` at the first tenant or serial key, so other pools do not pay for it.
-    shared: Option<Box<SharedQueue>>,
-    /// A task that was held back has become runnable.
-    released: bool,
-    /// The time of `plain`, if its order needs one.
-    now: Timestamp,
-    tenant_defaults: TenantLimits,
+    tenants: Tenants,
+    keys: KeyTable<SerialQueue>,
+    /// The keys whose first waiter is [`FirstWaiter::Blocked`].
+    blocked: BTreeMap<(usize, Seq), Key>,
+    /// The scheduled tasks that are in the tenants' queues.
+    due: BTreeSet<SortKey>,
 }
 
 impl RunQueue {
     pub(super) fn new(order: Order, tenant_defaults: TenantLimits) -> RunQueue {
         RunQueue {
-            running: 0,
-            plain: OrderedQueue::new(order),
-            shared: None,
-            released: false,
-            now: Timestamp::ZERO,
-            tenant_defaults,
+            tenants: Tenants::new(order, tenant_defaults),
+            keys: KeyTable::default(),
+            blocked: BTreeMap::new(),
+            due: BTreeSet::new(),
         }
     }
 
     pub(super) fn order(&self) -> Order {
-        self.plain.order()
+        self.tenants.order
     }
 
     /// Readings may come slightly out of order, and the latest counts.
     #[inline]
     pub(super) fn set_time(&mut self, now: Timestamp) {
-        match &mut self.shared {
-            Some(shared) => shared.set_time(now),
-            None if self.plain.order() == Order::Adaptive => self.now = self.now.max(now),
-            None => {}
-        }
-    }
-
-    /// Must be called before any other method is given these options.
-    #[inline]
-    pub(super) fn prepare_for(&mut self, options: &TaskOptions) {
-        if self.shared.is_none() && options.is_shared() {
-            self.share();
-        }
-    }
-
-    #[inline]
-    fn share(&mut self) -> &mut SharedQueue {
-        let (running, defaults) = (self.running, self.tenant_defaults);
-        self.shared
-            .get_or_insert_with(|| SharedQueue::new(&mut self.plain, running, defaults, self.now))
+        self.tenants.set_time(now);
     }
 
     /// How many queued tasks may start now.
     #[inline]
     pub(super) fn runnable(&self) -> usize {
-        self.shared
-            .as_ref()
-            .map_or_else(|| self.plain.len(), |shared| shared.runnable())
+        self.tenants.runnable()
     }
 
     /// How many queued tasks a serial key or a tenant's cap is holding back.
     #[inline]
     pub(super) fn held(&self) -> usize {
-        self.shared
-            .as_ref()
-            .map_or(0, |shared| shared.len() - shared.runnable())
+        self.tenants.held()
     }
 
-    /// Whether a held task has become runnable since the last call.
-    pub(super) fn take_released(&mut self) -> bool {
-        std::mem::take(&mut self.released)
-    }
-
+    /// Whether a held task has become runnable since the last call. Such a task may need a worker.
     #[inline]
-    pub(super) fn has_released(&self) -> bool {
-        self.released
+    pub(super) fn take_released(&mut self) -> bool {
+        // A needless write would take the cache line from the other threads.
+        self.tenants.has_released && mem::take(&mut self.tenants.has_released)
     }
 
-    /// Changes the shared queue in a way that may release held tasks.
-    fn releasing<R>(&mut self, change: impl FnOnce(&mut SharedQueue) -> R) -> R {
-        let held = self.held();
-        let result = change(self.share());
-        // A needless write would take the cache line from the other threads.
-        if self.held() < held && !self.released {
-            self.released = true;
-        }
-        result
+    /// `None` restores the defaults.
+    pub(super) fn set_tenant(&mut self, tenant: &Key, limits: Option<TenantLimits>) {
+        self.tenants.set_limits(tenant, limits);
     }
 
     #[inline]
     pub(super) fn push(&mut self, task: TaskRef) {
-        match &mut self.shared {
-            None => self.plain.push(task, self.now),
-            Some(shared) => shared.push(task),
+        let (header, options) = (task.header(), task.header().options());
+        if let Some(serial) = options.serial_key() {
+            let id = self.keys.id_or_insert(serial, SerialQueue::default);
+            if !self.keys[id].try_own(&task, header.seq()) {
+                self.tenants
+                    .update(options.tenant_key(), |tenant| tenant.hold(header));
+                return self.keys[id].held.insert(header.seq(), task);
+            }
         }
+        self.push_to_tenant(task, |_, _| ());
     }
 
     /// Starts the next runnable task.
     #[inline]
     pub(super) fn pop(&mut self) -> Option<TaskRef> {
-        match &mut self.shared {
-            None => {
-                let task = self.plain.pop(self.now)?;
-                self.running += 1;
-                Some(task)
-            }
-            Some(shared) => shared.pop(),
-        }
+        let (tenant, now) = (self.tenants.next_to_start()?, self.tenants.now);
+        self.start(tenant, |tenant| tenant.queue.pop(now))
     }
 
     /// Starts a queued task out of order, if it may start.
     pub(super) fn take(&mut self, task: &Header, cap: Cap) -> Option<TaskRef> {
-        match &mut self.shared {
-            None => {
-                let task = self.plain.remove(task)?;
-                self.running += 1;
-                Some(task)
-            }
-            Some(shared) => shared.take(task, cap),
-        }
+        let place = self.place_of(task);
+        self.start(self.tenants.id(task.options().tenant_key())?, |tenant| {
+            let may_start = cap == Cap::Ignore || tenant.runnable() > 0;
+            may_start.then(|| tenant.queue.remove(place))?
+        })
     }
 
     /// Asks to start a task that is not in the queue.
     pub(super) fn try_claim(&mut self, task: &TaskRef, cap: Cap) -> bool {
-        match &mut self.shared {
-            None => {
-                self.running += 1;
-                true
-            }
-            Some(shared) => shared.try_claim(task, cap),
+        let (header, tenant_key) = (task.header(), task.header().options().tenant_key());
+        let tenant = self.tenants.get(tenant_key);
+        if cap == Cap::Enforce && tenant.is_some_and(|tenant| !tenant.is_under_cap(0)) {
+            return false;
         }
+        let seq = header.stored_seq().unwrap_or(NEWCOMER);
+        if self.update_key_of(header, |key| key.try_own(task, seq)) == Some(false) {
+            return false;
+        }
+        self.tenants
+            .update(tenant_key, |tenant| tenant.running += 1);
+        true
     }
 
-    /// Queues a claimed task that could not start after all. It keeps its place.
+    /// Queues a claimed task that could not start after all. The task keeps its place and its key.
     pub(super) fn unclaim(&mut self, task: TaskRef) {
-        match &mut self.shared {
-            None => {
-                self.running -= 1;
-                self.plain.push(task, self.now);
-            }
-            Some(_) => self.releasing(|shared| shared.unclaim(task)),
-        }
+        self.push_to_tenant(task, |tenant, _| tenant.running -= 1);
     }
 
+    /// Frees the serial key and the tenant's thread that `task` had.
     #[inline]
     pub(super) fn on_finish(&mut self, task: &Header) {
-        match self.shared {
-            None => self.running -= 1,
-            Some(_) => self.releasing(|shared| shared.on_finish(task)),
-        }
+        // The key comes first, so that a tenant whose next task it releases is not idle in between.
+        self.update_key_of(task, |key| key.owner = None);
+        self.tenants.on_finish(task);
     }
 
     /// Removes a task that will not run.
     pub(super) fn remove(&mut self, task: &Header) -> Option<TaskRef> {
-        match self.shared {
-            None => self.plain.remove(task),
-            Some(_) => self.releasing(|shared| shared.remove(task)),
+        let (tenant, place) = (task.options().tenant_key(), self.place_of(task));
+        if let Some(Some(held)) = self.update_key_of(task, |key| key.held.remove(place.seq)) {
+            self.tenants.update(tenant, |tenant| tenant.release(task));
+            return Some(held);
         }
-    }
-
-    /// Removes the task that `DiscardOldest` drops for `newcomer`. Of the runnable tasks, it spares
-    /// all but the `unserved`, because idle workers are about to take them.
-    pub(super) fn evict_for(&mut self, newcomer: &Header, unserved: usize) -> Option<TaskRef> {
-        let victim = match &self.shared {
-            None => self.plain.victim_for(newcomer, self.plain.len() - unserved),
-            Some(shared) => shared.victim_for(newcomer, unserved),
-        };
-        let victim = TaskRef::clone(victim?);
-        self.remove(victim.header())
+        let removed = self
+            .tenants
+            .update(tenant, |tenant| tenant.queue.remove(place))?;
+        self.due.remove(&place);
+        self.update_key_of(task, |key| key.owner = None);
+        Some(removed)
     }
 
     /// Removes every task, in the order in which they would have started as far as that is known.
@@ -224,121 +190,160 @@ impl RunQueue {
         tasks
     }
 
+    /// The task that `DiscardOldest` drops for `newcomer`. The victim has the newcomer's serial key
+    /// if that key holds any slot, and otherwise the newcomer's tenant. Of the runnable tasks, all
+    /// but the `unserved` are spared, because idle workers are about to take them.
+    pub(super) fn victim_for(&self, newcomer: &Header, unserved: usize) -> Option<&TaskRef> {
+        let options = newcomer.options();
+        let (tenant, key) = self.entries_of(options);
+        if let Some(key) = key {
+            let owner = self.queued_owner(key).filter(|_| unserved > 0);
+            let priority = |task: &Header| self.place_of(task).priority;
+            let mut candidates = owner.into_iter().chain(key.held.values()).filter(|task| {
+                is_evictable(task)
+                    && task.header().options().tenant_key() == options.tenant_key()
+                    && priority(task.header()) >= priority(newcomer)
+            });
+            let victim = match self.order() {
+                Order::Fifo => candidates.next(),
+                _ => candidates.min_by_key(|task| priority(task.header()).0),
+            };
+            if victim.is_some() || self.slots_of_key(key, unserved) > 0 {
+                return victim;
+            }
+        }
+        if options.serial_key().is_some() && options.tenant_key().is_none() {
+            return None;
+        }
+        let tenant = &self.tenants[tenant?];
+        tenant.queue.victim_for(newcomer, tenant.served(unserved))
+    }
+
+    pub(super) fn first_of_key(&self, task: &Header) -> Option<FirstOfKey<'_>> {
+        let key = self.keys.get(task.options().serial_key()?)?;
+        match &key.owner {
+            Some(owner) => Some(FirstOfKey::Owner(owner)),
+            None => key.waiters.oldest().map(|(seq, _)| FirstOfKey::Waiter(seq)),
+        }
+    }
+
     /// Every queued task, in no order.
     pub(super) fn tasks(&self) -> impl Iterator<Item = &TaskRef> {
-        let shared = self.shared.iter().flat_map(|shared| shared.tasks());
-        self.plain.tasks().chain(shared)
+        let queued = self.tenants.all().flat_map(|tenant| tenant.queue.tasks());
+        queued.chain(self.keys.iter().flat_map(|(_, key)| key.held.values()))
     }
 
     /// A few tasks, among which is the one that has been queued for longest.
     pub(super) fn oldest(&self) -> impl Iterator<Item = &TaskRef> {
-        let shared = self.shared.iter().flat_map(|shared| shared.oldest());
-        self.plain.oldest().chain(shared)
-    }
-
-    pub(super) fn first_of_key(&self, task: &Header) -> Option<FirstOfKey<'_>> {
-        self.shared.as_ref()?.first_of_key(task)
-    }
-
-    /// `None` restores the defaults.
-    pub(super) fn set_tenant(&mut self, tenant: &Key, limits: Option<TenantLimits>) {
-        self.releasing(|shared| shared.set_limits(tenant, limits));
+        let queued = self.tenants.all().flat_map(|tenant| tenant.queue.oldest());
+        let keys = self.keys.iter();
+        queued.chain(keys.filter_map(|(_, key)| key.held.values().next()))
     }
 
     pub(super) fn tenant_metrics(&self, unserved: usize) -> Vec<TenantMetrics> {
-        self.shared
-            .as_ref()
-            .map_or_else(Vec::new, |shared| shared.tenant_metrics(unserved))
+        let metrics = |(key, tenant): (&Key, &Tenant)| TenantMetrics {
+            key: key.clone(),
+            running: tenant.running,
+            queued: tenant.queued() - tenant.served(unserved),
+        };
+        let active = self
+            .tenants
+            .named()
+            .filter(|(_, tenant)| tenant.has_tasks());
+        active.map(metrics).collect()
     }
 
-    /// How many entries there are for tenants, keys and tasks.
-    #[cfg(all(test, not(coremax_model)))]
-    pub(super) fn entries(&self) -> usize {
-        self.shared.as_ref().map_or(0, |shared| shared.entries())
-    }
-
-    // Room.
-
-    /// Whether a newcomer fits whatever its options, if `reserved` slots are taken as well. This is
-    /// quick, and may say no when there is room.
+    /// Counts the task that `take` removes from a tenant's queue as running.
     #[inline]
-    pub(super) fn has_slot_for_any(&self, reserved: usize, capacity: usize) -> bool {
-        match &self.shared {
-            None => self.plain.len() + reserved < capacity,
-            Some(shared) => shared.has_slot_for_any(reserved, capacity),
+    fn start(
+        &mut self,
+        tenant: TenantId,
+        take: impl FnOnce(&mut Tenant) -> Option<TaskRef>,
+    ) -> Option<TaskRef> {
+        let task = self.tenants.update_id(tenant, |tenant| {
+            take(tenant).inspect(|_| tenant.running += 1)
+        })?;
+        // Reading the task is a cache miss under the lock, so that is done only if it can matter.
+        if !self.due.is_empty() {
+            self.due.remove(&self.place_of(task.header()));
         }
-    }
-
-    /// Whether a newcomer fits. It never overtakes a waiter that it competes with.
-    #[inline]
-    pub(super) fn has_room(&self, options: &TaskOptions, room: Room) -> bool {
-        match &self.shared {
-            None => room.exists() && !self.plain.has_waiters(),
-            Some(shared) => shared.has_room(options, room),
+        if !self.blocked.is_empty() {
+            // The task's key now holds one slot fewer, which may let a waiter in.
+            self.update_key_of(task.header(), |_| ());
         }
+        Some(task)
     }
 
+    /// Queues a task that has its serial key, or needs none. `count` adjusts the tenant's counts in
+    /// the same update, so that the tenant is never seen without the task.
     #[inline]
-    pub(super) fn may_take_slot(&self, options: &TaskOptions, room: Room) -> bool {
-        room.free_slots > 0
-            && self
-                .shared
-                .as_ref()
-                .is_none_or(|shared| shared.may_take_slot(options, room))
-    }
-
-    /// The waiter that gets room next, if there is room for any.
-    #[inline]
-    pub(super) fn next_waiter(&mut self, room: Room) -> Option<Seq> {
-        match &mut self.shared {
-            _ if !room.exists() => None,
-            None => self
-                .plain
-                .first_waiter(self.now)
-                .map(|(place, _)| place.seq),
-            Some(shared) => shared.next_waiter(room),
+    fn push_to_tenant(&mut self, task: TaskRef, count: impl FnOnce(&mut Tenant, &Header)) {
+        let (header, now) = (task.header(), self.tenants.now);
+        if header.is_scheduled() {
+            self.due.insert(self.place_of(header));
         }
-    }
-
-    /// How many due tasks there are, if they all come after the waiters, of which `oldest` is one.
-    #[inline]
-    pub(super) fn due_after_waiters(&self, oldest: Seq) -> usize {
-        match &self.shared {
-            None => self.plain.due_after_first_waiter(),
-            Some(shared) => shared.due_after(oldest),
-        }
+        let id = self.tenants.id_or_insert(header.options().tenant_key());
+        self.tenants.update_id(id, |tenant| {
+            count(tenant, task.header());
+            tenant.queue.push(task, now);
+        });
     }
 
     #[inline]
-    pub(super) fn add_waiter(&mut self, seq: Seq, options: &TaskOptions) {
-        match &mut self.shared {
-            None => {
-                self.plain
-                    .add_waiter(sort_key(self.plain.order(), options, seq), None, self.now)
-            }
-            Some(shared) => shared.add_waiter(seq, options),
-        }
+    fn place_of(&self, task: &Header) -> SortKey {
+        SortKey::new(self.order(), task.options(), task.seq())
     }
 
+    /// [`update_key`](Self::update_key), or `None` if `task` has no serial key.
     #[inline]
-    pub(super) fn remove_waiter(&mut self, seq: Seq, options: &TaskOptions) {
-        match self.shared {
-            None => self
-                .plain
-                .remove_waiter(sort_key(self.order(), options, seq)),
-            Some(_) => self.releasing(|shared| shared.remove_waiter(seq, options)),
-        }
+    fn update_key_of<R>(
+        &mut self,
+        task: &Header,
+        change: impl FnOnce(&mut SerialQueue) -> R,
+    ) -> Option<R> {
+        Some(self.update_key(task.options().serial_key()?, change))
     }
 
-    pub(super) fn change_permits(&mut self, options: &TaskOptions, change: fn(usize) -> usize) {
-        if let Some(shared) = &mut self.shared {
-            shared.change_permits(options, change);
+    /// Changes a serial key. It then passes the key's next task and its first waiter on to their
+    /// tenants, and retires the key if it has nothing left.
+    #[inline(never)]
+    fn update_key<R>(&mut self, serial: &Key, change: impl FnOnce(&mut SerialQueue) -> R) -> R {
+        let id = self.keys.id_or_insert(serial, SerialQueue::default);
+        let key = &mut self.keys[id];
+        let result = change(key);
+        if let FirstWaiter::Blocked(slots, seq) = key.first_waiter {
+            self.blocked.remove(&(slots, seq));
+            key.first_waiter = FirstWaiter::Nowhere;
         }
+        if let Some((seq, (tenant, place))) = key.waiters.oldest()
+            && key.first_waiter != FirstWaiter::Listed(seq)
+        {
+            let (serial, now) = (Some(serial.clone()), self.tenants.now);
+            self.tenants.update(tenant.as_ref(), |tenant| {
+                tenant.queue.add_waiter(*place, serial, now)
+            });
+            key.first_waiter = FirstWaiter::Listed(seq);
+        }
+        if let Some(next) = key.release() {
+            self.tenants.has_released = true;
+            self.push_to_tenant(next, Tenant::release);
+        } else if key.is_unused() {
+            key.release_memory();
+            self.keys.retire(id, SerialQueue::is_unused);
+        }
+        result
     }
+}
 
-    pub(super) fn void_permits(&mut self) {
-        if let Some(shared) = &mut self.shared {
-            shared.void_permits();
+#[cfg(all(test, not(coremax_model)))]
+mod tests {
+    impl super::RunQueue {
+        /// How many entries there are for tenants, keys and tasks.
+        pub(crate) fn entries(&self) -> usize {
+            let tenants = self.tenants.named().filter(|(_, each)| !each.is_unused());
+            let keys = self.keys.iter().filter(|(_, key)| !key.is_unused());
+            let tasks = self.runnable() + self.held() + self.due.len();
+            tenants.count() + keys.count() + self.blocked.len() + tasks
         }
     }
 }

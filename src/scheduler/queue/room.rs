@@ -1,16 +1,16 @@
-//! Who gets room in a queue that tenants or serial keys share.
+//! Who gets room in the queue.
 //!
 //! A task gets in if a spare worker can start it now. Otherwise it needs a slot, and its tenant and
-//! its key must each hold fewer slots than are free. So none of them can fill the queue.
+//! its key must each hold fewer slots than are free. So no tenant and no key can fill the queue.
+//! Tasks with neither may take any free slot.
 
-use super::{NEWCOMER, SharedQueue};
-use crate::scheduler::capacity::Room;
-use crate::scheduler::queue::fair::NO_TENANT;
-use crate::scheduler::queue::key_table::Id;
-use crate::scheduler::queue::ordered::sort_key;
-use crate::scheduler::queue::serial::{FirstWaiter, SerialQueue};
-use crate::scheduler::queue::tenant::Wants;
-use crate::task::TaskOptions;
+use super::fair::{NO_TENANT, TenantId};
+use super::ordered::SortKey;
+use super::serial::{FirstWaiter, SerialQueue};
+use super::tenant::Wants;
+use super::{NEWCOMER, RunQueue};
+use crate::scheduler::admission::Room;
+use crate::task::{TaskOptions, TaskRef};
 use crate::util::Seq;
 
 #[derive(PartialEq)]
@@ -19,15 +19,21 @@ enum Fit {
     NeedsMoreSlotsThan(usize),
 }
 
-impl SharedQueue {
-    /// Whether a tenant or a key could take another slot even if it held all that are taken.
+impl RunQueue {
+    /// Whether a newcomer is sure of a slot, if `reserved` slots are taken as well as the queue's
+    /// own. This looks up no tenant and no key, and so may say no when there is room.
     #[inline]
-    pub(crate) fn has_slot_for_any(&self, reserved: usize, capacity: usize) -> bool {
-        let taken = self.len + reserved;
-        taken < capacity / 2 && taken < self.tenants.lowest_max_queued()
+    pub(crate) fn has_ample_room(&self, task: &TaskOptions, reserved: usize, slots: usize) -> bool {
+        let taken = self.runnable() + self.held() + reserved;
+        if task.is_shared() {
+            // The tenant or the key could take another slot even if it held all that are taken.
+            return taken < slots / 2 && taken < self.tenants.lowest_max_queued;
+        }
+        taken < slots
     }
 
     /// Whether a newcomer fits. It does not overtake a waiter of its own tenant or key.
+    #[inline]
     pub(crate) fn has_room(&self, options: &TaskOptions, room: Room) -> bool {
         let (tenant, key) = self.entries_of(options);
         tenant.is_none_or(|tenant| !self.tenants[tenant].queue.has_waiters())
@@ -35,37 +41,40 @@ impl SharedQueue {
             && self.fits(tenant, key, NEWCOMER, room) == Fit::Yes
     }
 
-    pub(crate) fn may_take_slot(&self, options: &TaskOptions, room: Room) -> bool {
-        let only_slots = Room {
-            spare_workers: 0,
-            ..room
-        };
+    /// Whether a newcomer would fit if there were no spare worker.
+    pub(crate) fn may_take_slot(&self, options: &TaskOptions, mut room: Room) -> bool {
+        room.spare_workers = 0;
         let (tenant, key) = self.entries_of(options);
-        self.fits(tenant, key, NEWCOMER, only_slots) == Fit::Yes
+        self.fits(tenant, key, NEWCOMER, room) == Fit::Yes
     }
 
     /// The tenant and the serial key that `options` name, unless they are new.
     #[inline]
-    fn entries_of(&self, options: &TaskOptions) -> (Option<Id>, Option<&SerialQueue>) {
-        let key = options
-            .serial_key()
-            .and_then(|serial| self.keys.get(serial));
+    pub(super) fn entries_of(
+        &self,
+        options: &TaskOptions,
+    ) -> (Option<TenantId>, Option<&SerialQueue>) {
+        let key = options.serial_key().and_then(|key| self.keys.get(key));
         (self.tenants.id(options.tenant_key()), key)
     }
 
     /// The waiter that gets room next, if there is room for any.
+    #[inline]
     pub(crate) fn next_waiter(&mut self, room: Room) -> Option<Seq> {
+        if room.spare_workers == 0 && room.free_slots == 0 {
+            return None;
+        }
         loop {
             let Some(tenant) = self.next_waiting_tenant(room) else {
                 let (&(slots, _), serial) = self.blocked.first_key_value()?;
                 if slots >= room.free_slots {
                     return None;
                 }
-                // This lists the key's first waiter again.
+                // Any update of a key lists its first waiter with the tenant again.
                 self.update_key(&serial.clone(), |_| ());
                 continue;
             };
-            let (place, serial) = self.tenants[tenant].queue.first_waiter(self.now)?;
+            let (place, serial) = self.tenants[tenant].queue.next_waiter(self.tenants.now)?;
             let Some(serial) = serial.clone() else {
                 return Some(place.seq);
             };
@@ -75,15 +84,21 @@ impl SharedQueue {
             else {
                 return Some(place.seq);
             };
+            // This waiter leaves its tenant's list, so that the tenant's other waiters can pass.
             self.tenants
-                .update_id(tenant, |tenant| tenant.queue.remove_waiter(place));
+                .update_id(tenant, |tenant| tenant.queue.waiters.remove(place));
             self.keys[key].first_waiter = FirstWaiter::Blocked(slots, place.seq);
             self.blocked.insert((slots, place.seq), serial);
         }
     }
 
-    /// A tenant whose first waiter gets in, unless its serial key stops it.
-    fn next_waiting_tenant(&mut self, room: Room) -> Option<Id> {
+    /// A tenant whose next waiter gets in, unless that waiter's serial key stops it.
+    #[inline]
+    fn next_waiting_tenant(&mut self, room: Room) -> Option<TenantId> {
+        if !self.tenants.has_named() {
+            let has_waiters = self.tenants[NO_TENANT].queue.has_waiters();
+            return has_waiters.then_some(NO_TENANT);
+        }
         if room.spare_workers > 0
             && let Some(tenant) = self.tenants.first(Wants::Worker)
         {
@@ -100,18 +115,18 @@ impl SharedQueue {
         })
     }
 
-    /// Whether the task numbered `seq` fits.
-    fn fits(&self, tenant: Option<Id>, key: Option<&SerialQueue>, seq: Seq, room: Room) -> Fit {
-        let (is_under_cap, tenant_slots) = match tenant {
+    /// Whether the task numbered `seq` fits. Its tenant is `None` if the tenant is new.
+    #[inline]
+    fn fits(&self, id: Option<TenantId>, key: Option<&SerialQueue>, seq: Seq, room: Room) -> Fit {
+        let (is_under_cap, tenant_slots) = match id {
             Some(NO_TENANT) => (true, 0),
             Some(id) => {
                 let tenant = &self.tenants[id];
-                (
-                    tenant.is_under_cap(tenant.permits),
-                    tenant.slots(room.unserved),
-                )
+                let slots = tenant.slots(room.unserved);
+                (tenant.is_under_cap(tenant.permits), slots)
             }
-            None => (true, self.tenants.slots_of_new_tenant()),
+            None if self.tenants.defaults.max_queued == 0 => (true, usize::MAX),
+            None => (true, 0),
         };
         let busy_key = key.filter(|key| key.permits > 0 || !key.is_free_for(seq));
         let slots =
@@ -123,17 +138,36 @@ impl SharedQueue {
         Fit::NeedsMoreSlotsThan(slots)
     }
 
-    /// How many due tasks there are, if they all came after the waiter numbered `oldest`.
-    pub(crate) fn due_after(&self, oldest: Seq) -> usize {
-        self.due
-            .first()
-            .filter(|due| oldest < **due)
-            .map_or(0, |_| self.due.len())
+    /// The task that has `key`, unless that task has left the queue.
+    pub(super) fn queued_owner<'a>(&self, key: &'a SerialQueue) -> Option<&'a TaskRef> {
+        let owner = key.owner.as_ref()?;
+        let tenant = self.tenants.get(owner.header().options().tenant_key())?;
+        let is_queued = tenant.queue.contains(self.place_of(owner.header()));
+        is_queued.then_some(owner)
     }
 
+    /// How many queue slots `key` holds. With no `unserved` task, an idle worker is taking its owner.
+    pub(super) fn slots_of_key(&self, key: &SerialQueue, unserved: usize) -> usize {
+        let owner = unserved > 0 && self.queued_owner(key).is_some();
+        key.held.len() + key.permits + usize::from(owner)
+    }
+
+    /// How many due tasks there are, if they would all start after a waiter. `seq` and `options` are
+    /// those of the oldest waiter.
+    pub(crate) fn due_after_waiters(&self, seq: Seq, options: &TaskOptions) -> usize {
+        let Some(first_due) = self.due.first() else {
+            return 0;
+        };
+        let first = self.tenants[NO_TENANT].queue.waiters.first();
+        let is_ahead = SortKey::new(self.order(), options, seq) < *first_due
+            || first.is_some_and(|(place, _)| place < *first_due);
+        if is_ahead { self.due.len() } else { 0 }
+    }
+
+    #[inline]
     pub(crate) fn add_waiter(&mut self, seq: Seq, options: &TaskOptions) {
-        let (tenant, now) = (options.tenant_key(), self.now);
-        let place = sort_key(self.order, options, seq);
+        let (tenant, now) = (options.tenant_key(), self.tenants.now);
+        let place = SortKey::new(self.order(), options, seq);
         self.tenants.update(tenant, |tenant| {
             tenant.waiters += usize::from(options.tenant_key().is_some());
             if options.serial_key().is_none() {
@@ -147,14 +181,15 @@ impl SharedQueue {
         }
     }
 
+    #[inline]
     pub(crate) fn remove_waiter(&mut self, seq: Seq, options: &TaskOptions) {
         if let Some(serial) = options.serial_key() {
             self.update_key(serial, |key| key.waiters.remove(seq));
         }
-        let place = sort_key(self.order, options, seq);
+        let place = SortKey::new(self.order(), options, seq);
         self.tenants.update(options.tenant_key(), |tenant| {
             tenant.waiters -= usize::from(options.tenant_key().is_some());
-            tenant.queue.remove_waiter(place);
+            tenant.queue.waiters.remove(place);
         });
     }
 
@@ -171,7 +206,7 @@ impl SharedQueue {
     }
 
     pub(crate) fn void_permits(&mut self) {
-        let tenants = self.tenants.iter().filter(|(_, tenant)| tenant.permits > 0);
+        let tenants = self.tenants.named().filter(|(_, each)| each.permits > 0);
         for tenant in Vec::from_iter(tenants.map(|(key, _)| key.clone())) {
             self.tenants
                 .update(Some(&tenant), |tenant| tenant.permits = 0);

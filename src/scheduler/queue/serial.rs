@@ -1,6 +1,6 @@
 //! The tasks of one serial key, which run one at a time in the order of their submission.
 
-use super::sorted::SortKey;
+use super::ordered::SortKey;
 use crate::key::Key;
 use crate::task::TaskRef;
 use crate::util::{Seq, SeqQueue};
@@ -12,7 +12,7 @@ pub(super) struct SerialQueue {
     pub(super) owner: Option<TaskRef>,
     /// Queued tasks that wait for the key.
     pub(super) held: SeqQueue<TaskRef>,
-    /// Those who wait for room, each with its tenant. Only the first can be let in.
+    /// The waiters that have this key, each with its tenant. Only the first can be let in.
     pub(super) waiters: SeqQueue<(Option<Key>, SortKey)>,
     pub(super) first_waiter: FirstWaiter,
     pub(super) permits: usize,
@@ -23,9 +23,10 @@ pub(super) struct SerialQueue {
 pub(super) enum FirstWaiter {
     #[default]
     Nowhere,
-    /// Among its tenant's waiters.
+    /// On its tenant's list of waiters.
     Listed(Seq),
-    /// Set aside, so that it does not hold up those. It needs more than this many free slots.
+    /// Taken off its tenant's list, so that the tenant's other waiters can pass. The waiter needs
+    /// more than this many free slots.
     Blocked(usize, Seq),
 }
 

@@ -2,6 +2,7 @@
 
 use super::ordered::OrderedQueue;
 use crate::config::{Order, TenantLimits};
+use crate::task::Header;
 
 /// What a new tenant's tasks are expected to take, in nanoseconds: a typical query.
 const FIRST_ESTIMATE: u64 = 1_000_000;
@@ -15,44 +16,46 @@ const SCALE: u64 = 1 << 32;
 /// What a tenant can be in line for.
 #[derive(Clone, Copy)]
 pub(super) enum Wants {
-    /// It has a runnable task.
+    /// The tenant has a runnable task.
     Start,
-    /// It has a waiter that a spare worker would let in.
+    /// The tenant has a waiter that a spare worker would let in.
     Worker,
-    /// It has a waiter that may take a queue slot. Those that hold the fewest come first.
+    /// The tenant has a waiter that may take a queue slot. Tenants that hold the fewest come first.
     Slot,
 }
 
 /// A place in line. The lowest goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
-    /// It is 0 except for [`Wants::Slot`].
+    /// The queue slots that the tenant holds. This is 0 except for [`Wants::Slot`].
     slots: usize,
     time: u128,
     turn: u64,
 }
 
-/// The fields keep their order, so that what each task writes is on few cache lines.
-#[repr(C)]
+/// The fields keep their order, so that what each task writes is on few cache lines. `packed` keeps
+/// the `u128` from padding them apart.
+#[repr(C, packed(8))]
 pub(super) struct Tenant {
-    /// The thread time that it has used, divided by its weight.
-    pub(super) virtual_time: u128,
-    /// The reading of `Tenants::clock` up to which its running tasks are in `virtual_time`.
-    charged_until: u64,
-    estimate: u64,
-    pub(super) turn: u64,
     pub(super) running: usize,
-    /// Its queued tasks, those that a serial key is holding back included.
-    pub(super) queued: usize,
-    /// How many of those were scheduled. They are not bound by its share of the queue.
-    pub(super) due: usize,
-    /// Its tasks that no serial key is holding back, and its waiters likewise.
+    /// The tasks that no serial key is holding back, and the waiters likewise.
     pub(super) queue: OrderedQueue,
+    /// How many queued tasks wait for their serial keys, and how many of those were scheduled.
+    pub(super) behind_keys: usize,
+    due_behind_keys: usize,
+    /// The thread time that the tenant has used, divided by its weight.
+    pub(super) virtual_time: u128,
+    /// The reading of `Tenants::clock` up to which the running tasks are in `virtual_time`.
+    charged_until: u64,
+    /// How many nanoseconds the tenant's next task is expected to take.
+    estimate: u64,
+    /// When the tenant last came back or started a task. Of two equal tenants, the earlier is first.
+    pub(super) turn: u64,
     pub(super) permits: usize,
     pub(super) waiters: usize,
     limits: TenantLimits,
     has_own_limits: bool,
-    /// `SCALE` over its weight.
+    /// `SCALE` over the tenant's weight.
     time_per_nano: u64,
 }
 
@@ -64,8 +67,8 @@ impl Tenant {
             estimate: FIRST_ESTIMATE,
             turn: 0,
             running: 0,
-            queued: 0,
-            due: 0,
+            behind_keys: 0,
+            due_behind_keys: 0,
             queue: OrderedQueue::new(order),
             permits: 0,
             waiters: 0,
@@ -88,6 +91,27 @@ impl Tenant {
             .min(self.limits.max_running.saturating_sub(self.running))
     }
 
+    pub(super) fn queued(&self) -> usize {
+        self.queue.len() + self.behind_keys
+    }
+
+    /// How many of its queued tasks its cap or their serial keys are holding back.
+    pub(super) fn held(&self) -> usize {
+        self.queued() - self.runnable()
+    }
+
+    /// Counts a queued task that waits for its serial key.
+    pub(super) fn hold(&mut self, task: &Header) {
+        self.behind_keys += 1;
+        self.due_behind_keys += usize::from(task.is_scheduled());
+    }
+
+    /// Undoes `hold`.
+    pub(super) fn release(&mut self, task: &Header) {
+        self.behind_keys -= 1;
+        self.due_behind_keys -= usize::from(task.is_scheduled());
+    }
+
     /// Whether one more task could start now, after `others` that have been promised a start.
     pub(super) fn is_under_cap(&self, others: usize) -> bool {
         self.running + self.queue.len() + others < self.limits.max_running
@@ -100,7 +124,9 @@ impl Tenant {
 
     /// How many queue slots it holds, or `usize::MAX` if it may take no more.
     pub(super) fn slots(&self, unserved: usize) -> usize {
-        let slots = (self.queued - self.due + self.permits).saturating_sub(self.served(unserved));
+        // Scheduled tasks are queued past the bound, so they do not count.
+        let tasks = self.queue.submitted() + self.behind_keys - self.due_behind_keys;
+        let slots = (tasks + self.permits).saturating_sub(self.served(unserved));
         if slots < self.limits.max_queued {
             slots
         } else {
@@ -114,10 +140,10 @@ impl Tenant {
     }
 
     pub(super) fn has_tasks(&self) -> bool {
-        self.running + self.queued + self.waiters > 0 || self.queue.has_waiters()
+        self.running + self.queued() + self.waiters > 0 || self.queue.has_waiters()
     }
 
-    /// For a tenant whose last task has gone. Its next ones may come much later, and be different.
+    /// Called when the tenant's last task has gone. Its next tasks may come much later, and differ.
     pub(super) fn forget_tasks(&mut self) {
         self.estimate = FIRST_ESTIMATE;
         self.queue.release_memory();

@@ -13,6 +13,6 @@ use crate::util::Timestamp;
 impl Scheduler {
     /// Whether every worker is parked and no timer is due.
     pub(crate) fn is_at_rest(&self, now: Timestamp) -> bool {
-        self.workers.parked() == self.workers.len() && now < self.timers.next_deadline()
+        self.workers.parked() == self.workers.len() && now < self.next_deadline()
     }
 }

@@ -351,7 +351,7 @@ proptest! {
         (0..NAMES).for_each(|name| checker.take(Step::SetTenant(name, None)));
         prop_assert_eq!(checker.stored(), []);
         prop_assert_eq!(checker.sim.scheduler.queue.entries(), 0);
-        prop_assert_eq!(checker.sim.scheduler.timers.next_deadline(), Timestamp::NEVER);
+        prop_assert_eq!(checker.sim.scheduler.next_deadline(), Timestamp::NEVER);
         checker.take(Step::Shutdown);
         checker.take(Step::Settle);
         prop_assert_eq!(checker.sim.scheduler.state(), State::Tidying);

@@ -299,7 +299,6 @@ fn no_way_of_starting_passes_over_the_queue() {
 fn i10_a_task_that_becomes_runnable_gets_a_worker() {
     let mut t = test(0, 1, 1);
     let [external, held] = [t.exclusive(), t.exclusive()];
-    t.scheduler.queue.prepare_for(external.header().options());
     assert!(t.scheduler.queue.try_claim(&external, Cap::Enforce));
     assert_eq!(t.admit(&held, OnFull::Reject), "queued");
     t.step(|scheduler| scheduler.on_finish(external.header(), Timestamp::ZERO));
