@@ -1,21 +1,19 @@
 //! Holding one worker and its [`WorkerLocal`] value for a series of calls.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Poll, ready};
-use std::{fmt, mem, panic};
+use std::{fmt, panic};
 
 use tokio::sync::oneshot;
 
 use crate::error::JoinError;
-use crate::executor::{PollSpin, Spinner};
 use crate::local::WorkerLocal;
 use crate::pool::{Pool, Run};
 use crate::task::{CancelToken, Nesting, cancellable};
-use crate::util::sync::{Mutex, Parker, Unparker};
 use crate::util::{spend_budget, unwind};
+use crate::wait::{Channel, PollSpin};
 
 impl Pool {
     /// Holds one worker and its value of `local` for a series of calls, such as a transaction that
@@ -58,17 +56,13 @@ impl Pool {
         local: &WorkerLocal<V, E>,
     ) -> impl Future<Output = Result<Result<Lease<V>, E>, JoinError>> + Send + use<V, E> {
         let (report, built) = oneshot::channel();
-        let mailbox = Arc::new(Mailbox(Mutex::new(MailboxState {
-            requests: VecDeque::new(),
-            worker: None,
-        })));
-        let (local, requests) = (local.clone(), Arc::clone(&mailbox));
-        let may_spin = !self.executor().config.no_spin;
-        let task = cancellable(move |token| serve(&local, report, &requests, token, may_spin));
+        let requests = Arc::new(Channel::new(usize::MAX, !self.executor().config.no_spin));
+        let (local, received) = (local.clone(), Arc::clone(&requests));
+        let task = cancellable(move |token| serve(&local, report, &received, token));
         let mut lease = Lease {
             run: self.run(task),
             error: None,
-            mailbox,
+            requests,
             spin: PollSpin::default(),
         };
         async move {
@@ -92,7 +86,7 @@ pub struct Lease<V: 'static> {
     run: Run<()>,
     /// Why the task ended early, once a call has reported that.
     error: Option<JoinError>,
-    mailbox: Arc<Mailbox<V>>,
+    requests: Arc<Channel<Request<V>>>,
     spin: PollSpin,
 }
 
@@ -114,7 +108,7 @@ impl<V> Lease<V> {
         let (reply, result) = oneshot::channel();
         if self.error.is_none() {
             let context = self.run.pool().current_context();
-            self.mailbox.push(Request::Call(Box::new(move |value| {
+            self.send(Request::Call(Box::new(move |value| {
                 let returned = context.run(Nesting::Nested, || unwind::catch(|| f(value)))?;
                 unwind::dispose(reply.send(returned));
                 Ok(())
@@ -132,8 +126,21 @@ impl<V> Lease<V> {
         if let Some(error) = self.error.take() {
             return Err(error);
         }
-        self.mailbox.push(Request::Finish);
+        self.send(Request::Finish);
         (&mut self.run).await
+    }
+
+    /// The channel refuses a request only once the task has ended, and `run` reports why.
+    fn send(&self, request: Request<V>) {
+        unwind::dispose(self.requests.send(request));
+    }
+
+    /// Drops the calls that will never run. One at a time, since each destructor may panic (P3).
+    fn drop_requests(&self) {
+        self.requests
+            .take_all()
+            .into_iter()
+            .for_each(unwind::dispose);
     }
 
     /// Waits for the worker's reply, or for the task to end without one.
@@ -143,7 +150,7 @@ impl<V> Lease<V> {
         }
         let pool = self.run.pool().executor();
         let may_spin = !pool.config.no_spin_in_poll && self.run.is_submitted();
-        let mut waited = may_spin.then(|| self.spin.wait(&pool.clock, || !reply.is_empty()));
+        let mut waited = may_spin.then(|| self.spin.wait(|| !reply.is_empty()));
         poll_fn(|cx| {
             // A reply comes first, even after a timeout, because the call has had its effect.
             if !reply.is_terminated()
@@ -159,7 +166,7 @@ impl<V> Lease<V> {
                     .take_outcome()
                     .expect_err("only `finish` ends a lease well");
                 self.error = Some(error.duplicate());
-                self.mailbox.clear();
+                self.drop_requests();
                 error
             }))
         })
@@ -169,7 +176,7 @@ impl<V> Lease<V> {
 
 impl<V> Drop for Lease<V> {
     fn drop(&mut self) {
-        self.mailbox.clear();
+        self.drop_requests();
     }
 }
 
@@ -183,31 +190,21 @@ impl<V> fmt::Debug for Lease<V> {
 fn serve<V: 'static, E: 'static>(
     local: &WorkerLocal<V, E>,
     report: oneshot::Sender<Result<(), E>>,
-    mailbox: &Mailbox<V>,
+    requests: &Arc<Channel<Request<V>>>,
     token: &CancelToken,
-    may_spin: bool,
 ) {
     let mut loan = match local.borrow() {
         Ok(loan) => loan,
         Err(error) => return drop(report.send(Err(error))),
     };
-    let parker = Parker::new();
-    let unparker = parker.unparker();
-    let _wake = token.wake_on_cancel(move || unparker.unpark());
+    let on_cancel = Arc::clone(requests);
+    let _wake = token.wake_on_cancel(move || on_cancel.close());
     let _ = report.send(Ok(()));
-    while !token.is_cancelled() {
-        let mut request = None;
-        if may_spin {
-            Spinner::spin(|| {
-                request = mailbox.0.lock().requests.pop_front();
-                request.is_some()
-            });
-        }
-        match request.or_else(|| mailbox.pop_or_wait(&parker)) {
-            None => parker.park(None),
-            Some(_) if token.is_cancelled() => {}
-            Some(Request::Finish) => return loan.give_back(),
-            Some(Request::Call(call)) => {
+    while let Some(request) = requests.receive() {
+        match request {
+            _ if token.is_cancelled() => return unwind::dispose(request),
+            Request::Finish => return loan.give_back(),
+            Request::Call(call) => {
                 if let Err(payload) = call(&mut loan) {
                     drop(loan);
                     panic::resume_unwind(payload);
@@ -222,38 +219,4 @@ type Call<V> = Box<dyn FnOnce(&mut V) -> Result<(), unwind::PanicPayload> + Send
 enum Request<V> {
     Call(Call<V>),
     Finish,
-}
-
-struct Mailbox<V>(Mutex<MailboxState<V>>);
-
-struct MailboxState<V> {
-    requests: VecDeque<Request<V>>,
-    /// Set while the worker is parked.
-    worker: Option<Unparker>,
-}
-
-impl<V> Mailbox<V> {
-    fn push(&self, request: Request<V>) {
-        let mut state = self.0.lock();
-        state.requests.push_back(request);
-        let worker = state.worker.take();
-        drop(state);
-        if let Some(worker) = worker {
-            worker.unpark();
-        }
-    }
-
-    /// Drops the calls that will never run. One at a time, since each destructor may panic (P3).
-    fn clear(&self) {
-        let requests = mem::take(&mut self.0.lock().requests);
-        requests.into_iter().for_each(unwind::dispose);
-    }
-
-    /// If this returns `None`, the next request unparks `parker`.
-    fn pop_or_wait(&self, parker: &Parker) -> Option<Request<V>> {
-        let mut state = self.0.lock();
-        let request = state.requests.pop_front();
-        state.worker = request.is_none().then(|| parker.unparker());
-        request
-    }
 }

@@ -58,10 +58,19 @@ mod util;
 mod error;
 mod metrics;
 
+mod wait;
+
 mod local;
 mod task;
 
 mod scheduler;
+
+mod core;
+mod time;
+
+mod observe;
+
+mod autosize;
 
 mod executor;
 

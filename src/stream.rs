@@ -1,19 +1,17 @@
 //! A task that produces a stream of items.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use futures_core::Stream;
 
 use crate::error::{AbortReason, JoinError};
-use crate::executor::Spinner;
 use crate::pool::{Pool, Run};
 use crate::task::{CancelToken, cancellable};
-use crate::util::sync::{self, Condvar, Mutex};
-use crate::util::{budgeted, unwind};
+use crate::util::budgeted;
+use crate::wait::Channel;
 
 impl Pool {
     /// Runs `produce` as one task, and gives the items that it sends as a stream.
@@ -52,26 +50,13 @@ impl Pool {
         buffer: usize,
         produce: impl FnOnce(&Sender<T>) -> Result<(), E> + Send + 'static,
     ) -> TaskStream<T, E> {
-        let channel = Arc::new(Channel {
-            state: Mutex::new(ChannelState {
-                items: VecDeque::new(),
-                buffer,
-                consumer: None,
-                blocked_senders: 0,
-                closed: false,
-            }),
-            has_room: Condvar::new(),
-        });
-        let (shared, may_spin) = (Arc::clone(&channel), !self.executor().config.no_spin);
+        let channel = Arc::new(Channel::new(buffer, !self.executor().config.no_spin));
+        let shared = Arc::clone(&channel);
         let task = cancellable(move |token| {
             let on_cancel = Arc::clone(&shared);
             let _wake = token.wake_on_cancel(move || on_cancel.close());
             let (channel, token) = (shared, token.clone());
-            produce(&Sender {
-                channel,
-                token,
-                may_spin,
-            })
+            produce(&Sender { channel, token })
         });
         TaskStream {
             run: Some(self.run(task)),
@@ -84,7 +69,6 @@ impl Pool {
 pub struct Sender<T> {
     channel: Arc<Channel<T>>,
     token: CancelToken,
-    may_spin: bool,
 }
 
 impl<T> Sender<T> {
@@ -95,28 +79,12 @@ impl<T> Sender<T> {
     /// Fails at once when the task is cancelled or times out, also while it is blocked. Return the
     /// error with `?`: no one will receive another item.
     pub fn send(&self, item: T) -> Result<(), JoinError> {
-        let channel = &self.channel;
-        let mut state = channel.state.lock();
-        if state.must_wait() && self.may_spin {
-            drop(state);
-            Spinner::spin(|| !channel.state.lock().must_wait());
-            state = channel.state.lock();
+        if !self.token.is_cancelled() && self.channel.send(item).is_ok() {
+            return Ok(());
         }
-        while state.must_wait() {
-            state.blocked_senders += 1;
-            state = sync::wait(&channel.has_room, state);
-        }
-        if state.closed || self.token.is_cancelled() {
-            drop(state);
-            let task = &self.token.task;
-            let reason = task.abort_reason().unwrap_or(AbortReason::CANCELLED);
-            return Err(JoinError::aborted(task.id(), true, reason));
-        }
-        state.items.push_back(item);
-        let consumer = state.consumer.take();
-        drop(state);
-        unwind::wake(consumer);
-        Ok(())
+        let task = &self.token.task;
+        let reason = task.abort_reason().unwrap_or(AbortReason::CANCELLED);
+        Err(JoinError::aborted(task.id(), true, reason))
     }
 
     /// The task's token, to interrupt work between two items.
@@ -128,61 +96,6 @@ impl<T> Sender<T> {
 impl<T> fmt::Debug for Sender<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Sender").field(&self.token).finish()
-    }
-}
-
-struct Channel<T> {
-    state: Mutex<ChannelState<T>>,
-    has_room: Condvar,
-}
-
-struct ChannelState<T> {
-    items: VecDeque<T>,
-    buffer: usize,
-    /// Set while the consumer is waiting for an item.
-    consumer: Option<Waker>,
-    /// The senders that have blocked since they were last notified.
-    blocked_senders: usize,
-    closed: bool,
-}
-
-impl<T> ChannelState<T> {
-    fn must_wait(&self) -> bool {
-        self.items.len() >= self.buffer && self.consumer.is_none() && !self.closed
-    }
-}
-
-impl<T> Channel<T> {
-    /// Changes the state, and then wakes the senders if they may go on.
-    fn update<R>(&self, change: impl FnOnce(&mut ChannelState<T>) -> R) -> R {
-        let mut state = self.state.lock();
-        let result = change(&mut state);
-        if state.blocked_senders > 0 && !state.must_wait() {
-            state.blocked_senders = 0;
-            drop(state);
-            self.has_room.notify_all();
-        }
-        result
-    }
-
-    /// Makes every later `send` fail.
-    fn close(&self) {
-        self.update(|state| state.closed = true);
-    }
-
-    fn pop(&self) -> Option<T> {
-        self.update(|state| state.items.pop_front())
-    }
-
-    fn pop_or_wait(&self, cx: &mut Context<'_>) -> Option<T> {
-        self.pop().or_else(|| {
-            let waker = cx.waker().clone();
-            let (item, _unused_waker) = self.update(|state| match state.items.pop_front() {
-                Some(item) => (Some(item), Some(waker)),
-                None => (None, state.consumer.replace(waker)),
-            });
-            item
-        })
     }
 }
 
@@ -203,13 +116,13 @@ impl<T, E: From<JoinError>> Stream for TaskStream<T, E> {
             let Some(task) = run else {
                 return Poll::Ready(None);
             };
-            if let Some(item) = channel.pop_or_wait(cx) {
+            if let Some(item) = channel.receive_or_register(cx) {
                 return Poll::Ready(Some(Ok(item)));
             }
             ready!(task.poll_finished(cx));
             // A task that timed out is still running. Whatever it has sent by now comes first.
             channel.close();
-            if let Some(item) = channel.pop() {
+            if let Some(item) = channel.try_receive() {
                 return Poll::Ready(Some(Ok(item)));
             }
             let outcome = task.take_outcome();

@@ -10,16 +10,18 @@ mod simulation;
 #[cfg(all(test, not(coremax_model)))]
 mod tests;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use self::controller::Controller;
 use self::cpu_time::cpu_time;
 use self::sample::Sample;
-use super::Executor;
 use crate::config::CPUS;
+use crate::core::Core;
+use crate::observe::{Events, WorkerRegistry};
 use crate::scheduler::{Actions, Load, Scheduler};
-use crate::util::Timestamp;
 use crate::util::sync::Mutex;
+use crate::util::{Clock, Timestamp};
 
 /// Gives the shortest measurement four samples. Each costs a wake-up and a lock for each worker.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(10);
@@ -27,13 +29,16 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(10);
 /// moment, and with a short queue it often does.
 const QUIET_BEFORE_STOP: Duration = Duration::from_millis(100);
 
-/// Its lock is taken before the registry's and the scheduler's.
-#[derive(Default)]
-pub(super) struct Autosizer(Mutex<AutosizerState>);
+pub(crate) struct Autosizer {
+    /// This lock is taken before the registry's and the scheduler's.
+    state: Mutex<AutosizerState>,
+    workers: Arc<WorkerRegistry>,
+    events: Arc<Events>,
+}
 
 #[derive(Default)]
 struct AutosizerState {
-    /// It is kept while the sampling stops, so a load that comes back finds its size.
+    /// The controller is kept while the sampling stops, so a load that comes back finds its size.
     controller: Controller,
     phase: Phase,
     last: Reading,
@@ -81,23 +86,31 @@ impl Reading {
     }
 }
 
-impl Executor {
-    /// Called once each time that the scheduler needs the controller, on any thread.
-    pub(super) fn start_autosizing(&self, out: &mut Actions) {
-        self.autosizer.0.lock().phase = Phase::Starting;
-        self.arm_timer(self.clock.now(), out);
+impl Autosizer {
+    pub(crate) fn new(workers: Arc<WorkerRegistry>, events: Arc<Events>) -> Autosizer {
+        Autosizer {
+            state: Mutex::default(),
+            workers,
+            events,
+        }
     }
 
-    /// Called at every tick of the timer. Returns when it must be called again.
-    pub(super) fn autosize(&self, now: Timestamp, out: &mut Actions) -> Timestamp {
-        let mut state = self.autosizer.0.lock();
+    /// Called once each time that the scheduler needs the controller, on any thread. The caller
+    /// must make the timer call `tick` at once.
+    pub(crate) fn start(&self) {
+        self.state.lock().phase = Phase::Starting;
+    }
+
+    /// Takes a sample if one is due, and returns when to call this again.
+    pub(crate) fn tick(&self, core: &Core, clock: &Clock, out: &mut Actions) -> Timestamp {
+        let (mut state, now) = (self.state.lock(), clock.now());
         let due = state.last.at.plus(SAMPLE_INTERVAL);
         match state.phase {
             Phase::Stopped => return Timestamp::NEVER,
             Phase::Sampling if now < due => return due,
             Phase::Starting | Phase::Sampling => {}
         }
-        let (reading, load) = self.take_reading();
+        let (reading, load) = self.take_reading(core, clock);
         let (last, next) = (state.last, reading.at.plus(SAMPLE_INTERVAL));
         state.last = reading;
         if state.phase == Phase::Starting {
@@ -117,7 +130,7 @@ impl Executor {
         };
         // The lock is held across this step, so that a start that follows it is not overwritten.
         if (state.quiet_for >= QUIET_BEFORE_STOP || !load.is_adjustable)
-            && self.step(out, Scheduler::try_stop_autosizing)
+            && core.step(out, Scheduler::try_stop_autosizing)
         {
             state.phase = Phase::Stopped;
             return Timestamp::NEVER;
@@ -127,7 +140,7 @@ impl Executor {
         drop(state);
         if let Some(decision) = decision {
             // Even an unchanged limit is set, as that tries again for threads that were refused.
-            self.step(out, |scheduler| scheduler.set_thread_limit(decision.limit));
+            core.step(out, |scheduler| scheduler.set_thread_limit(decision.limit));
             if decision.limit != load.limit {
                 let reason = decision.reason.as_str();
                 self.events.limit_moved(&load, decision.limit, reason);
@@ -136,12 +149,12 @@ impl Executor {
         next
     }
 
-    fn take_reading(&self) -> (Reading, Load) {
-        let load = self.scheduler.lock().load();
-        let (completed, run_time) = self.registry.completed();
+    fn take_reading(&self, core: &Core, clock: &Clock) -> (Reading, Load) {
+        let load = core.read(Scheduler::load);
+        let (completed, run_time) = self.workers.completed();
         let reading = Reading {
             // Not the tick's time, since the locks above may have taken a while.
-            at: self.clock.now(),
+            at: clock.now(),
             completed,
             run_time,
             cpu_time: cpu_time(),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::error::{AbortReason, RejectReason};
 use crate::executor::{BatchGuard, OnFull, PermitWaiter, RejectedTask, Sleep, When};
 use crate::pool::{Pool, TaskBuilder};
-use crate::task::{JoinHandle, Task, TaskContext, TaskRef};
+use crate::task::{Flag, JoinHandle, Task, TaskContext, TaskKind, TaskRef};
 use crate::util::{Timestamp, budgeted};
 
 pub(super) struct BatchSubmitter<T> {
@@ -42,9 +42,7 @@ impl<T> BatchSubmitter<T> {
             if let Some(timeout) = timeout {
                 builder = builder.timeout(timeout);
             }
-            let (task, handle) = builder.split();
-            task.header().mark_in_batch();
-            (task, handle)
+            builder.split(TaskKind::InBatch)
         };
         let pending = tasks.into_iter().map(prepare).collect();
         BatchSubmitter {
@@ -120,7 +118,7 @@ impl<T> BatchSubmitter<T> {
             Some(waiter) => waiter,
             None => {
                 if self.draining.is_some() {
-                    task.header().mark_follow_up();
+                    task.header().flags.set(Flag::FollowUp);
                 }
                 if let Err(rejected) = executor.prepare(&task, context.duplicate(), *start) {
                     return Poll::Ready(Err(RejectedTask { task, rejected }));
@@ -132,7 +130,7 @@ impl<T> BatchSubmitter<T> {
                         }
                         let mut waiter =
                             PermitWaiter::new(Arc::clone(executor), self.pool.options.clone());
-                        if task.header().is_follow_up() {
+                        if task.header().flags.has(Flag::FollowUp) {
                             waiter.mark_follow_up();
                         }
                         self.waiter.insert(waiter)
@@ -142,9 +140,10 @@ impl<T> BatchSubmitter<T> {
             }
         };
         // The task may time out while it waits.
-        let header = task.header();
-        let can_expire = header.expires_at().is_some() || header.start_by() != Timestamp::NEVER;
-        if can_expire && self.pending[0].1.task.poll_finished(cx).is_ready() {
+        let can_expire = task.header().next_deadline.get() != Timestamp::NEVER;
+        if (can_expire || task.header().is_aborted())
+            && self.pending[0].1.task.poll_finished(cx).is_ready()
+        {
             self.waiter = None;
             return Poll::Ready(Ok(()));
         }

@@ -23,7 +23,7 @@ pub(crate) struct ThreadBackend;
 impl Backend for ThreadBackend {
     fn start_worker(&self, pool: &Executor, first: Option<Seq>) -> io::Result<()> {
         let lost = move |pool: &Executor, error| {
-            pool.with_actions(|out| pool.undo_add_worker(first, error, out).abort_task(out));
+            pool.with_actions(|out| pool.lose_worker(first, error, out));
         };
         pool.spawn_worker(move |pool, slot| pool.worker_loop(slot, first), lost)
     }

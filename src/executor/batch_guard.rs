@@ -23,13 +23,13 @@ impl BatchGuard {
     }
 
     fn new(pool: &Arc<Executor>, kind: External) -> Option<BatchGuard> {
-        let has_begun = pool.scheduler.lock().begin_batch(kind);
+        let has_begun = pool.step(|scheduler| scheduler.begin_batch(kind));
         has_begun.then(|| BatchGuard(Arc::clone(pool), kind))
     }
 }
 
 impl Drop for BatchGuard {
     fn drop(&mut self) {
-        self.0.end_external(self.1);
+        self.0.step(|scheduler| scheduler.end_external(self.1));
     }
 }

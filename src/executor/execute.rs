@@ -1,27 +1,16 @@
 //! The one way to run a task: take it with `next_task`, call `run_task`, and hand the result to
 //! `next_task` again. Workers, inline joins and the rejection policies all do this.
 
-use std::cell::RefCell;
-use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::registry::WorkerSlot;
-use super::{Executor, wake_batch};
+use super::Executor;
 use crate::error::AbortReason;
-use crate::scheduler::{Actions, External, Scheduler, WorkerCommand};
-use crate::task::{FinishedTask, Header, Nesting, RunEnv, TaskRef, Wakers};
-use crate::util::sync::thread_local;
+use crate::observe::WorkerSlot;
+use crate::scheduler::{Action, Actions, Scheduler, WorkerCommand};
+use crate::task::{FinishedTask, Flag, Nesting, RunEnv, TaskRef, Wakers};
 use crate::util::{Timestamp, unwind};
-
-thread_local! {
-    /// The tasks that this thread is running under `CallerRuns` or `NewThread`, with their pools.
-    #[allow(clippy::missing_const_for_thread_local, reason = "the model checkers' macros lack it")]
-    static EXTERNAL_TASKS: RefCell<Vec<(*const Executor, TaskRef)>> = RefCell::new(Vec::new());
-}
-
-/// How often a worker that has joined a task looks whether the queue still holds that task back.
-const LOOK_AGAIN: Duration = Duration::from_millis(10);
+use crate::wait::WakeBatch;
 
 impl Executor {
     /// Removes the `finished` task from the slot, asks the scheduler what to do next, and records
@@ -42,7 +31,7 @@ impl Executor {
         if let Some(finished) = &finished {
             state.remove(finished, slot.is_external());
         }
-        let (command, work_ahead) = self.step(&mut out, |scheduler| {
+        let (command, work_ahead) = self.core.step(&mut out, |scheduler| {
             if let Some(finished) = &finished {
                 let ended_at = finished.record.as_ref().map(|record| record.ended_at);
                 scheduler.on_finish(finished.task.header(), ended_at.unwrap_or(Timestamp::ZERO));
@@ -55,18 +44,14 @@ impl Executor {
         let wakers = finished.as_ref().map(FinishedTask::publish);
         drop(state);
         if let Some((finished, wakers)) = finished.as_ref().zip(wakers) {
-            self.wake_caller(
-                finished,
-                wakers,
-                matches!(command, WorkerCommand::Run(_)).then_some(work_ahead),
-                &mut out,
-            );
+            let work_ahead = matches!(command, WorkerCommand::Run(_)).then_some(work_ahead);
+            self.wake_caller(finished, wakers, work_ahead, &mut out);
         }
         self.apply(&mut out);
         command
     }
 
-    /// Wakes those who wait for a finished task, now or in a batch. `work_ahead` is `None` if
+    /// Wakes the callers that wait for a finished task, now or in a batch. `work_ahead` is `None` if
     /// this thread has no next task.
     #[inline]
     fn wake_caller(
@@ -81,17 +66,20 @@ impl Executor {
         let Some(record) = &finished.record else {
             return self.wake_batch.flush();
         };
+        if let Some(job) = header.job() {
+            job.on_end(header);
+        }
         self.poll_spin
             .after_task(record.run_nanos, work_ahead.is_none());
         // A paused clock is released with the task, and would jump before a later wake-up.
-        let may_batch = record.run_nanos < wake_batch::MAX_AGE
-            && !header.must_wake_at_once()
+        let may_batch = WakeBatch::suits(record.run_nanos)
+            && !header.flags.has(Flag::WakeAtOnce)
             && !self.hooks.context.hold_paused_clock;
         if may_batch && let Some(work_ahead @ 1..) = work_ahead {
             if let Some(waker) = waker
                 && let Some(at) = self.wake_batch.push(waker, work_ahead, record.ended_at)
             {
-                self.arm_timer(at, out);
+                out.push(Action::ArmTimer(at));
             }
         } else {
             self.wake_batch.flush();
@@ -108,15 +96,20 @@ impl Executor {
         now: Timestamp,
         nesting: Nesting,
     ) -> FinishedTask {
-        // The timer may be running late, but an expired task must not start.
-        let header = task.header();
-        if header.start_by() <= now || header.expires_at().is_some_and(|at| at <= now) {
+        let deadline = task.header().next_deadline.get();
+        if deadline <= now {
+            // The timer may be running late, but an expired task must not start.
             Arc::clone(&task).cancel(AbortReason::TIMED_OUT);
+        } else if deadline < task.header().expires_at() {
+            // That deadline was the queue limit, which ends here.
+            self.limit_run_time(&task, Timestamp::NEVER);
         }
-        self.clear_start_deadline(header);
-        let is_watched = !self.hooks.on_slow_task.is_empty();
-        if is_watched {
-            self.start_watching(now);
+        if let Some(at) = self
+            .watchdog
+            .as_ref()
+            .and_then(|watchdog| watchdog.arm(now))
+        {
+            self.with_actions(|out| self.arm_timer(at, out));
         }
         let env = RunEnv {
             clock: &self.clock,
@@ -127,86 +120,11 @@ impl Executor {
             nesting,
         };
         let finished = FinishedTask::run(task, Some(&env));
-        self.clear_own_timeout(finished.task.header());
-        if let Some(record) = finished.record.as_ref().filter(|_| is_watched) {
-            self.stop_watching(
-                finished.task.header(),
-                Duration::from_nanos(record.run_nanos),
-            );
+        self.clear_deadline(finished.task.header());
+        if let Some((watchdog, record)) = self.watchdog.as_ref().zip(finished.record.as_ref()) {
+            let run_time = Duration::from_nanos(record.run_nanos);
+            watchdog.after_task(finished.task.header(), run_time);
         }
         finished
-    }
-
-    /// See [`TaskHost::run_inline`](crate::task::TaskHost::run_inline).
-    pub(super) fn run_inline(&self, task: &Header) -> Option<Duration> {
-        let (slot, now) = (self.current_slot()?, self.clock.now());
-        if task.ready_at() > now {
-            return task.ready_at().timeout_from(now);
-        }
-        // The thread counts towards the cap of the joiner's tenant already.
-        let joiner = slot.state.lock().tasks.last().cloned();
-        let tenant = joiner
-            .as_ref()
-            .and_then(|joiner| joiner.header().options().tenant_key());
-        let is_waiting = || !task.has_started() && !task.is_aborted();
-        while self.run_one(&slot, Nesting::Nested, |scheduler| {
-            scheduler.claim(task, tenant, now)
-        }) && is_waiting()
-        {}
-        (task.options().is_shared() && is_waiting()).then_some(LOOK_AGAIN)
-    }
-
-    /// Runs a task that `CallerRuns` or `NewThread` has given to this thread.
-    pub(super) fn run_external(&self, task: TaskRef, nesting: Nesting) {
-        let slot = &self.registry.external_slot;
-        let entry = (ptr::from_ref(self), Arc::clone(&task));
-        // This fails only in the destructor of a thread-local.
-        let _ = EXTERNAL_TASKS.try_with(|tasks| tasks.borrow_mut().push(entry));
-        self.run_one(slot, nesting, |scheduler| {
-            Some(scheduler.claim_external(task))
-        });
-        let _ = EXTERNAL_TASKS.try_with(|tasks| tasks.borrow_mut().pop());
-    }
-
-    /// Whether this thread is running one of the pool's tasks, which may submit while it drains.
-    pub(super) fn may_follow_up(&self) -> bool {
-        self.config.drain_on_shutdown
-            && (self.current_slot().is_some() || !self.tasks_on_this_thread().is_empty())
-    }
-
-    /// The pool's tasks that this thread is in the middle of.
-    pub(super) fn tasks_on_this_thread(&self) -> Vec<TaskRef> {
-        let mut tasks = self
-            .current_slot()
-            .map_or_else(Vec::new, |slot| slot.state.lock().tasks.clone());
-        let _ = EXTERNAL_TASKS.try_with(|external| {
-            let external = external.borrow();
-            let own = external.iter().filter(|(pool, _)| ptr::eq(*pool, self));
-            tasks.extend(own.map(|(_, task)| Arc::clone(task)));
-        });
-        tasks
-    }
-
-    pub(super) fn end_external(&self, kind: External) {
-        self.step_and_apply(|scheduler| scheduler.end_external(kind));
-    }
-
-    /// Runs the task that `take` gives, if any, without changing the counts of workers. Returns
-    /// whether there was one.
-    fn run_one(
-        &self,
-        slot: &WorkerSlot,
-        nesting: Nesting,
-        take: impl FnOnce(&mut Scheduler) -> Option<TaskRef>,
-    ) -> bool {
-        let command = self.next_task(slot, None, |scheduler| {
-            take(scheduler).map_or(WorkerCommand::Exit, WorkerCommand::Run)
-        });
-        let WorkerCommand::Run(task) = command else {
-            return false;
-        };
-        let finished = unwind::with_stack(|| self.run_task(task, slot, self.clock.now(), nesting));
-        let _ = self.next_task(slot, Some(finished), |_| WorkerCommand::Exit);
-        true
     }
 }

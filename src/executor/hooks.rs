@@ -1,15 +1,11 @@
 //! The user's code that a pool calls.
 
-use std::time::Duration;
-
 use crate::config::RejectionPolicy;
 use crate::error::Rejected;
-use crate::metrics::WorkerInfo;
 use crate::task::{ContextConfig, TaskHook};
 use crate::util::unwind;
 
 type Hook = Box<dyn Fn() + Send + Sync>;
-type WorkerHook = Box<dyn Fn(&WorkerInfo) + Send + Sync>;
 type RejectHook<R> = Box<dyn Fn(&Rejected) -> R + Send + Sync>;
 
 #[derive(Default)]
@@ -22,8 +18,6 @@ pub(crate) struct Hooks {
     pub(crate) on_terminated: Vec<Hook>,
     pub(crate) on_reject: Vec<RejectHook<()>>,
     pub(crate) choose_policy: Option<RejectHook<RejectionPolicy>>,
-    /// Each with its limit, shortest first.
-    pub(crate) on_slow_task: Vec<(Duration, WorkerHook)>,
 }
 
 impl Hooks {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::Executor;
-use crate::scheduler::Milestone;
+use crate::scheduler::{Milestone, Scheduler};
 use crate::util::{Seq, unwind};
 
 /// Resolves once the pool has reached a milestone since the first poll.
@@ -29,18 +29,15 @@ impl Future for MilestoneWait {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        if self.milestone == Milestone::Idle && self.waiting.is_none() {
+        let (milestone, waiting) = (self.milestone, self.waiting);
+        if milestone == Milestone::Idle && waiting.is_none() {
             self.executor.queue_due_tasks();
         }
         let mut waker = cx.waker().clone();
-        let waiting =
-            self.executor
-                .scheduler
-                .lock()
-                .wait_for(self.milestone, self.waiting, &mut waker);
-        self.waiting = waiting;
+        let wait = |scheduler: &mut Scheduler| scheduler.wait_for(milestone, waiting, &mut waker);
+        self.waiting = self.executor.step(wait);
         unwind::dispose(waker);
-        if waiting.is_some() {
+        if self.waiting.is_some() {
             return Poll::Pending;
         }
         self.executor.registry.wait_for_publishing();
@@ -51,12 +48,9 @@ impl Future for MilestoneWait {
 impl Drop for MilestoneWait {
     fn drop(&mut self) {
         if let Some(seq) = self.waiting {
-            let waker = self
-                .executor
-                .scheduler
-                .lock()
-                .stop_waiting(self.milestone, seq);
-            drop(waker);
+            // The waker is user code, so it comes out of the step to be dropped.
+            let pool = &self.executor;
+            drop(pool.step(|scheduler| scheduler.stop_waiting(self.milestone, seq)));
         }
     }
 }

@@ -1,42 +1,26 @@
 //! Carries out what the [`Scheduler`] decides. The executor owns the threads, reads the clock and
 //! calls user code, all with the scheduler's lock released.
 
-// The parts, each of which owns its state.
-#[path = "../autosize/mod.rs"]
-mod autosize;
 mod backend;
 mod batch_guard;
-#[path = "../observe/events.rs"]
-mod events;
+mod execute;
 mod hooks;
 mod milestone;
+mod nested;
 mod permit_waiter;
-#[path = "../wait/poll_spin.rs"]
-mod poll_spin;
-#[path = "../observe/registry.rs"]
-mod registry;
-mod spawner;
-#[path = "../wait/spin.rs"]
-mod spin;
-#[path = "timer.rs"]
-mod time;
-#[path = "../wait/wake_batch.rs"]
-mod wake_batch;
-#[path = "../observe/watchdog.rs"]
-mod watchdog;
-
-// A task's way through the pool, and what acts on the whole pool.
-mod execute;
 mod reconfigure;
+mod role;
 mod shutdown;
+mod sleep;
+mod spawner;
 mod submit;
 mod terminate;
+mod timer;
 mod worker;
 
 #[cfg(test)]
 mod testing;
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -44,26 +28,26 @@ pub(crate) use self::backend::{Backend, ThreadBackend};
 pub(crate) use self::batch_guard::BatchGuard;
 pub(crate) use self::milestone::MilestoneWait;
 pub(crate) use self::permit_waiter::PermitWaiter;
-pub(crate) use self::poll_spin::PollSpin;
-pub(crate) use self::spin::Spinner;
+#[cfg(feature = "rayon")]
+pub(crate) use self::role::slot_in;
+pub(crate) use self::sleep::Sleep;
 pub(crate) use self::submit::{Refusal, SubmitResult};
-pub(crate) use self::time::{Sleep, TimerGuard};
-pub(crate) use crate::scheduler::{Milestone, OnFull, RejectedTask, When};
+pub(crate) use self::timer::TimerGuard;
+pub(crate) use crate::scheduler::{Actions, Milestone, OnFull, RejectedTask, When};
 
-use self::autosize::Autosizer;
-use self::events::Events;
 use self::hooks::Hooks;
-use self::registry::WorkerRegistry;
 use self::spawner::Spawner;
-use self::time::{HelperJob, Time};
-use self::wake_batch::WakeBatch;
-use self::watchdog::Watchdog;
-use crate::config::{CPUS, Config, Limits, Order, State, TenantLimits};
-use crate::metrics::{Counters, Histogram, Metrics, NameTable};
-use crate::scheduler::{Action, Actions, Scheduler, ShutdownRules};
+use crate::autosize::Autosizer;
+use crate::config::{Config, Limits, Order, State, TenantLimits};
+use crate::core::Core;
+use crate::metrics::Metrics;
+use crate::observe::{Events, Recorder, SlowTaskHook, Watchdog, WorkerRegistry};
+use crate::scheduler::{Action, Scheduler, ShutdownRules};
 use crate::task::{Cleanup, PoolShard};
-use crate::util::sync::{AtomicBool, CachePadded, Mutex};
-use crate::util::{Clock, unwind};
+use crate::time::{Deadlines, Helpers, Job, QueueLimit, Timer};
+use crate::util::sync::CachePadded;
+use crate::util::{Clock, ThreadSet, unwind};
+use crate::wait::{PollSpin, WakeBatch};
 
 /// What an [`Executor`] is made from.
 #[derive(Default)]
@@ -75,6 +59,7 @@ pub(crate) struct Parts {
     pub(crate) tenant_defaults: TenantLimits,
     pub(crate) max_queue_wait: Option<Duration>,
     pub(crate) hooks: Hooks,
+    pub(crate) on_slow_task: Vec<SlowTaskHook>,
     pub(crate) spawner: Spawner,
     pub(crate) clock: Clock,
 }
@@ -85,37 +70,34 @@ impl Parts {
     }
 }
 
+/// Joins a pool's parts. No part refers back to the executor, so each can be read on its own.
 pub(crate) struct Executor {
-    scheduler: CachePadded<Mutex<Scheduler>>,
-    /// Whether a task is runnable. Searching workers poll this instead of taking the lock. It is
-    /// only a hint, since a worker always looks under the lock before it parks.
-    has_work: CachePadded<AtomicBool>,
-    poll_spin: CachePadded<PollSpin>,
-    wake_batch: CachePadded<WakeBatch>,
-    time: CachePadded<Time>,
-    autosizer: Autosizer,
-    watchdog: Watchdog,
-    registry: WorkerRegistry,
-    spawner: Spawner,
-    backend: Box<dyn Backend>,
-    events: Events,
-    hooks: Hooks,
-    /// One for each [`PoolShard`].
-    counters: Box<[Arc<Counters>]>,
-    names: Arc<NameTable>,
-    abandoned_wait: Mutex<Histogram>,
-    this: Weak<Executor>,
+    core: Core,
     pub(crate) name: Arc<str>,
     pub(crate) config: Config,
     pub(crate) clock: Clock,
-}
+    hooks: Hooks,
+    this: Weak<Executor>,
 
-/// Which thread runs the user code that a step sets off: destructors, callbacks and hooks.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum UserCode {
-    Here,
-    /// For a thread that must not be delayed.
-    OnHelper,
+    // Threads.
+    backend: Box<dyn Backend>,
+    spawner: Spawner,
+    registry: Arc<WorkerRegistry>,
+    poll_spin: Arc<CachePadded<PollSpin>>,
+    wake_batch: Arc<WakeBatch>,
+
+    // Time. Every submitter reads the queue limit, so what is written often is kept apart from it.
+    queue_limit: QueueLimit,
+    deadlines: CachePadded<Deadlines>,
+    timer: CachePadded<Timer>,
+    timer_thread: Arc<ThreadSet>,
+    pub(crate) helpers: CachePadded<Helpers>,
+
+    // Observers.
+    recorder: Recorder,
+    events: Arc<Events>,
+    watchdog: Option<Watchdog>,
+    autosizer: Autosizer,
 }
 
 impl Executor {
@@ -132,28 +114,28 @@ impl Executor {
             parts.tenant_defaults,
             rules,
         );
-        // Twice the CPUs, so that a runtime's threads seldom share one.
-        let shards = (2 * *CPUS).next_power_of_two();
+        let (registry, events) = (Arc::default(), Arc::new(Events::new(Arc::clone(&name))));
         Arc::new_cyclic(|this| Executor {
-            scheduler: CachePadded(Mutex::new(scheduler)),
-            has_work: CachePadded(AtomicBool::new(false)),
-            poll_spin: CachePadded::default(),
-            wake_batch: CachePadded::default(),
-            time: CachePadded(Time::new(parts.max_queue_wait)),
-            autosizer: Autosizer::default(),
-            watchdog: Watchdog::default(),
-            registry: WorkerRegistry::default(),
-            spawner: parts.spawner,
-            backend,
-            events: Events::new(Arc::clone(&name)),
-            hooks: parts.hooks,
-            counters: (0..shards).map(|_| Arc::default()).collect(),
-            names: Arc::default(),
-            abandoned_wait: Mutex::default(),
-            this: Weak::clone(this),
+            core: Core::new(scheduler),
             name,
             config,
             clock: parts.clock,
+            hooks: parts.hooks,
+            this: Weak::clone(this),
+            backend,
+            spawner: parts.spawner,
+            registry: Arc::clone(&registry),
+            poll_spin: Arc::default(),
+            wake_batch: Arc::default(),
+            queue_limit: QueueLimit::new(parts.max_queue_wait),
+            deadlines: CachePadded::default(),
+            timer: CachePadded::default(),
+            timer_thread: Arc::default(),
+            helpers: CachePadded::default(),
+            recorder: Recorder::new(),
+            events: Arc::clone(&events),
+            watchdog: Watchdog::new(parts.on_slow_task, Arc::clone(&events)),
+            autosizer: Autosizer::new(registry, events),
         })
     }
 
@@ -161,55 +143,33 @@ impl Executor {
     pub(crate) fn shards(&self) -> Box<[Arc<PoolShard>]> {
         let shard = |counters| PoolShard {
             host: self.arc(),
+            pool_name: Arc::clone(&self.name),
             counters: Arc::clone(counters),
-            names: Arc::clone(&self.names),
+            names: Arc::clone(&self.recorder.names),
+            poll_spin: Arc::clone(&self.poll_spin),
+            wake_batch: Arc::clone(&self.wake_batch),
         };
-        self.counters.iter().map(shard).map(Arc::new).collect()
+        let counters = self.recorder.counters.iter();
+        counters.map(shard).map(Arc::new).collect()
     }
 
     pub(crate) fn state(&self) -> State {
-        self.scheduler.lock().state()
+        self.core.read(Scheduler::state)
     }
 
     pub(crate) fn metrics(&self) -> Metrics {
-        // Read before the slots, so that a task that ends meanwhile is not counted twice.
-        let by_name = self.names.snapshot();
         let now = self.clock.now();
-        let mut metrics = self.registry.snapshot(now, by_name);
-        for name in &mut metrics.by_name {
-            self.names
-                .entry(name.index)
-                .reported_busy_time
-                .raise(&mut name.busy_time);
-        }
-        for counters in &self.counters {
-            metrics.outcomes.add(counters);
-        }
-        // Read after the outcomes, so that those never outnumber the submissions.
-        metrics.submitted = self.counters.iter().map(|shard| shard.submitted()).sum();
-        metrics.abandoned_wait = self.abandoned_wait.lock().clone();
-        metrics.gauges = self.scheduler.lock().gauges(now);
-        metrics
+        self.recorder.snapshot(&self.core, &self.registry, now)
     }
 
     pub(crate) fn arc(&self) -> Arc<Executor> {
         self.this.upgrade().expect("the caller holds the executor")
     }
 
-    /// Takes one step under the lock. The caller must apply the actions.
+    /// Takes one step, and applies its actions.
     #[inline]
-    fn step<R>(&self, out: &mut Actions, f: impl FnOnce(&mut Scheduler) -> R) -> R {
-        let mut scheduler = self.scheduler.lock();
-        let result = f(&mut scheduler);
-        if let Some(has_work) = scheduler.rebalance(out) {
-            self.has_work.store(has_work, Relaxed);
-        }
-        result
-    }
-
-    #[inline]
-    pub(crate) fn step_and_apply<R>(&self, f: impl FnOnce(&mut Scheduler) -> R) -> R {
-        self.with_actions(|out| self.step(out, f))
+    pub(crate) fn step<R>(&self, f: impl FnOnce(&mut Scheduler) -> R) -> R {
+        self.with_actions(|out| self.core.step(out, f))
     }
 
     /// Calls `f`, and then applies the actions that it has left.
@@ -224,52 +184,51 @@ impl Executor {
     #[inline]
     fn apply(&self, out: &mut Actions) {
         if !out.is_empty() {
-            self.apply_with(out, Vec::new(), UserCode::Here);
+            self.apply_then_clean_up(out, Vec::new());
         }
     }
 
     /// Applies every action, and only then runs the clean-ups, so that slow user code delays no
     /// wake-up. An action may add more, so a long run of spawn failures does not recurse.
-    fn apply_with(&self, out: &mut Actions, mut cleanups: Vec<Cleanup>, user_code: UserCode) {
-        let (mut terminate, mut jobs) = (false, Vec::<HelperJob>::new());
+    fn apply_then_clean_up(&self, out: &mut Actions, mut cleanups: Vec<Cleanup>) {
+        let (mut must_terminate, mut jobs) = (false, Vec::new());
         while let Some(action) = out.pop() {
             match action {
                 Action::Unpark(token) => self.backend.wake(self, token),
                 Action::Recheck(worker) => worker.unpark(),
+                // The thread factory is user code.
                 Action::StartWorker(_)
-                    if user_code == UserCode::OnHelper && self.spawner.has_factory() =>
+                    if out.defers_user_code && self.spawner.factory.is_some() =>
                 {
                     let pool = self.arc();
-                    let run = Box::new(move || pool.with_actions(|out| out.push(action)));
-                    jobs.push(HelperJob {
-                        is_urgent: true,
-                        run,
-                    });
+                    let start = move || pool.with_actions(|out| out.push(action));
+                    jobs.push(Job::new(true, start));
                 }
                 Action::StartWorker(first) => {
-                    if let Err(failure) = self.start_worker(first, out) {
-                        failure.abort_task(out);
+                    if let Err(error) = self.backend.start_worker(self, first) {
+                        self.lose_worker(first, error, out);
                     }
                 }
                 Action::Wake(waker) => unwind::wake(Some(waker)),
                 Action::Abort(task, reason) => {
-                    cleanups.push(self.terminate_task(task, reason, user_code, out));
+                    cleanups.push(self.terminate_task(task, reason, out))
                 }
                 Action::ArmTimer(at) => _ = self.arm_timer(at, out),
-                Action::RecheckTimer => self.time.timer.recheck(self.clock.now()),
-                Action::StartAutosizing => self.start_autosizing(out),
+                Action::RecheckTimer => self.timer.recheck(self.clock.now()),
+                Action::StartAutosizing => {
+                    self.autosizer.start();
+                    out.push(Action::ArmTimer(self.clock.now()));
+                }
                 Action::LogState(state) => self.events.state_changed(state),
-                Action::Terminate => terminate = true,
+                Action::Terminate => must_terminate = true,
             }
         }
         for cleanup in cleanups {
-            jobs.extend(self.clean_up(cleanup, user_code));
+            jobs.extend(self.clean_up(cleanup, out));
         }
-        if !jobs.is_empty() {
-            self.run_on_helpers(jobs);
-        }
-        if terminate {
-            self.terminate_pool(user_code);
+        self.defer(jobs);
+        if must_terminate {
+            self.terminate_pool(out);
         }
     }
 }

@@ -38,7 +38,7 @@ impl PermitWaiter {
         let (pool, request) = (&self.executor, &mut self.request);
         request.is_follow_up |= pool.may_follow_up();
         let now = pool.clock.now();
-        let result = pool.step_and_apply(|scheduler| scheduler.reserve(request, &mut waker, now));
+        let result = pool.step(|scheduler| scheduler.reserve(request, &mut waker, now));
         request.waiting = None;
         unwind::dispose(waker);
         match result {
@@ -56,7 +56,7 @@ impl Drop for PermitWaiter {
     fn drop(&mut self) {
         if self.request.waiting.is_some() {
             self.executor
-                .step_and_apply(|scheduler| scheduler.unreserve(&self.request));
+                .step(|scheduler| scheduler.unreserve(&self.request));
         }
     }
 }

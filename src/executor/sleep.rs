@@ -5,19 +5,18 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{fmt, thread};
 
-use super::timeouts::{TimeoutEntry, TimeoutKey};
-use crate::executor::Executor;
+use super::Executor;
+use crate::time::WakerKey;
 use crate::util::{TaskId, Timestamp};
 
 /// How long a poll blocks if the timer thread cannot start. It is long enough that waiting takes
 /// little CPU time, and short enough that the runtime's other tasks still get their turns.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// It runs on real time and needs no runtime (P8, P9).
+/// A delay that runs on real time and needs no runtime (P8, P9).
 pub(crate) struct Sleep {
     executor: Arc<Executor>,
-    key: TimeoutKey,
-    armed: bool,
+    key: WakerKey,
 }
 
 impl Sleep {
@@ -25,7 +24,6 @@ impl Sleep {
         Sleep {
             key: (executor.clock.now().plus(duration), TaskId::next()),
             executor,
-            armed: false,
         }
     }
 
@@ -37,19 +35,14 @@ impl Sleep {
         if self.is_elapsed() {
             return Poll::Ready(());
         }
-        if self.key.0 != Timestamp::NEVER {
-            self.armed = true;
-            let entry = TimeoutEntry::Wake(cx.waker().clone());
-            if self.executor.insert_timeout(self.key, entry).is_err() {
-                // With no timer thread, being polled again is the only way to see the time pass.
-                thread::sleep(
-                    self.key
-                        .0
-                        .since(self.executor.clock.now())
-                        .min(POLL_INTERVAL),
-                );
-                cx.waker().wake_by_ref();
-            }
+        let (pool, at) = (&self.executor, self.key.0);
+        if at != Timestamp::NEVER
+            && pool.deadlines.set_waker(self.key, cx.waker().clone())
+            && !pool.with_actions(|out| pool.arm_timer(at, out))
+        {
+            // With no timer thread, being polled again is the only way to see the time pass. The
+            // refusal has woken this future already.
+            thread::sleep(at.since(pool.clock.now()).min(POLL_INTERVAL));
         }
         Poll::Pending
     }
@@ -57,8 +50,8 @@ impl Sleep {
 
 impl Drop for Sleep {
     fn drop(&mut self) {
-        if self.armed {
-            self.executor.clear_timeout(self.key);
+        if self.executor.deadlines.clear_waker(self.key) {
+            self.executor.timer.recheck(self.executor.clock.now());
         }
     }
 }

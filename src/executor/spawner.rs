@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use crate::util::stack::{self, Link};
 use crate::util::sync::{JoinHandle, Mutex, ThreadBuilder};
 use crate::util::{ThreadMain, ThreadSet, unwind};
 
@@ -20,10 +21,6 @@ pub(crate) struct Spawner {
 }
 
 impl Spawner {
-    pub(super) fn has_factory(&self) -> bool {
-        self.factory.is_some()
-    }
-
     pub(super) fn next_name(&self, pool: &str) -> String {
         format!("{pool}-{}", self.names_used.fetch_add(1, Relaxed) + 1)
     }
@@ -50,7 +47,11 @@ impl Spawner {
         };
         let guard = Arc::new(SpawnGuard(Mutex::new(Some((body, lost)))));
         let on_thread = Arc::clone(&guard);
+        // A factory may choose any size, unless the pool has been given one.
+        let default_size = self.factory.is_none().then_some(stack::DEFAULT_SIZE);
+        let stack_size = self.stack_size.or(default_size);
         let main = move || {
+            let _first = Link::for_thread(stack_size);
             if let Some((body, _)) = on_thread.take() {
                 body();
             }

@@ -7,7 +7,7 @@ use super::Executor;
 use crate::config::RejectionPolicy;
 use crate::error::{AbortReason, RejectReason, Rejected};
 use crate::scheduler::{AdmitResult, External, OnFull, RejectedTask, When};
-use crate::task::{Cleanup, Nesting, TaskContext, TaskOptions, TaskRef};
+use crate::task::{Cleanup, Flag, Nesting, TaskContext, TaskOptions, TaskRef};
 use crate::util::{Timestamp, unwind};
 
 pub(crate) type SubmitResult = Result<(), Box<Refusal>>;
@@ -67,21 +67,17 @@ impl Executor {
         if self.hooks.context.hold_paused_clock && !header.is_scheduled() {
             context.hold_paused_clock();
         }
-        if let Some(name) = header.name() {
-            header.set_name_index(self.names.index_of(name));
-        }
         task.prepare(context, ready_at);
-        match header.expires_at() {
-            Some(at) if at <= self.clock.now() => {
-                _ = Arc::clone(task).cancel(AbortReason::TIMED_OUT)
-            }
-            Some(at) => self.set_timeout(task, at)?,
-            None => {}
+        // The tasks of a batch are ready before they are submitted.
+        let since = || ready_at.max(self.clock.now());
+        let (at, limit) = self.queue_limit.first_deadline(header, since);
+        if at == Timestamp::NEVER {
+            return Ok(());
         }
-        if self.time.max_queue_wait.get().is_some() {
-            // The tasks of a batch are ready before they are submitted.
-            self.set_start_deadline(task, ready_at.max(self.clock.now()))?;
+        if header.expires_at() > self.clock.now() {
+            return self.set_deadline(task, at, limit);
         }
+        Arc::clone(task).cancel(AbortReason::TIMED_OUT);
         Ok(())
     }
 
@@ -94,35 +90,39 @@ impl Executor {
         now: Timestamp,
     ) -> Result<(), RejectedTask> {
         let id = task.header().id;
-        let (result, has_idle_worker) = self.step_and_apply(|scheduler| {
+        let (result, has_idle_worker) = self.step(|scheduler| {
             (
                 scheduler.admit(task, when, now),
                 scheduler.runnable() > 0 && scheduler.unserved() == 0,
             )
         });
         if matches!(when, When::Now(_)) && !self.config.no_spin_in_poll {
-            self.poll_spin
-                .after_submit(id, has_idle_worker, &self.clock);
+            self.poll_spin.after_submit(id, has_idle_worker);
         }
         match result {
             AdmitResult::Done => Ok(()),
             AdmitResult::Rejected(task) => match (when, task.rejected.reason) {
                 (When::Now(OnFull::Policy), RejectReason::Full) => self.apply_policy(task),
                 (_, RejectReason::Shutdown)
-                    if self.may_follow_up() && task.task.header().mark_follow_up() =>
+                    if self.may_follow_up() && task.task.header().flags.set(Flag::FollowUp) =>
                 {
                     self.admit(task.task, when, now)
                 }
                 _ => Err(task),
             },
             AdmitResult::StartWorker(first) => {
-                let started = self.with_actions(|out| self.start_worker(Some(first), out));
-                started.or_else(|failure| failure.task.map_or(Ok(()), Err))
+                let Err(error) = self.backend.start_worker(self, Some(first)) else {
+                    return Ok(());
+                };
+                let error = Arc::new(error);
+                let refused =
+                    self.with_actions(|out| self.undo_add_worker(Some(first), &error, out));
+                refused.map_or(Ok(()), Err)
             }
             AdmitResult::RunExternal(task, External::Overflow) => self.spawn_overflow(task),
             AdmitResult::RunExternal(task, kind) => {
                 self.run_external(task, Nesting::Nested);
-                self.end_external(kind);
+                self.step(|scheduler| scheduler.end_external(kind));
                 Ok(())
             }
         }
@@ -131,7 +131,7 @@ impl Executor {
     #[cold]
     fn apply_policy(&self, full: RejectedTask) -> Result<(), RejectedTask> {
         self.report(&full.task, &full.rejected);
-        let policy = self.scheduler.lock().limits().rejection;
+        let policy = self.core.read(|scheduler| scheduler.limits().rejection);
         let policy = policy.unwrap_or_else(|| self.hooks.choose_policy(&full.rejected));
         let now = self.clock.now();
         let on_full = match policy {
@@ -153,20 +153,20 @@ impl Executor {
     #[cold]
     pub(crate) fn reject(&self, RejectedTask { task, rejected }: RejectedTask) -> Cleanup {
         self.report(&task, &rejected);
-        self.terminate_and_apply(task, rejected.into())
+        self.with_actions(|out| self.terminate_task(task, rejected.into(), out))
     }
 
     /// Logs a refusal and calls the `on_reject` hooks, at most once for each task.
     pub(super) fn report(&self, task: &TaskRef, rejected: &Rejected) {
-        if task.header().claim_report() {
+        if task.header().flags.set(Flag::RefusalReported) {
             self.notify_rejection(rejected);
         }
     }
 
     /// Counts and reports a refused `reserve`, which has no task.
     pub(crate) fn reject_reservation(&self, rejected: &Rejected) {
-        self.counters[0].count_submission();
-        self.counters[0].count_outcome(Err(rejected.kind()));
+        self.recorder.counters[0].count_submission();
+        self.recorder.counters[0].count_outcome(Err(rejected.kind()));
         self.notify_rejection(rejected);
     }
 
@@ -184,6 +184,6 @@ impl Executor {
 
     /// Gives back the room of a permit that was not used.
     pub(crate) fn release_permit(&self, options: &TaskOptions) {
-        self.step_and_apply(|scheduler| scheduler.release_permit(options));
+        self.step(|scheduler| scheduler.release_permit(options));
     }
 }

@@ -9,14 +9,14 @@ impl Executor {
     /// Moves the clock on, and wakes every thread that is parked with a timeout.
     pub(crate) fn advance(&self, by: Duration) {
         self.clock.advance(by);
-        self.step_and_apply(Scheduler::recheck_parked);
-        self.time.timer.unpark();
+        self.step(Scheduler::recheck_parked);
+        self.timer.unpark();
     }
 
     /// Whether every worker is parked and no scheduled task is due.
     #[cfg(not(coremax_model))]
     pub(crate) fn is_at_rest(&self) -> bool {
-        let scheduler = self.scheduler.lock();
-        scheduler.is_at_rest(self.clock.now())
+        self.core
+            .read(|scheduler| scheduler.is_at_rest(self.clock.now()))
     }
 }

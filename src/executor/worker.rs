@@ -1,45 +1,22 @@
 //! The threads that run tasks: how they start, their loop, and how they end.
 
-use std::cell::RefCell;
+use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::{io, ptr};
 
 use super::hooks::call_all;
-use super::registry::WorkerSlot;
-use super::spin::Spinner;
-use super::{Executor, RejectedTask};
+use super::{Executor, RejectedTask, role};
 use crate::local;
+use crate::observe::WorkerSlot;
 use crate::scheduler::{Actions, External, WorkerCommand, WorkerEvent};
 use crate::task::{Nesting, TaskRef};
-use crate::util::sync::{Parker, thread_local};
+use crate::util::sync::Parker;
 use crate::util::{Seq, Timestamp};
-
-thread_local! {
-    /// The pool that this thread works for, and its slot there.
-    #[allow(clippy::missing_const_for_thread_local, reason = "the model checkers' macros lack it")]
-    static CURRENT_WORKER: RefCell<Option<(*const Executor, Arc<WorkerSlot>)>> = RefCell::new(None);
-}
-
-/// A worker that did not start.
-pub(super) struct SpawnFailure {
-    error: Arc<io::Error>,
-    /// Its first task, if no other worker could take that.
-    pub(super) task: Option<RejectedTask>,
-}
-
-impl SpawnFailure {
-    pub(super) fn abort_task(self, out: &mut Actions) {
-        if let Some(RejectedTask { task, rejected }) = self.task {
-            out.abort(task, rejected);
-        }
-    }
-}
+use crate::wait::WorkerSpin;
 
 impl Executor {
     pub(super) fn worker_loop(&self, slot: &WorkerSlot, first: Option<Seq>) {
         let parker = Parker::new();
-        let mut spinner = Spinner::default();
+        let mut spinner = WorkerSpin::default();
         let mut idle_since = self.clock.now();
         let (mut event, mut finished) = (WorkerEvent::Started(first), None);
         loop {
@@ -57,7 +34,7 @@ impl Executor {
                     WorkerEvent::Finished { park: false }
                 }
                 WorkerCommand::Search => {
-                    let has_work = || self.has_work.load(Relaxed);
+                    let has_work = || self.core.has_work();
                     let found = !self.config.no_spin && spinner.search(&self.clock, has_work);
                     WorkerEvent::Searched { gave_up: !found }
                 }
@@ -76,48 +53,39 @@ impl Executor {
         }
     }
 
-    /// This thread's slot, if it is one of this pool's workers.
-    pub(crate) fn current_slot(&self) -> Option<Arc<WorkerSlot>> {
-        let own_slot = |worker: &RefCell<_>| match &*worker.borrow() {
-            Some((pool, slot)) if ptr::eq(*pool, self) => Some(Arc::clone(slot)),
-            _ => None,
-        };
-        CURRENT_WORKER.try_with(own_slot).ok().flatten()
-    }
-
     /// Starts the missing core workers, and returns how many that was.
     pub(crate) fn prestart(&self) -> io::Result<usize> {
         let mut started = 0;
-        while self.step_and_apply(|scheduler| scheduler.add_core_worker()) {
-            let result = self.with_actions(|out| self.start_worker(None, out));
-            result.map_err(|SpawnFailure { error, .. }| {
-                Arc::try_unwrap(error).unwrap_or_else(|error| io::Error::new(error.kind(), error))
-            })?;
+        while self.step(|scheduler| scheduler.add_core_worker()) {
+            if let Err(error) = self.backend.start_worker(self, None) {
+                let error = Arc::new(error);
+                self.with_actions(|out| self.undo_add_worker(None, &error, out));
+                let shared = |error: Arc<io::Error>| io::Error::new(error.kind(), error);
+                return Err(Arc::try_unwrap(error).unwrap_or_else(shared));
+            }
             started += 1;
         }
         Ok(started)
     }
 
-    /// Starts a worker that the scheduler has counted.
-    pub(super) fn start_worker(
-        &self,
-        first: Option<Seq>,
-        out: &mut Actions,
-    ) -> Result<(), SpawnFailure> {
-        let started = self.backend.start_worker(self, first);
-        started.map_err(|error| self.undo_add_worker(first, error, out))
-    }
-
+    /// Stops counting a worker that did not start. Returns its first task, if no other worker can
+    /// take that.
     pub(super) fn undo_add_worker(
         &self,
         first: Option<Seq>,
-        error: io::Error,
+        error: &Arc<io::Error>,
         out: &mut Actions,
-    ) -> SpawnFailure {
-        self.events.spawn_failed(&error);
-        let error = Arc::new(error);
-        let task = self.step(out, |scheduler| scheduler.undo_add_worker(first, &error));
-        SpawnFailure { error, task }
+    ) -> Option<RejectedTask> {
+        self.events.spawn_failed(error);
+        self.core
+            .step(out, |scheduler| scheduler.undo_add_worker(first, error))
+    }
+
+    /// `undo_add_worker` for when no submitter is there to take the first task back.
+    pub(super) fn lose_worker(&self, first: Option<Seq>, error: io::Error, out: &mut Actions) {
+        if let Some(refused) = self.undo_add_worker(first, &Arc::new(error), out) {
+            out.abort(refused.task, refused.rejected);
+        }
     }
 
     /// Starts a thread that has a slot and runs `body`. For `lost`, see `Spawner::spawn`.
@@ -130,11 +98,10 @@ impl Executor {
         let (key, slot) = self.registry.add(name.clone());
         let (pool, lost_pool) = (self.arc(), self.arc());
         let body = move || {
-            CURRENT_WORKER
-                .with(|worker| worker.replace(Some((Arc::as_ptr(&pool), Arc::clone(&slot)))));
+            role::set_worker(Some((&pool, &slot)));
             pool.with_thread_hooks(&slot.name, || {
                 body(&pool, &slot);
-                CURRENT_WORKER.with(RefCell::take);
+                role::set_worker(None);
                 pool.registry.remove(key);
             });
         };
@@ -154,7 +121,7 @@ impl Executor {
             pool.with_thread_hooks(&own_name, || {
                 pool.run_external(own_task, Nesting::Outermost)
             });
-            pool.end_external(External::Overflow);
+            pool.step(|scheduler| scheduler.end_external(External::Overflow));
         };
         let (pool, lost_task) = (self.arc(), Arc::clone(&task));
         let lost = move |error| drop(pool.reject(pool.undo_overflow(lost_task, error)));
@@ -164,7 +131,7 @@ impl Executor {
 
     fn undo_overflow(&self, task: TaskRef, error: io::Error) -> RejectedTask {
         self.events.spawn_failed(&error);
-        self.step_and_apply(|scheduler| {
+        self.step(|scheduler| {
             scheduler.on_finish(task.header(), Timestamp::ZERO);
             scheduler.end_external(External::Overflow);
             let rejected = scheduler.on_spawn_failure(&Arc::new(error));
@@ -172,7 +139,7 @@ impl Executor {
         })
     }
 
-    fn with_thread_hooks(&self, name: &str, body: impl FnOnce()) {
+    pub(super) fn with_thread_hooks(&self, name: &str, body: impl FnOnce()) {
         self.events.thread_started(name);
         call_all("an on_thread_start hook", &self.hooks.on_thread_start);
         body();

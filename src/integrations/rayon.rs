@@ -10,7 +10,7 @@ use std::sync::{Arc, PoisonError, RwLock, mpsc};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use crate::error::{ConfigError, ConfigErrorKind};
-use crate::executor::{Backend, Executor};
+use crate::executor::{Backend, Executor, slot_in};
 use crate::local;
 use crate::pool::{Builder, Pool};
 use crate::scheduler::{WakeToken, WorkerCommand, WorkerEvent};
@@ -114,7 +114,7 @@ impl Backend for RayonBackend {
 /// Runs at most one task. A job may be nested in a task that is waiting for its forks, and a loop
 /// here would keep that task waiting for as long as the queue has work.
 fn run_job(pool: &Executor, event: WorkerEvent) {
-    let slot = pool.current_slot().expect("jobs run on the pool's threads");
+    let slot = slot_in(pool).expect("jobs run on the pool's threads");
     let next = |finished, event| {
         pool.next_task(&slot, finished, |scheduler| scheduler.next(event, || None))
     };

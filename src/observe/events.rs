@@ -23,7 +23,7 @@ const SPAWN: &str = "coremax::engine::spawn";
 const REJECTION: &str = "coremax::engine::rejection";
 const AUTOSIZE: &str = "coremax::autosize";
 
-pub(super) struct Events {
+pub(crate) struct Events {
     pool: Arc<str>,
     /// The dispatcher of the thread that built the pool, for threads that have none.
     dispatch: Option<Dispatch>,
@@ -31,7 +31,7 @@ pub(super) struct Events {
 }
 
 impl Events {
-    pub(super) fn new(pool: Arc<str>) -> Events {
+    pub(crate) fn new(pool: Arc<str>) -> Events {
         Events {
             pool,
             dispatch: has_subscriber().then(Dispatch::default),
@@ -39,23 +39,23 @@ impl Events {
         }
     }
 
-    pub(super) fn state_changed(&self, state: State) {
+    pub(crate) fn state_changed(&self, state: State) {
         self.emit(|pool| debug!(target: STATE, pool, ?state, "pool state changed"));
     }
 
-    pub(super) fn thread_started(&self, thread: &str) {
+    pub(crate) fn thread_started(&self, thread: &str) {
         self.emit(|pool| debug!(target: WORKER, pool, thread, "thread started"));
     }
 
-    pub(super) fn thread_stopped(&self, thread: &str) {
+    pub(crate) fn thread_stopped(&self, thread: &str) {
         self.emit(|pool| debug!(target: WORKER, pool, thread, "thread stopped"));
     }
 
-    pub(super) fn spawn_failed(&self, error: &io::Error) {
+    pub(crate) fn spawn_failed(&self, error: &io::Error) {
         self.emit(|pool| warn!(target: SPAWN, pool, %error, "could not start a thread"));
     }
 
-    pub(super) fn slow_task(&self, worker: &WorkerInfo) {
+    pub(crate) fn slow_task(&self, worker: &WorkerInfo) {
         if let Some(task) = worker.current_task() {
             self.emit(|pool| {
                 warn!(
@@ -72,7 +72,7 @@ impl Events {
         }
     }
 
-    pub(super) fn slow_task_ended(&self, task: &TaskInfo, run_time: Duration) {
+    pub(crate) fn slow_task_ended(&self, task: &TaskInfo, run_time: Duration) {
         self.emit(|pool| {
             warn!(
                 target: SLOW,
@@ -86,7 +86,7 @@ impl Events {
         });
     }
 
-    pub(super) fn task_refused(&self, rejected: &Rejected) {
+    pub(crate) fn task_refused(&self, rejected: &Rejected) {
         self.emit(|pool| {
             debug!(
                 target: REJECTION,
@@ -101,13 +101,13 @@ impl Events {
     }
 
     /// Returns true to one caller in each interval.
-    pub(super) fn claim_report(&self, now: Timestamp, interval: Duration) -> bool {
+    pub(crate) fn claim_report(&self, now: Timestamp, interval: Duration) -> bool {
         let claim = |next| (next <= now.0).then_some(now.plus(interval).0);
         let claimed = self.next_report.fetch_update(Relaxed, Relaxed, claim);
         claimed.is_ok()
     }
 
-    pub(super) fn rejection_report(&self, rejected: &Rejected, metrics: &Metrics) {
+    pub(crate) fn rejection_report(&self, rejected: &Rejected, metrics: &Metrics) {
         self.emit(|pool| {
             warn!(
                 target: REJECTION,
@@ -128,7 +128,7 @@ impl Events {
         });
     }
 
-    pub(super) fn limit_moved(&self, load: &Load, to: usize, reason: &str) {
+    pub(crate) fn limit_moved(&self, load: &Load, to: usize, reason: &str) {
         self.emit(|pool| {
             debug!(
                 target: AUTOSIZE,

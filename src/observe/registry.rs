@@ -18,8 +18,8 @@ use crate::util::sync::Mutex;
 /// Locks are taken in this order: registry, slot, and then the scheduler's or a task's.
 #[derive(Default)]
 pub(crate) struct WorkerSlot {
-    pub(super) name: String,
-    pub(super) counters: Counters,
+    pub(crate) name: String,
+    pub(crate) counters: Counters,
     pub(crate) state: Mutex<SlotState>,
 }
 
@@ -33,7 +33,7 @@ pub(crate) struct SlotState {
 impl SlotState {
     /// Removes a task, and records its times if it ran.
     #[inline]
-    pub(super) fn remove(&mut self, finished: &FinishedTask, is_external: bool) {
+    pub(crate) fn remove(&mut self, finished: &FinishedTask, is_external: bool) {
         let is_it = |task: &TaskRef| Arc::ptr_eq(task, &finished.task);
         if self.tasks.last().is_some_and(is_it) {
             self.tasks.pop();
@@ -55,9 +55,9 @@ impl SlotState {
 }
 
 #[derive(Default)]
-pub(super) struct WorkerRegistry {
+pub(crate) struct WorkerRegistry {
     /// Shared by the tasks that run outside the workers.
-    pub(super) external_slot: WorkerSlot,
+    pub(crate) external_slot: WorkerSlot,
     state: Mutex<RegistryState>,
     reported_busy_time: HighWater,
 }
@@ -71,7 +71,7 @@ struct RegistryState {
 
 impl WorkerRegistry {
     /// Adds a slot, and returns the key that removes it.
-    pub(super) fn add(&self, name: String) -> (usize, Arc<WorkerSlot>) {
+    pub(crate) fn add(&self, name: String) -> (usize, Arc<WorkerSlot>) {
         let slot = Arc::new(WorkerSlot {
             name,
             ..WorkerSlot::default()
@@ -79,7 +79,7 @@ impl WorkerRegistry {
         (self.state.lock().slots.insert(Arc::clone(&slot)), slot)
     }
 
-    pub(super) fn remove(&self, key: usize) {
+    pub(crate) fn remove(&self, key: usize) {
         let mut state = self.state.lock();
         let slot = state.slots.remove(key);
         state.exited_outcomes.add(&slot.counters);
@@ -87,14 +87,14 @@ impl WorkerRegistry {
     }
 
     /// Every task that has been taken and is not finished.
-    pub(super) fn tasks(&self) -> Vec<TaskRef> {
+    pub(crate) fn tasks(&self) -> Vec<TaskRef> {
         let mut tasks = Vec::new();
         self.for_each_slot(|slot| tasks.extend_from_slice(&slot.state.lock().tasks));
         tasks
     }
 
     /// The same tasks, each with a description of its worker that has it as the current task.
-    pub(super) fn tasks_by_worker(&self, now: Timestamp) -> Vec<(TaskRef, WorkerInfo)> {
+    pub(crate) fn tasks_by_worker(&self, now: Timestamp) -> Vec<(TaskRef, WorkerInfo)> {
         let mut tasks = Vec::new();
         self.for_each_slot(|slot| {
             let state = slot.state.lock();
@@ -117,12 +117,12 @@ impl WorkerRegistry {
 
     /// Returns once every task that the scheduler has seen finish is published. That happens under
     /// the slot's lock.
-    pub(super) fn wait_for_publishing(&self) {
+    pub(crate) fn wait_for_publishing(&self) {
         self.for_each_slot(|slot| drop(slot.state.lock()));
     }
 
     /// The part of the metrics that the slots hold.
-    pub(super) fn snapshot(&self, now: Timestamp, by_name: Vec<NameMetrics>) -> Metrics {
+    pub(crate) fn snapshot(&self, now: Timestamp, by_name: Vec<NameMetrics>) -> Metrics {
         // Copied in one step, so that a worker that leaves meanwhile is counted exactly once.
         let state = self.state.lock();
         let slots = Vec::from_iter(state.slots.iter().map(|(_, slot)| Arc::clone(slot)));
@@ -145,7 +145,7 @@ impl WorkerRegistry {
     }
 
     /// How many tasks the workers have run to their end, and how long those took in all.
-    pub(super) fn completed(&self) -> (u64, Duration) {
+    pub(crate) fn completed(&self) -> (u64, Duration) {
         let state = self.state.lock();
         let exited = &state.exited_timings.run_time;
         let (mut count, mut sum) = (exited.count(), exited.sum());
@@ -203,7 +203,7 @@ impl WorkerSlot {
 
     /// Whether this is the slot that tasks outside the workers share. It alone has no name.
     #[inline]
-    pub(super) fn is_external(&self) -> bool {
+    pub(crate) fn is_external(&self) -> bool {
         self.name.is_empty()
     }
 }

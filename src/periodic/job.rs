@@ -1,21 +1,14 @@
 //! The handle's side of a periodic job: one outcome for all of its runs.
 
+use std::ptr;
 use std::sync::Arc;
-use std::task::{Context, Poll};
-use std::time::Duration;
+use std::task::{Context, Poll, Wake};
 
 use crate::error::{AbortReason, JoinError};
-use crate::task::{AbortListener, Cancel, CancelOutcome, JoinState, Joinable, StopSignal, TaskRef};
-use crate::util::{PanicPayload, TaskId, unwind};
-
-/// How often a worker that has joined a job looks for its next run, while another has this one.
-const LOOK_AGAIN: Duration = Duration::from_millis(10);
-
-pub(super) enum StopReason {
-    Stopped,
-    Panicked(PanicPayload),
-    Aborted(AbortReason),
-}
+use crate::task::{
+    Cancel, CancelOutcome, Header, JobListener, JoinState, Joinable, StopSignal, TaskRef,
+};
+use crate::util::{TaskId, unwind};
 
 pub(super) struct PeriodicJob {
     id: TaskId,
@@ -24,22 +17,24 @@ pub(super) struct PeriodicJob {
 
 #[derive(Default)]
 struct JobState {
-    /// The run that is scheduled, queued or running. `None` before the first and after the end.
+    stage: Stage,
+    /// The run that is scheduled, queued or running. `None` before the first and after the last.
     run: Option<TaskRef>,
-    started: bool,
-    /// The first reason to stop. No run begins once this is set.
-    reason: Option<StopReason>,
-    /// The reason has become the outcome.
-    published: bool,
-    /// No run is under way, and the job's closure is gone.
-    stopped: bool,
+    has_started: bool,
     outcome: Option<Result<(), JoinError>>,
 }
 
-impl JobState {
-    fn is_live(&self) -> bool {
-        self.reason.is_none() && !self.published
-    }
+/// A job only moves forward.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    #[default]
+    Live,
+    /// The job has its outcome, and no further run begins.
+    Ended,
+    /// The outcome is visible to the handle.
+    Published,
+    /// No run is under way, and the job's closure is gone.
+    Stopped,
 }
 
 impl PeriodicJob {
@@ -50,78 +45,89 @@ impl PeriodicJob {
         }
     }
 
-    /// Makes `run` the current one. Returns false if the job has stopped.
+    /// Makes `run` the current one. Returns false if the job has ended.
     pub(super) fn advance_to(&self, run: &TaskRef) -> bool {
         let mut guard = self.join.lock();
-        if !guard.state.is_live() {
-            return false;
-        }
-        let _previous = guard.state.run.replace(Arc::clone(run));
+        let is_live = guard.state.stage == Stage::Live;
+        let _previous = is_live.then(|| guard.state.run.replace(Arc::clone(run)));
         drop(guard);
-        true
+        is_live
     }
 
-    /// Notes that the current run has begun. Returns false if the job has stopped.
+    /// Notes that the current run has begun. Returns false if the job has ended.
     pub(super) fn begin_run(&self) -> bool {
         let state = &mut self.join.lock().state;
-        state.started |= state.is_live();
-        state.is_live()
+        state.has_started |= state.stage == Stage::Live;
+        state.stage == Stage::Live
     }
 
-    pub(super) fn is_live(&self) -> bool {
-        self.join.lock().state.is_live()
+    /// The current run, unless the job has ended.
+    pub(super) fn live_run(&self) -> Option<TaskRef> {
+        let state = &self.join.lock().state;
+        state.run.clone().filter(|_| state.stage == Stage::Live)
     }
 
-    pub(super) fn current_run(&self) -> Option<TaskRef> {
-        self.join.lock().state.run.clone()
-    }
-
-    /// Stops the job and returns its current run, unless it had stopped already.
-    pub(super) fn stop(&self, reason: StopReason) -> Option<TaskRef> {
+    /// Ends the job and returns its current run, unless it had ended already. `outcome` is told
+    /// whether any run has begun.
+    pub(super) fn end(
+        &self,
+        outcome: impl FnOnce(bool) -> Result<(), JoinError> + 'static,
+    ) -> Option<TaskRef> {
         let mut guard = self.join.lock();
-        if !guard.state.is_live() {
+        if guard.state.stage != Stage::Live {
             drop(guard);
-            unwind::dispose(reason);
+            unwind::dispose(outcome);
             return None;
         }
-        guard.state.reason = Some(reason);
+        guard.state.stage = Stage::Ended;
+        guard.state.outcome = Some(outcome(guard.state.has_started));
         guard.state.run.clone()
     }
 
-    /// Resolves the handle with the reason to stop, unless that has happened.
-    pub(super) fn publish(&self) {
-        let mut guard = self.join.lock();
-        let state = &mut guard.state;
-        let Some(reason) = state.reason.take() else {
-            return;
-        };
-        state.published = true;
-        state.outcome = Some(match reason {
-            StopReason::Stopped => Ok(()),
-            StopReason::Panicked(payload) => Err(JoinError::panicked(self.id, payload)),
-            StopReason::Aborted(reason) => Err(JoinError::aborted(self.id, state.started, reason)),
-        });
-        let (_run, waker) = (state.run.take(), guard.waker.take());
-        drop(guard);
-        unwind::wake(waker);
-    }
-
-    pub(super) fn set_stopped(&self) {
-        let mut guard = self.join.lock();
-        guard.state.stopped = true;
-        let wakers = guard.take_wakers();
-        drop(guard);
-        wakers.wake();
-    }
-
-    /// Stops the job from outside. Unless it had stopped, returns the run that must be aborted.
-    fn interrupt(&self, reason: AbortReason) -> Option<TaskRef> {
-        let run = self.stop(StopReason::Aborted(reason))?;
+    /// Ends the job from outside. Unless it had ended, returns the run that must be aborted.
+    fn abort(&self, reason: AbortReason) -> Option<TaskRef> {
+        let id = self.id;
+        let run = self.end(move |has_started| Err(JoinError::aborted(id, has_started, reason)))?;
         // The handle resolves before the run's token is signalled, even if the run never returns.
         if run.header().has_started() {
             self.publish();
         }
         Some(run)
+    }
+
+    fn publish(&self) {
+        let mut guard = self.join.lock();
+        guard.state.stage = guard.state.stage.max(Stage::Published);
+        let waker = guard.waker.take();
+        drop(guard);
+        unwind::wake(waker);
+    }
+}
+
+impl JobListener for PeriodicJob {
+    fn interrupt(&self, reason: AbortReason) {
+        self.abort(reason);
+    }
+
+    /// A run that ends with no successor ends the job.
+    fn on_end(&self, run: &Header) {
+        let current = self.join.lock().state.run.clone();
+        let Some(last) = current.filter(|current| ptr::eq(current.header(), run)) else {
+            return;
+        };
+        self.abort(last.abort_reason().unwrap_or(AbortReason::SHUTDOWN));
+        let mut guard = self.join.lock();
+        (guard.state.stage, guard.state.run) = (Stage::Stopped, None);
+        let wakers = guard.take_wakers();
+        drop(guard);
+        wakers.wake();
+    }
+}
+
+/// The job's deadline wakes it. A run's own timeout would end the job only once that run returned.
+impl Wake for PeriodicJob {
+    fn wake(self: Arc<Self>) {
+        self.abort(AbortReason::TIMED_OUT);
     }
 }
 
@@ -133,23 +139,17 @@ impl Drop for PeriodicJob {
     }
 }
 
-impl AbortListener for PeriodicJob {
-    fn on_abort(&self, reason: AbortReason) {
-        self.interrupt(reason);
-    }
-}
-
 impl Cancel for PeriodicJob {
     fn id(&self) -> TaskId {
         self.id
     }
 
     fn is_finished(&self) -> bool {
-        self.join.lock().state.published
+        self.join.lock().state.stage >= Stage::Published
     }
 
     fn cancel(self: Arc<Self>, reason: AbortReason) -> CancelOutcome {
-        let outcome = match self.interrupt(reason.clone()).map(|run| run.cancel(reason)) {
+        let outcome = match self.abort(reason.clone()).map(|run| run.cancel(reason)) {
             None => CancelOutcome::AlreadyFinished,
             Some(CancelOutcome::BeforeStart) => CancelOutcome::BeforeStart,
             // A run that has timed out has an outcome, but it is still running.
@@ -159,19 +159,15 @@ impl Cancel for PeriodicJob {
         outcome
     }
 
-    fn forbid_start(&self) -> bool {
-        self.current_run().is_some_and(|run| run.forbid_start())
-    }
-
     fn stop_signal(&self) -> Option<StopSignal> {
         let mut guard = self.join.lock();
-        (!guard.state.stopped).then(|| guard.stop_signal())
+        (guard.state.stage < Stage::Stopped).then(|| guard.stop_signal())
     }
 }
 
 impl Joinable<()> for PeriodicJob {
     fn poll_finished(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.join.poll(cx, |state| state.published)
+        self.join.poll(cx, |state| state.stage >= Stage::Published)
     }
 
     fn take_outcome(&self) -> Result<(), JoinError> {
@@ -179,20 +175,9 @@ impl Joinable<()> for PeriodicJob {
         outcome.expect("a task's handle was polled after it resolved")
     }
 
-    fn run_inline(&self) -> Option<Duration> {
-        loop {
-            let run = self.current_run()?;
-            let wait = run.header().run_inline();
-            if Arc::ptr_eq(&run, &self.current_run()?) {
-                let on_worker = run.header().shard.host.is_on_worker();
-                return wait.or(on_worker.then_some(LOOK_AGAIN));
-            }
-        }
-    }
-
-    fn is_blocked_by_caller(&self) -> bool {
-        self.current_run()
-            .is_some_and(|run| run.header().is_blocked_by_caller())
+    fn current_task(self: Arc<Self>) -> Option<TaskRef> {
+        let state = &self.join.lock().state;
+        state.run.clone().filter(|_| state.stage < Stage::Published)
     }
 
     fn detach(&self) {

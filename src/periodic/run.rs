@@ -3,21 +3,21 @@
 
 use std::borrow::Cow;
 use std::panic::Location;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
-use std::task::{Context, Wake};
+use std::task::Context;
 use std::time::Duration;
 
-use super::job::{PeriodicJob, StopReason};
+use super::job::PeriodicJob;
 use super::schedule::Schedule;
-use crate::error::{AbortReason, JoinErrorKind, RejectReason};
+use crate::error::{AbortReason, JoinError, JoinErrorKind, RejectReason};
 use crate::executor::{Executor, Sleep, TimerGuard, When};
 use crate::pool::Pool;
 use crate::task::{
-    AbortListener, Cancel, CancelToken, Header, JoinHandle, Joinable, OnShutdown, PoolShard, Task,
-    TaskCell, TaskContext, TaskOptions, TaskRef,
+    Cancel, CancelToken, Header, JoinHandle, OnShutdown, PoolShard, Task, TaskCell, TaskContext,
+    TaskKind, TaskOptions, TaskRef,
 };
-use crate::util::{PanicPayload, Timestamp, unwind};
+use crate::util::unwind;
 
 /// What a periodic job is given for each run.
 #[derive(Debug)]
@@ -61,136 +61,116 @@ pub(super) fn start(
     let settings = task_options.settings_mut();
     settings.name = options.name.clone().or(settings.name.take());
     settings.timeout = settings.timeout.filter(|_| options.timeout.is_none());
-    settings.listener = Some(Arc::downgrade(&job) as _);
+    settings.job = Some(Arc::clone(&job) as _);
     let timer = TimerGuard::new(Arc::clone(executor));
     let has_timer = timer.start();
-    let deadline = settings.deadline.filter(|_| has_timer);
+    let deadline = settings.deadline.filter(|_| has_timer).map(|at| {
+        let mut sleep = Sleep::new(Arc::clone(executor), at.since(executor.clock.now()));
+        // If the time has passed already, the first run times out before it starts.
+        let _ = sleep.poll(&mut Context::from_waker(&Arc::clone(&job).into()));
+        sleep
+    });
     let first = PeriodicRun {
         body,
-        task_options,
         options,
+        task_options,
+        job: Arc::clone(&job),
         executor: Arc::clone(executor),
         timer,
-        _deadline: deadline.map(|at| Deadline::set(&job, executor, at)),
+        _deadline: deadline,
         shard: pool.shard(),
         context: pool.current_context(),
-        guard: FinishGuard(Arc::clone(&job)),
     };
-    let due = executor.clock.now().plus(initial);
-
-    first.submit(When::At(due));
+    first.submit(When::At(executor.clock.now().plus(initial)));
     JoinHandle::new(job)
 }
 
+/// What one run passes on to the next. If a run drops this instead, the job ends with that run.
 struct PeriodicRun {
     body: JobFn,
     options: PeriodicOptions,
     task_options: TaskOptions,
+    job: Arc<PeriodicJob>,
     executor: Arc<Executor>,
     timer: TimerGuard,
     _deadline: Option<Sleep>,
     shard: Arc<PoolShard>,
     /// The context of whoever started the job. A run's own would include what the hooks entered.
     context: TaskContext,
-    /// Last, so that the job's captures are dropped before the handle resolves (P4).
-    guard: FinishGuard,
-}
-
-/// Resolves the job's handle when it is dropped. That happens with a run that never started, or as
-/// the last run's output once that is published.
-struct FinishGuard(Arc<PeriodicJob>);
-
-impl Drop for FinishGuard {
-    fn drop(&mut self) {
-        let reason = self.0.current_run().and_then(|run| run.abort_reason());
-        let reason = reason.unwrap_or(AbortReason::SHUTDOWN);
-        self.0.stop(StopReason::Aborted(reason));
-        self.0.publish();
-        self.0.set_stopped();
-    }
-}
-
-/// Ends a job at its deadline. The run's own timeout would end it only once the run has returned.
-struct Deadline(Weak<PeriodicJob>);
-
-impl Deadline {
-    /// Dropping the result removes the deadline.
-    fn set(job: &Arc<PeriodicJob>, executor: &Arc<Executor>, at: Timestamp) -> Sleep {
-        let mut sleep = Sleep::new(Arc::clone(executor), at.since(executor.clock.now()));
-        let waker = Arc::new(Deadline(Arc::downgrade(job))).into();
-        // If the time has passed already, the first run times out before it starts.
-        let _ = sleep.poll(&mut Context::from_waker(&waker));
-        sleep
-    }
-}
-
-impl Wake for Deadline {
-    fn wake(self: Arc<Self>) {
-        if let Some(job) = self.0.upgrade() {
-            job.on_abort(AbortReason::TIMED_OUT);
-        }
-    }
-}
-
-/// A waker that owns a run's handle. So the run's output is dropped when it is published, by which
-/// time its worker is free (P5).
-struct HandleHolder {
-    _handle: JoinHandle<Option<FinishGuard>>,
-}
-
-impl Wake for HandleHolder {
-    fn wake(self: Arc<Self>) {}
 }
 
 impl PeriodicRun {
     fn submit(self, when: When) {
-        let (executor, job) = (Arc::clone(&self.executor), Arc::clone(&self.guard.0));
+        let (executor, job) = (Arc::clone(&self.executor), Arc::clone(&self.job));
         let (shard, options) = (Arc::clone(&self.shard), self.task_options.clone());
-        let header = Header::new(job.id(), self.options.location, shard, options);
-        header.mark_scheduled(if executor.config.periodic_after_shutdown {
+        let kind = TaskKind::Scheduled(if executor.config.periodic_after_shutdown {
             OnShutdown::Keep
         } else {
             OnShutdown::Cancel
         });
+        let header = Header::new(job.id(), kind, self.options.location, shard, options);
         let context = self.context.duplicate();
-        let cell = TaskCell::new(header, PendingRun(Some(self)));
-        let _handle = JoinHandle::new(Arc::clone(&cell) as _);
-        let holder = Arc::new(HandleHolder { _handle });
-        let _ = cell.poll_finished(&mut Context::from_waker(&holder.into()));
-        let run: TaskRef = cell;
+        let run: TaskRef = TaskCell::new(header, PendingRun(Some(self)));
         if job.advance_to(&run) {
-            // A refusal drops the run, and with it the guard that resolves the handle.
+            // A refusal ends the run, and so reaches the job.
             let _ = executor.submit(run, when, context, executor.clock.now());
         } else {
             run.cancel(AbortReason::CANCELLED);
         }
     }
 
-    /// Calls the job under the run's timeout. Also returns whether it asked to stop.
-    fn call(&mut self, token: &CancelToken) -> (Result<(), PanicPayload>, bool) {
-        let (run, started) = (&token.task, token.task.header().started_at());
-        let limit = self.options.timeout.map(|timeout| started.plus(timeout));
-        if let Some(at) = limit
-            && let Err(rejected) = self.executor.set_timeout(run, at)
-        {
-            Arc::clone(run).cancel(rejected.into());
+    fn run(mut self, token: &CancelToken) {
+        if !self.job.begin_run() {
+            return;
+        }
+        let (run, header) = (&token.task, token.task.header());
+        if let Some(timeout) = self.options.timeout {
+            let at = header.started_at().plus(timeout);
+            self.executor.limit_run_time(run, at);
         }
         let tick = Tick {
             token: token.clone(),
             stopped: AtomicBool::new(false),
         };
-        let result = unwind::catch(|| (self.body)(&tick));
-        if let Some(at) = limit {
-            self.executor.clear_timeout((at, run.id()));
+        if let Err(payload) = unwind::catch(|| (self.body)(&tick)) {
+            header.log_panic(&payload, "a periodic job panicked");
+            Arc::clone(run).cancel(AbortReason::Plain(JoinErrorKind::Panicked));
+            if !self.options.continue_after_panic {
+                return self.end(Err(JoinError::panicked(header.id, payload)));
+            }
+            unwind::discard(payload);
         }
-        (result, tick.stopped.into_inner())
+        if tick.stopped.into_inner() {
+            return self.end(Ok(()));
+        }
+        let (schedule, now) = (self.options.schedule, self.executor.clock.now());
+        let due = schedule.next(header.ready_at(), header.started_at(), now);
+        self.submit(When::Again(due));
     }
 
-    fn stop(self, reason: StopReason) -> Option<FinishGuard> {
+    /// Drops the job's captures before its handle can resolve (P4).
+    fn end(self, outcome: Result<(), JoinError>) {
         unwind::dispose(self.body);
         unwind::dispose(self.context);
-        self.guard.0.stop(reason);
-        Some(self.guard)
+        self.job.end(|_| outcome);
+    }
+
+    /// Deals with a run that never started. If it only lacked a worker, the job goes on.
+    fn skip(self) {
+        let Some(run) = self.job.live_run() else {
+            return;
+        };
+        let (schedule, now) = (self.options.schedule, self.executor.clock.now());
+        let deadline = self.task_options.settings().deadline;
+        let goes_on = match run.abort_reason() {
+            Some(AbortReason::Rejected(rejected)) => rejected.reason() == RejectReason::SpawnFailed,
+            Some(AbortReason::Plain(JoinErrorKind::TimedOut)) => deadline.is_none_or(|at| now < at),
+            _ => false,
+        };
+        if goes_on && self.timer.start() {
+            let due = schedule.after_lost_run(run.header().ready_at(), now);
+            self.submit(When::Again(due));
+        }
     }
 }
 
@@ -198,10 +178,12 @@ impl PeriodicRun {
 struct PendingRun(Option<PeriodicRun>);
 
 impl Task for PendingRun {
-    type Output = Option<FinishGuard>;
+    type Output = ();
 
-    fn run(mut self, token: &CancelToken) -> Option<FinishGuard> {
-        self.0.take()?.run(token)
+    fn run(mut self, token: &CancelToken) {
+        if let Some(run) = self.0.take() {
+            run.run(token);
+        }
     }
 }
 
@@ -210,57 +192,5 @@ impl Drop for PendingRun {
         if let Some(run) = self.0.take() {
             run.skip();
         }
-    }
-}
-
-impl PeriodicRun {
-    /// Deals with a run that never started. If it only lacked a worker, the job goes on.
-    fn skip(self) {
-        let Some(run) = self
-            .guard
-            .0
-            .current_run()
-            .filter(|_| self.guard.0.is_live())
-        else {
-            return;
-        };
-        let (schedule, now) = (self.options.schedule, self.executor.clock.now());
-        let goes_on = match run.abort_reason() {
-            Some(AbortReason::Rejected(rejected)) => rejected.reason() == RejectReason::SpawnFailed,
-            Some(AbortReason::Plain(JoinErrorKind::TimedOut)) => self
-                .task_options
-                .settings()
-                .deadline
-                .is_none_or(|deadline| now < deadline),
-            _ => false,
-        };
-        if goes_on && self.timer.start() {
-            self.submit(When::Again(
-                schedule.after_lost_run(run.header().ready_at(), now),
-            ));
-        }
-    }
-
-    fn run(mut self, token: &CancelToken) -> Option<FinishGuard> {
-        if !self.guard.0.begin_run() {
-            return None;
-        }
-        let header = token.task.header();
-        let (result, stopped) = self.call(token);
-        if let Err(payload) = result {
-            header.log_panic(&payload, "a periodic job panicked");
-            Arc::clone(&token.task).cancel(AbortReason::Plain(JoinErrorKind::Panicked));
-            if !self.options.continue_after_panic {
-                return self.stop(StopReason::Panicked(payload));
-            }
-            unwind::discard(payload);
-        }
-        if stopped {
-            return self.stop(StopReason::Stopped);
-        }
-        let (schedule, now) = (self.options.schedule, self.executor.clock.now());
-        let due = schedule.next(header.ready_at(), header.started_at(), now);
-        self.submit(When::Again(due));
-        None
     }
 }

@@ -272,9 +272,7 @@ impl Builder {
         limit: Duration,
         f: impl Fn(&WorkerInfo) + Send + Sync + 'static,
     ) -> Self {
-        let hooks = &mut self.parts.hooks.on_slow_task;
-        hooks.push((limit, Box::new(f)));
-        hooks.sort_by_key(|(limit, _)| *limit);
+        self.parts.on_slow_task.push((limit, Arc::new(f)));
         self
     }
 

@@ -21,7 +21,7 @@ pub use self::task_builder::TaskBuilder;
 
 use crate::config::State;
 use crate::error::{ConfigError, ConfigErrorKind};
-use crate::executor::{Executor, Milestone, MilestoneWait, UserCode};
+use crate::executor::{Actions, Executor, Milestone, MilestoneWait};
 use crate::metrics::Metrics;
 use crate::settings::Settings;
 use crate::task::{PoolShard, TaskContext, TaskOptions};
@@ -61,7 +61,7 @@ struct PoolInner {
 
 impl Drop for PoolInner {
     fn drop(&mut self) {
-        self.executor.shutdown(UserCode::Here);
+        self.executor.shutdown(Actions::default());
     }
 }
 

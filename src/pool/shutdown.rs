@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use crate::executor::{Milestone, MilestoneWait, Sleep, UserCode};
+use crate::executor::{Actions, Milestone, MilestoneWait, Sleep};
 use crate::pool::Pool;
 use crate::task::Unstarted;
 use crate::util::sync;
@@ -35,7 +35,7 @@ impl Pool {
     /// # Ok(()) }
     /// ```
     pub fn shutdown(&self) -> Termination {
-        self.executor().shutdown(UserCode::Here);
+        self.executor().shutdown(Actions::default());
         self.await_termination()
     }
 
@@ -49,7 +49,7 @@ impl Pool {
     /// waiting for one of those. They no longer time out, so their handles and batches wait too.
     #[doc(alias = "shutdownNow")]
     pub fn shutdown_now(&self) -> Vec<Unstarted> {
-        self.executor().stop(UserCode::Here).unstarted
+        self.executor().stop(Actions::default()).unstarted
     }
 
     /// Calls [`shutdown`](Pool::shutdown). The future waits for termination until `grace` has
@@ -74,7 +74,7 @@ impl Pool {
     /// If the future is dropped the shutdown goes on, with no deadline.
     pub fn shutdown_timeout(&self, grace: Duration) -> ShutdownTimeout {
         let wait = self.await_termination_timeout(grace);
-        self.executor().shutdown(UserCode::OnHelper);
+        self.executor().shutdown(Actions::deferring());
         ShutdownTimeout {
             wait,
             stopped: None,
@@ -172,17 +172,17 @@ impl Future for ShutdownTimeout {
             let (report, grace) = stopped.get_or_insert_with(|| {
                 let grace = Sleep::new(Arc::clone(executor), CLEANUP_GRACE);
                 // On a pool that has terminated, this finds nothing.
-                let stopped = executor.stop(UserCode::OnHelper);
+                let stopped = executor.stop(Actions::deferring());
                 let report = ShutdownReport {
                     terminated,
                     never_started: stopped.never_started,
                     interrupted: stopped.interrupted,
-                    refused: executor.refused(),
+                    refused: stopped.refused,
                     still_running: stopped.still_running,
                 };
                 (report, grace)
             });
-            if terminated || executor.helpers_are_idle() || grace.is_elapsed() {
+            if terminated || executor.helpers.is_idle() || grace.is_elapsed() {
                 return Poll::Ready(*report);
             }
             wait.sleep = Sleep::new(Arc::clone(executor), CLEANUP_POLL);

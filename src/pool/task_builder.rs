@@ -11,7 +11,7 @@ use crate::error::{Rejected, TrySubmitError};
 use crate::executor::{OnFull, Refusal, When};
 use crate::key::Key;
 use crate::pool::Pool;
-use crate::task::{Header, JoinHandle, OnShutdown, Task, TaskCell, TaskOptions, TaskRef};
+use crate::task::{Header, JoinHandle, OnShutdown, Task, TaskCell, TaskKind, TaskOptions, TaskRef};
 use crate::util::{TaskId, Timestamp};
 
 impl Pool {
@@ -100,8 +100,7 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
     #[inline]
     pub fn enqueue(self) -> JoinHandle<T::Output> {
         let pool = self.pool;
-        let (task, handle) = self.split();
-        task.header().set_on_shutdown(OnShutdown::Keep);
+        let (task, handle) = self.split(TaskKind::Enqueued);
         // A refusal goes to the handle.
         let _ = pool.submit_task(task, OnFull::WaitUntil(Timestamp::NEVER));
         handle
@@ -117,7 +116,7 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
     /// See [`Pool::try_submit`].
     pub fn try_submit(self) -> Result<JoinHandle<T::Output>, TrySubmitError<T>> {
         let pool = self.pool;
-        let (task, handle) = self.split();
+        let (task, handle) = self.split(TaskKind::Plain);
         let Err(refusal) = pool.submit_task(task, OnFull::Reject) else {
             return Ok(handle);
         };
@@ -140,13 +139,12 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
     /// See [`Pool::schedule`].
     pub fn schedule(self, delay: Duration) -> JoinHandle<T::Output> {
         let executor = self.pool.executor();
-        let (task, handle) = self.split();
-        task.header()
-            .mark_scheduled(if executor.config.delayed_after_shutdown {
-                OnShutdown::Keep
-            } else {
-                OnShutdown::RunIfDue
-            });
+        let on_shutdown = if executor.config.delayed_after_shutdown {
+            OnShutdown::Keep
+        } else {
+            OnShutdown::RunIfDue
+        };
+        let (task, handle) = self.split(TaskKind::Scheduled(on_shutdown));
         let now = executor.clock.now();
         let context = executor.current_context(task.header().options());
         // A refusal goes to the handle.
@@ -158,22 +156,22 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
     #[inline]
     pub(crate) fn submit_with(self, on_full: OnFull) -> JoinHandle<T::Output> {
         let pool = self.pool;
-        let (task, handle) = self.split();
+        let (task, handle) = self.split(TaskKind::Plain);
         let _ = pool.submit_task(task, on_full);
         handle
     }
 
     fn lazily(self, on_full: OnFull) -> Run<T::Output> {
         let pool = self.pool.clone();
-        let (task, handle) = self.split();
+        let (task, handle) = self.split(TaskKind::Plain);
         Run::new(pool, task, on_full, handle)
     }
 
     /// Makes the task's one allocation, and its handle. Nothing is counted or captured yet.
     #[inline]
-    pub(crate) fn split(self) -> (TaskRef, JoinHandle<T::Output>) {
+    pub(crate) fn split(self, kind: TaskKind) -> (TaskRef, JoinHandle<T::Output>) {
         let (id, shard) = (TaskId::next(), self.pool.shard());
-        let header = Header::new(id, self.location, shard, self.options);
+        let header = Header::new(id, kind, self.location, shard, self.options);
         let cell = TaskCell::new(header, self.task);
         (Arc::clone(&cell) as TaskRef, JoinHandle::new(cell))
     }
@@ -183,7 +181,7 @@ impl<T: Task<Output = ()>> TaskBuilder<'_, T> {
     /// See [`Pool::execute`].
     pub fn execute(self) -> Result<(), Rejected> {
         let pool = self.pool;
-        let (task, handle) = self.split();
+        let (task, handle) = self.split(TaskKind::Plain);
         // Dropped first, so that a panic is logged where it happens, in the task's span.
         drop(handle);
         let submitted = pool.submit_task(task, OnFull::Policy);

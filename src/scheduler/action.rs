@@ -40,9 +40,19 @@ pub(crate) struct Actions {
     first: Option<Action>,
     /// Empty unless there is a first.
     rest: Option<VecDeque<Action>>,
+    /// Whether the destructors, callbacks and hooks that these actions set off go to helper threads.
+    pub(crate) defers_user_code: bool,
 }
 
 impl Actions {
+    /// An empty list for a thread that user code must not delay, such as the timer's.
+    pub(crate) fn deferring() -> Actions {
+        Actions {
+            defers_user_code: true,
+            ..Actions::default()
+        }
+    }
+
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.first.is_none()

@@ -3,13 +3,12 @@
 use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use super::context::{Nesting, TaskContext};
-use super::header::{Flag, Header};
+use super::header::Header;
 use super::join::{Cancel, JoinState, Joinable, StopSignal, Wakers};
 use super::raw::{CancelOutcome, Cleanup, RawTask, RunEnv, RunRecord, TaskHook, TaskRef};
-use super::state::{Abort, Output, Stage};
+use super::state::{Abort, Flag, Output, Stage};
 use super::token::{CancelCallback, CancelToken};
 use super::work::Task;
 use crate::error::{AbortReason, JoinError, JoinErrorKind};
@@ -29,7 +28,7 @@ impl<T: Task> TaskCell<T> {
 
     /// Called under the lock, so that an outcome is counted before anyone can see it.
     fn count(&self, counters: &Counters, outcome: Result<(), JoinErrorKind>) {
-        if self.header.is(Flag::Submitted) && !self.header.is(Flag::Returned) {
+        if self.header.flags.has(Flag::Submitted) && !self.header.flags.has(Flag::Returned) {
             counters.count_outcome(outcome);
             if let Some(name) = self.header.name_entry() {
                 name.counters.count_outcome(outcome);
@@ -39,14 +38,14 @@ impl<T: Task> TaskCell<T> {
 
     fn start(&self, env: Option<&RunEnv<'_>>) -> Option<(T, TaskContext)> {
         let mut guard = self.join.lock();
-        if self.header.is(Flag::Forbidden) || (env.is_some() && self.header.is(Flag::Returned)) {
+        if self.header.flags.has(Flag::Forbidden)
+            || (env.is_some() && self.header.flags.has(Flag::Returned))
+        {
             return None;
         }
         let started = guard.state.start()?;
-        if let Some(env) = env {
-            self.header.set_started_at(env.now);
-        }
-        self.header.set(Flag::Started);
+        self.header
+            .set_started(env.map_or(Timestamp::ZERO, |env| env.now));
         Some(started)
     }
 
@@ -81,7 +80,8 @@ impl<T: Task> TaskCell<T> {
                 self.count(counters, outcome);
                 let unwanted = self
                     .header
-                    .is(Flag::HandleDone)
+                    .flags
+                    .has(Flag::HandleDone)
                     .then(|| guard.state.take_output());
                 drop(guard);
                 callbacks.into_iter().for_each(unwind::dispose);
@@ -122,11 +122,11 @@ impl<T: Task> RawTask for TaskCell<T> {
     }
 
     fn prepare(&self, captured: TaskContext, ready_at: Timestamp) {
-        self.header.set_ready_at(ready_at);
+        self.header.set_ready(ready_at);
         if let Stage::Unstarted(_, context) = &mut self.join.lock().state {
             *context = captured;
             self.header.shard.counters.count_submission();
-            self.header.set(Flag::Submitted);
+            self.header.flags.set(Flag::Submitted);
         }
     }
 
@@ -167,11 +167,11 @@ impl<T: Task> RawTask for TaskCell<T> {
         // waiting for a slow `after_task` hook. One that has not must drop its captures first (P4).
         let mut waker = None;
         if self.header.has_started() {
-            self.header.set(Flag::Published);
+            self.header.flags.set(Flag::Published);
             waker = guard.waker.take();
         }
         if outcome != CancelOutcome::AlreadyFinished {
-            self.header.set(Flag::Aborted);
+            self.header.flags.set(Flag::Aborted);
         }
         drop(guard);
         let callbacks = callbacks.map_or_else(Vec::new, |mut list| {
@@ -195,8 +195,13 @@ impl<T: Task> RawTask for TaskCell<T> {
 
     fn publish(&self) -> Wakers {
         let mut guard = self.join.lock();
-        self.header.set_published_and_stopped();
+        self.header.flags.set_both(Flag::Published, Flag::Stopped);
         guard.take_wakers()
+    }
+
+    fn forbid_start(&self) -> bool {
+        let guard = self.join.lock();
+        guard.state.is_unstarted() && self.header.flags.set(Flag::Forbidden)
     }
 
     fn mark_returned(&self) -> bool {
@@ -205,7 +210,7 @@ impl<T: Task> RawTask for TaskCell<T> {
             return false;
         }
         self.count(&self.header.shard.counters, Err(JoinErrorKind::Shutdown));
-        self.header.set(Flag::Returned)
+        self.header.flags.set(Flag::Returned)
     }
 
     fn abort_reason(&self) -> Option<AbortReason> {
@@ -232,7 +237,7 @@ impl<T: Task> Cancel for TaskCell<T> {
     }
 
     fn is_finished(&self) -> bool {
-        self.header.is_published()
+        self.header.flags.has(Flag::Published)
     }
 
     fn cancel(self: Arc<Self>, reason: AbortReason) -> CancelOutcome {
@@ -240,38 +245,33 @@ impl<T: Task> Cancel for TaskCell<T> {
         self.header.shard.host.cancel(task, reason)
     }
 
-    fn forbid_start(&self) -> bool {
-        let guard = self.join.lock();
-        guard.state.is_unstarted() && self.header.set(Flag::Forbidden)
-    }
-
     fn stop_signal(&self) -> Option<StopSignal> {
         let mut guard = self.join.lock();
-        (!self.header.has_stopped()).then(|| guard.stop_signal())
+        (!self.header.flags.has(Flag::Stopped)).then(|| guard.stop_signal())
     }
 }
 
 impl<T: Task> Joinable<T::Output> for TaskCell<T> {
     fn poll_finished(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.header.set(Flag::WakeAtOnce);
+        self.header.flags.set(Flag::WakeAtOnce);
         self.join.poll(cx, |_| self.is_finished())
     }
 
     fn poll_awaited(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let host = &self.header.shard.host;
+        let shard = &self.header.shard;
         if !self.is_finished() {
-            let waited = host.wait_briefly(&self.header);
+            let waited = shard.poll_spin.wait_for(self.id(), || self.is_finished());
             if !self.is_finished() {
                 return self.join.poll(cx, |_| self.is_finished());
             }
             spend_budget(cx, waited);
         }
-        host.help_wake();
+        shard.wake_batch.help();
         Poll::Ready(())
     }
 
     fn take_outcome(&self) -> Result<T::Output, JoinError> {
-        let is_first = self.header.set(Flag::HandleDone);
+        let is_first = self.header.flags.set(Flag::HandleDone);
         assert!(is_first, "a task's handle was polled after it resolved");
         let (id, stage) = (self.header.id, &mut self.join.lock().state);
         if let Some(reason) = stage.abort_reason() {
@@ -287,20 +287,16 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
         output.map_err(|payload| JoinError::panicked(id, payload))
     }
 
-    fn run_inline(&self) -> Option<Duration> {
-        self.header.run_inline()
-    }
-
-    fn is_blocked_by_caller(&self) -> bool {
-        self.header.is_blocked_by_caller()
+    fn current_task(self: Arc<Self>) -> Option<TaskRef> {
+        Some(self)
     }
 
     fn detach(&self) {
-        if self.header.is(Flag::HandleDone) {
+        if self.header.flags.has(Flag::HandleDone) {
             return;
         }
         let mut guard = self.join.lock();
-        self.header.set(Flag::HandleDone);
+        self.header.flags.set(Flag::HandleDone);
         let (unwanted, _waker) = (guard.state.take_output(), guard.waker.take());
         drop(guard);
         self.drop_unwanted(unwanted);

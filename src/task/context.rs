@@ -7,7 +7,7 @@ use tokio::task::LocalKey;
 
 use super::paused_clock::PausedClockGuard;
 use super::trace::{GlobalSpan, Trace};
-use crate::util::unwind;
+use crate::util::{stack, unwind};
 
 /// What a pool captures beyond the runtime, the dispatcher and the span.
 #[derive(Default)]
@@ -189,12 +189,14 @@ impl TaskContext {
     }
 
     /// Drops a task's captures on any thread, in the runtime that their destructors may need.
-    pub(super) fn dispose<T>(mut self, captures: T) {
+    pub(super) fn dispose<T: 'static>(mut self, captures: T) {
         if let Rest::Boxed(Some(extras)) = &mut self.rest {
             // The caller may be inside `LocalKey::with`, where entering a scope panics.
             unwind::dispose(mem::take(&mut extras.locals));
         }
-        self.run(Nesting::Nested, || unwind::dispose(captures));
+        // The context goes with the captures, in case a long chain makes them wait.
+        let dispose = || _ = unwind::contain("a destructor", || drop(captures));
+        stack::call_flat(|| self.run(Nesting::Nested, dispose));
     }
 
     #[inline]

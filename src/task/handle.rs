@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::join::{Cancel, Joinable, StopSignal};
-use super::raw::CancelOutcome;
+use super::raw::{CancelOutcome, TaskRef};
 use crate::error::{AbortReason, JoinError};
 use crate::util::sync;
 use crate::util::{Clock, TaskId, budgeted};
@@ -68,7 +68,8 @@ impl<T> JoinHandle<T> {
     /// ```
     #[doc(alias = "abort")]
     pub fn cancel_if_unstarted(&self) -> bool {
-        self.task.forbid_start() && self.cancel() == CancelOutcome::BeforeStart
+        let is_forbidden = self.current_task().is_some_and(|task| task.forbid_start());
+        is_forbidden && self.cancel() == CancelOutcome::BeforeStart
     }
 
     /// Resolves once the task's closure has returned and its captures are dropped, or once it is
@@ -127,11 +128,12 @@ impl<T> JoinHandle<T> {
     /// ```
     #[doc(alias = "get")]
     pub fn blocking_join(self) -> Result<T, JoinError> {
-        if self.task.is_blocked_by_caller() {
+        let holds_key = |task: TaskRef| task.header().shard.host.holds_key_of(task.header());
+        if self.current_task().is_some_and(holds_key) {
             self.cancel_with(&AbortReason::JoinedByOwnKey);
         }
         if !self.is_finished() {
-            sync::block_on(|cx| self.task.poll_finished(cx), || self.task.run_inline());
+            sync::block_on(|cx| self.task.poll_finished(cx), || self.run_inline());
         }
         self.task.take_outcome()
     }
@@ -160,6 +162,21 @@ impl<T> JoinHandle<T> {
             Ok(self.task.take_outcome())
         } else {
             Err(self)
+        }
+    }
+
+    fn current_task(&self) -> Option<TaskRef> {
+        Arc::clone(&self.task).current_task()
+    }
+
+    /// [`TaskHost::run_inline`](super::TaskHost::run_inline), for each run of a periodic job in turn.
+    fn run_inline(&self) -> Option<Duration> {
+        loop {
+            let task = self.current_task()?;
+            let ask_again = task.header().shard.host.run_inline(task.header());
+            if Arc::ptr_eq(&task, &self.current_task()?) {
+                return ask_again;
+            }
         }
     }
 

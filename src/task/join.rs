@@ -3,11 +3,10 @@
 use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::raw::CancelOutcome;
+use super::raw::{CancelOutcome, TaskRef};
 use crate::error::{AbortReason, JoinError};
 use crate::util::sync::{Mutex, MutexGuard};
 use crate::util::{TaskId, unwind};
@@ -20,9 +19,6 @@ pub(crate) trait Cancel: Send + Sync {
 
     /// Ends the task with `reason`, and runs its clean-up on this thread.
     fn cancel(self: Arc<Self>, reason: AbortReason) -> CancelOutcome;
-
-    /// Keeps the task from starting, unless it has. If this returns true, the caller must cancel it.
-    fn forbid_start(&self) -> bool;
 
     /// `None` if the task has stopped already.
     fn stop_signal(&self) -> Option<StopSignal>;
@@ -42,11 +38,8 @@ pub(crate) trait Joinable<T>: Cancel {
     /// Takes the outcome of a finished task. Panics the second time.
     fn take_outcome(&self) -> Result<T, JoinError>;
 
-    /// See [`TaskHost::run_inline`](super::TaskHost::run_inline).
-    fn run_inline(&self) -> Option<Duration>;
-
-    /// See [`Header::is_blocked_by_caller`](super::Header::is_blocked_by_caller).
-    fn is_blocked_by_caller(&self) -> bool;
+    /// The task itself, or a periodic job's present run.
+    fn current_task(self: Arc<Self>) -> Option<TaskRef>;
 
     /// Notes that the handle is gone, and drops whatever it would have received.
     fn detach(&self);
@@ -58,14 +51,14 @@ pub(crate) struct JoinState<S>(Mutex<Guarded<S>>);
 pub(crate) struct Guarded<S> {
     pub(crate) state: S,
     pub(crate) waker: Option<Waker>,
-    /// It is dropped when the task has stopped. Few tasks are asked for that, so it is made on demand.
+    /// Dropped when the task has stopped. Few tasks are asked for that, so this is made on demand.
     stopped: Option<watch::Sender<()>>,
 }
 
 /// Closes when a task has stopped.
 pub(crate) type StopSignal = watch::Receiver<()>;
 
-/// Those who wait for a task that has stopped.
+/// The callers to wake for a task that has stopped.
 #[derive(Default)]
 #[must_use]
 pub(crate) struct Wakers {

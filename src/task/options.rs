@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::header::Header;
 use crate::error::AbortReason;
 use crate::key::Key;
 use crate::util::Timestamp;
@@ -26,19 +27,19 @@ use crate::util::Timestamp;
 pub struct TaskOptions {
     // Each part is allocated when it is first set, and shared until it is changed. So a task pays
     // only for the part that it uses, and the tasks of a view allocate neither.
-    settings: Option<Arc<Settings>>,
+    settings: Option<Arc<TaskSettings>>,
     keys: Option<Arc<Keys>>,
 }
 
 /// Every option but the keys.
 #[derive(Clone, Default)]
-pub(crate) struct Settings {
+pub(crate) struct TaskSettings {
     pub(crate) name: Option<Cow<'static, str>>,
     pub(crate) priority: Option<i32>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) deadline: Option<Timestamp>,
     pub(crate) detached: bool,
-    pub(crate) listener: Option<Weak<dyn AbortListener>>,
+    pub(crate) job: Option<Arc<dyn JobListener>>,
 }
 
 #[derive(Clone, Default)]
@@ -163,19 +164,19 @@ impl TaskOptions {
     }
 
     #[inline]
-    pub(crate) fn settings(&self) -> &Settings {
-        static NONE: Settings = Settings {
+    pub(crate) fn settings(&self) -> &TaskSettings {
+        static NONE: TaskSettings = TaskSettings {
             name: None,
             priority: None,
             timeout: None,
             deadline: None,
             detached: false,
-            listener: None,
+            job: None,
         };
         self.settings.as_deref().unwrap_or(&NONE)
     }
 
-    pub(crate) fn settings_mut(&mut self) -> &mut Settings {
+    pub(crate) fn settings_mut(&mut self) -> &mut TaskSettings {
         Arc::make_mut(self.settings.get_or_insert_default())
     }
 
@@ -186,7 +187,7 @@ impl TaskOptions {
     /// These options, with `base`'s in place of those that are not set.
     pub(crate) fn or(self, base: &TaskOptions) -> TaskOptions {
         TaskOptions {
-            settings: merge(self.settings, &base.settings, Settings::fill_from),
+            settings: merge(self.settings, &base.settings, TaskSettings::fill_from),
             keys: merge(self.keys, &base.keys, Keys::fill_from),
         }
     }
@@ -206,8 +207,8 @@ fn merge<T: Clone>(
     Some(own)
 }
 
-impl Settings {
-    fn fill_from(&mut self, base: &Settings) {
+impl TaskSettings {
+    fn fill_from(&mut self, base: &TaskSettings) {
         self.name = self.name.take().or_else(|| base.name.clone());
         self.priority = self.priority.or(base.priority);
         self.timeout = self.timeout.or(base.timeout);
@@ -237,8 +238,11 @@ impl fmt::Debug for TaskOptions {
     }
 }
 
-/// The owner of a task that is part of something larger. `shutdown_now` does not hand such a task
-/// back. It tells the listener, and then aborts the task.
-pub(crate) trait AbortListener: Send + Sync {
-    fn on_abort(&self, reason: AbortReason);
+/// A periodic job, as one of its runs sees it.
+pub(crate) trait JobListener: Send + Sync {
+    /// `shutdown_now` calls this and then aborts the run, instead of handing the run back.
+    fn interrupt(&self, reason: AbortReason);
+
+    /// Called once a run has stopped, whether or not it ran. Its worker is free by then (P5).
+    fn on_end(&self, run: &Header);
 }

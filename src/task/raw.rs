@@ -46,6 +46,9 @@ pub(crate) trait RawTask: Cancel {
     /// Shows the outcome to the handle, once the closure and its captures are gone.
     fn publish(&self) -> Wakers;
 
+    /// Keeps the task from starting, unless it has. If this returns true, the caller must cancel it.
+    fn forbid_start(&self) -> bool;
+
     /// Sets an unstarted task aside for an [`Unstarted`](super::Unstarted), and counts its outcome.
     fn mark_returned(&self) -> bool;
 
@@ -130,6 +133,9 @@ impl Cleanup {
             }
             before_publish();
             self.task.publish().wake();
+            if let Some(job) = self.task.header().job() {
+                job.on_end(self.task.header());
+            }
         }
     }
 

@@ -9,15 +9,75 @@
 //!
 //! Each happens under the task's lock, so only one of `finish` and `abort` sets the outcome (I1).
 //! A transition returns whatever it displaces, for the caller to drop after the unlock.
+//!
+//! [`Flags`] shows the stage to those who do not hold the task's lock.
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::context::TaskContext;
 use super::token::CancelCallback;
 use super::work::Task;
 use crate::error::AbortReason;
+use crate::util::sync::AtomicU16;
 use crate::util::{PanicPayload, SeqQueue};
+
+/// Something that has happened to a task. Once set, a flag stays set.
+#[derive(Clone, Copy)]
+pub(crate) enum Flag {
+    // The task's stage. These are set under the task's lock.
+    /// The task is counted as submitted, so its outcome must be counted too.
+    Submitted,
+    /// The task is about to be cancelled, and must not start.
+    Forbidden,
+    /// `shutdown_now` has handed the task back and counted it. Only its `Unstarted` may run it.
+    Returned,
+    Started,
+    /// The task was ended early. This is what its token reads.
+    Aborted,
+    /// The outcome is visible to the handle.
+    Published,
+    /// The closure has returned or never will, and its captures are dropped.
+    Stopped,
+    /// The handle is gone or has taken the outcome.
+    HandleDone,
+
+    // Notes that the pool makes on the way.
+    /// The task continues work that the pool had accepted, so a draining pool still takes it.
+    FollowUp,
+    /// The handle's waker is part of the pool, so it must not wait in a batch of wake-ups.
+    WakeAtOnce,
+    /// The `on_reject` hooks have seen the task.
+    RefusalReported,
+    /// The task has been reported as slow, or has ended and can no longer be.
+    SlownessDecided,
+}
+
+/// A task's [`Flag`]s. Access is `SeqCst`, which `Deadlines::set` relies on.
+pub(crate) struct Flags(AtomicU16);
+
+impl Flags {
+    pub(super) fn new() -> Flags {
+        Flags(AtomicU16::new(0))
+    }
+
+    #[inline]
+    pub(crate) fn has(&self, flag: Flag) -> bool {
+        self.0.load(SeqCst) & (1 << flag as u16) != 0
+    }
+
+    /// Sets `flag`, and returns whether it was new.
+    #[inline]
+    pub(crate) fn set(&self, flag: Flag) -> bool {
+        self.0.fetch_or(1 << flag as u16, SeqCst) & (1 << flag as u16) == 0
+    }
+
+    #[inline]
+    pub(super) fn set_both(&self, a: Flag, b: Flag) {
+        self.0.fetch_or((1 << a as u16) | (1 << b as u16), SeqCst);
+    }
+}
 
 /// Most tasks register none.
 pub(super) type Callbacks = Option<Box<SeqQueue<Arc<CancelCallback>>>>;

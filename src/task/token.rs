@@ -7,7 +7,7 @@ use std::{fmt, mem};
 
 use super::raw::TaskRef;
 use crate::util::sync::{self, Condvar, Mutex, Parker, thread};
-use crate::util::{Clock, Seq, unwind};
+use crate::util::{Clock, Seq, stack, unwind};
 
 /// Tells a running task that it was cancelled, timed out or stopped by `shutdown_now`.
 ///
@@ -128,7 +128,7 @@ impl From<Cancelled> for std::io::Error {
 }
 
 pub(crate) struct CancelCallback {
-    /// It only wakes the task, so it is called at once instead of behind the user's callbacks.
+    /// Whether this only wakes the task, and so is called at once instead of behind the user's callbacks.
     pub(super) only_wakes: bool,
     state: Mutex<CallbackState>,
     done: Condvar,
@@ -142,13 +142,16 @@ enum CallbackState {
 
 impl CancelCallback {
     pub(super) fn call(self: Arc<Self>) {
-        let running = CallbackState::RunningOn(thread::current().id());
-        let previous = mem::replace(&mut *self.state.lock(), running);
-        if let CallbackState::Waiting(f) = previous {
-            unwind::with_stack(|| unwind::contain("an on_cancel callback", f));
-        }
-        *self.state.lock() = CallbackState::Done;
-        self.done.notify_all();
+        // A callback may cancel a task whose callback does the same, and so on.
+        stack::call_flat(move || {
+            let running = CallbackState::RunningOn(thread::current().id());
+            let previous = mem::replace(&mut *self.state.lock(), running);
+            if let CallbackState::Waiting(f) = previous {
+                unwind::contain("an on_cancel callback", f);
+            }
+            *self.state.lock() = CallbackState::Done;
+            self.done.notify_all();
+        });
     }
 }
 
@@ -172,7 +175,7 @@ impl Drop for OnCancel {
         }
         let unused = mem::replace(&mut *state, CallbackState::Done);
         drop(state);
-        unwind::with_stack(|| drop(unused));
+        unwind::dispose(unused);
     }
 }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::raw::{FinishedTask, TaskRef};
 use crate::error::AbortReason;
-use crate::util::{TaskId, unwind};
+use crate::util::TaskId;
+use crate::util::stack::{self, Link};
 
 /// A task that never started, from [`Pool::shutdown_now`](crate::Pool::shutdown_now).
 ///
@@ -28,8 +29,15 @@ impl Unstarted {
     /// Runs the task on this thread, unless it has been cancelled since. Its handle gets the value
     /// or the panic. The pool's hooks and the task's timeout no longer apply.
     pub fn run(self) {
-        let finished = unwind::with_stack(|| FinishedTask::run(Arc::clone(&self.task), None));
-        finished.publish().wake();
+        let (link, task) = (Link::enter(), &self.task);
+        let run = || FinishedTask::run(Arc::clone(task), None).publish().wake();
+        // A task may run the next one, and so on. If the system refuses a thread, the task is
+        // dropped as if this had not been called.
+        if link.is_too_deep() {
+            _ = stack::on_new_thread(run);
+        } else {
+            run();
+        }
     }
 }
 

@@ -1,64 +1,115 @@
-//! The timeouts of tasks and of the pool's own futures.
+//! The deadlines of tasks and of the pool's own futures.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::ptr;
+use std::sync::Arc;
 use std::task::Waker;
 
+use crate::error::AbortReason;
+use crate::scheduler::{Action, Actions};
 use crate::task::{Header, TaskRef};
 use crate::util::sync::Mutex;
-use crate::util::{TaskId, Timestamp};
+use crate::util::{DeadlineQueue, TaskId, Timestamp};
 
-pub(crate) type TimeoutKey = (Timestamp, TaskId);
+/// What a task's deadline is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Limit {
+    /// The task must have ended by then.
+    End,
+    /// The task must have started by then, because of `max_queue_wait`.
+    Start,
+}
 
-pub(super) enum TimeoutEntry {
-    Task(TaskRef),
-    /// It applies only if the task has not started.
-    Start(TaskRef),
+enum Entry {
+    Task(TaskRef, Limit),
     Wake(Waker),
 }
 
-/// These have a lock of their own, so that they add nothing to the scheduler's steps. An entry that
-/// is displaced is dropped after the unlock.
-#[derive(Default)]
-pub(super) struct Timeouts(Mutex<BTreeMap<TimeoutKey, TimeoutEntry>>);
+/// Tells equal deadlines apart. The runs of a periodic job share an id, so a task adds its address.
+type Owner = (TaskId, usize);
 
-impl Timeouts {
-    /// Returns whether this is now the earliest.
-    pub(super) fn insert(&self, key: TimeoutKey, entry: TimeoutEntry) -> bool {
+/// Names the deadline of a future, which has an id of its own.
+pub(crate) type WakerKey = (Timestamp, TaskId);
+
+/// These have a lock of their own, so that they add nothing to the scheduler's steps. A task has at
+/// most one entry, for whichever of its limits comes next.
+///
+/// A method that adds an entry returns whether that is now the earliest. If so, the caller must arm
+/// the timer. A method that removes one returns whether that was the last.
+#[derive(Default)]
+pub(crate) struct Deadlines(Mutex<DeadlineQueue<Owner, Entry>>);
+
+impl Deadlines {
+    /// Replaces the entry of `task`, unless the task is past the stage that `limit` applies to.
+    pub(crate) fn set(&self, task: &TaskRef, at: Timestamp, limit: Limit) -> bool {
+        let (header, mut entries) = (task.header(), self.0.lock());
+        // The time is written before the stage is read, and `clear` comes after a change of stage.
+        // So either this sees the new stage, or `clear` sees that there is an entry.
+        let previous = header.next_deadline.replace(at);
+        if header.is_aborted() || (limit == Limit::Start && header.has_started()) {
+            header.next_deadline.replace(previous);
+            return false;
+        }
+        entries.remove((previous, owner(header)));
+        let is_earliest = at < entries.next_deadline();
+        entries.insert((at, owner(header)), Entry::Task(Arc::clone(task), limit));
+        is_earliest
+    }
+
+    /// Removes the entry of a task, if it has one. Most have none, and then this takes no lock.
+    #[inline]
+    pub(crate) fn clear(&self, task: &Header) -> bool {
+        task.next_deadline.get() != Timestamp::NEVER && {
+            let mut entries = self.0.lock();
+            let at = task.next_deadline.replace(Timestamp::NEVER);
+            entries.remove((at, owner(task))).is_some() && entries.len() == 0
+        }
+    }
+
+    /// Adds or replaces the entry of a future.
+    pub(crate) fn set_waker(&self, (at, id): WakerKey, waker: Waker) -> bool {
         let mut entries = self.0.lock();
-        let is_earliest = entries.keys().next().is_none_or(|first| key <= *first);
-        let _replaced = entries.insert(key, entry);
+        let _replaced = entries.remove((at, (id, 0)));
+        let is_earliest = at < entries.next_deadline();
+        entries.insert((at, (id, 0)), Entry::Wake(waker));
+        // A waker's destructor is user code.
         drop(entries);
         is_earliest
     }
 
-    /// Returns whether that was the last. The runs of a periodic job can share a key, so with
-    /// `owner` it removes only that task's entry.
-    pub(super) fn remove(&self, key: TimeoutKey, owner: Option<&Header>) -> bool {
+    pub(crate) fn clear_waker(&self, (at, id): WakerKey) -> bool {
         let mut entries = self.0.lock();
-        let Entry::Occupied(entry) = entries.entry(key) else {
-            return false;
-        };
-        if let (TimeoutEntry::Task(task) | TimeoutEntry::Start(task), Some(owner)) =
-            (entry.get(), owner)
-            && !ptr::eq(task.header(), owner)
-        {
-            return false;
-        }
-        let (_removed, is_empty) = (entry.remove(), entries.is_empty());
+        let (removed, is_empty) = (entries.remove((at, (id, 0))), entries.len() == 0);
         drop(entries);
-        is_empty
+        removed.is_some() && is_empty
     }
 
-    pub(super) fn pop_due(&self, now: Timestamp) -> Option<TimeoutEntry> {
-        let mut entries = self.0.lock();
-        let first = entries.first_entry()?;
-        (first.key().0 <= now).then(|| first.remove())
+    /// Has the tasks that are due aborted with `reason`, and the futures woken.
+    pub(crate) fn expire(&self, now: Timestamp, reason: &AbortReason, out: &mut Actions) {
+        loop {
+            // The lock is released after each entry, so that many at once hold up no submitter.
+            let mut entries = self.0.lock();
+            match entries.pop_due(now) {
+                None => return,
+                Some(Entry::Wake(waker)) => out.push(Action::Wake(waker)),
+                // The task has started just in time, so only its timeout is left.
+                Some(Entry::Task(task, Limit::Start)) if !task.forbid_start() => {
+                    let (header, at) = (task.header(), task.header().expires_at());
+                    header.next_deadline.replace(at);
+                    if at != Timestamp::NEVER {
+                        let entry = Entry::Task(Arc::clone(&task), Limit::End);
+                        entries.insert((at, owner(header)), entry);
+                    }
+                }
+                Some(Entry::Task(task, _)) => out.abort(task, reason.clone()),
+            }
+        }
     }
 
-    pub(super) fn next_deadline(&self) -> Timestamp {
-        let entries = self.0.lock();
-        entries.keys().next().map_or(Timestamp::NEVER, |key| key.0)
+    pub(crate) fn next(&self) -> Timestamp {
+        self.0.lock().next_deadline()
     }
+}
+
+fn owner(task: &Header) -> Owner {
+    (task.id, ptr::from_ref(task).addr())
 }

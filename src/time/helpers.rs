@@ -21,21 +21,29 @@ const MAX_HELPERS: usize = 512;
 /// The pause after the system has refused a helper, so that its warnings do not flood the log.
 const RETRY: Duration = Duration::from_millis(100);
 
-pub(crate) struct HelperJob {
-    /// It interrupts a task, starts a worker or raises an alarm, so it goes before all destructors.
-    pub(crate) is_urgent: bool,
-    pub(crate) run: Box<dyn FnOnce() + Send>,
+/// User code that a thread which must not be delayed has left for a helper.
+pub(crate) struct Job {
+    is_urgent: bool,
+    run: Box<dyn FnOnce() + Send>,
+}
+
+impl Job {
+    /// An urgent job interrupts a task, starts a worker or raises an alarm, and so goes before all
+    /// the jobs that only run destructors.
+    pub(crate) fn new(is_urgent: bool, run: impl FnOnce() + Send + 'static) -> Job {
+        let run = Box::new(run);
+        Job { is_urgent, run }
+    }
 }
 
 #[derive(Default)]
-pub(crate) struct HelperPool(Mutex<HelperState>);
+pub(crate) struct Helpers(Mutex<HelperState>);
 
 #[derive(Default)]
 struct HelperState {
-    /// The newest runs first, so that a backlog does not delay the tasks that time out after it.
-    jobs: Vec<HelperJob>,
-    /// How many of the last jobs are urgent.
-    urgent: usize,
+    /// The ordinary jobs, and the urgent ones. Of each, the newest runs first, so that a backlog does
+    /// not delay the tasks that time out after it.
+    jobs: [Vec<Job>; 2],
     running: usize,
     helpers: usize,
     idle: SeqQueue<Unparker>,
@@ -45,35 +53,39 @@ struct HelperState {
     closed: bool,
 }
 
-#[must_use]
-pub(super) struct HelperCheck {
-    /// The caller must start this many threads that call `run`, or call `undo_start`.
-    pub(super) helpers_to_start: usize,
-    pub(super) next_check: Timestamp,
+impl HelperState {
+    fn queued(&self) -> usize {
+        self.jobs.iter().map(Vec::len).sum()
+    }
 }
 
-impl HelperPool {
-    pub(super) fn push(&self, jobs: Vec<HelperJob>, now: Timestamp) {
+#[must_use]
+pub(crate) struct HelperCheck {
+    /// The caller must start this many threads that call `run`, or call `undo_start`.
+    pub(crate) helpers_to_start: usize,
+    pub(crate) next_check: Timestamp,
+}
+
+impl Helpers {
+    pub(crate) fn push(&self, jobs: Vec<Job>, now: Timestamp) {
         let mut state = self.0.lock();
-        if state.jobs.is_empty() {
+        if state.queued() == 0 {
             state.grow_at = Some(now.plus(STALL));
         }
-        let (urgent, others): (Vec<_>, Vec<_>) = jobs.into_iter().partition(|job| job.is_urgent);
-        let first_urgent = state.jobs.len() - state.urgent;
-        state.jobs.splice(first_urgent..first_urgent, others);
-        state.urgent += urgent.len();
-        state.jobs.extend(urgent);
+        for job in jobs {
+            state.jobs[usize::from(job.is_urgent)].push(job);
+        }
     }
 
-    pub(super) fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         let state = self.0.lock();
-        state.jobs.len() + state.running == 0
+        state.queued() + state.running == 0
     }
 
     /// Wakes helpers for the queued jobs, and decides how many more must start.
-    pub(super) fn check(&self, now: Timestamp) -> HelperCheck {
+    pub(crate) fn check(&self, now: Timestamp) -> HelperCheck {
         let mut state = self.0.lock();
-        let (jobs, next_check) = (state.jobs.len(), now.plus(STALL));
+        let (jobs, next_check) = (state.queued(), now.plus(STALL));
         let woken = Vec::from_iter(iter::from_fn(|| state.idle.pop_newest()).take(jobs));
         let mut wanted = usize::from(state.helpers == 0);
         if woken.is_empty() && state.grow_at.is_some_and(|at| at <= now) {
@@ -105,13 +117,13 @@ impl HelperPool {
     }
 
     /// A helper thread's body.
-    pub(super) fn run(&self, clock: &Clock) {
+    pub(crate) fn run(&self, clock: &Clock) {
         let parker = Parker::new();
         loop {
             self.run_jobs();
             let exit_at = clock.now().plus(LINGER);
             let mut state = self.0.lock();
-            while state.jobs.is_empty() {
+            while state.queued() == 0 {
                 let now = clock.now();
                 if state.closed || exit_at <= now {
                     state.helpers -= 1;
@@ -128,7 +140,7 @@ impl HelperPool {
 
     /// Stops counting helpers whose threads did not start. If there is no other, this thread runs
     /// the jobs. That may delay timeouts, but no job is lost.
-    pub(super) fn undo_start(&self, helpers: usize, now: Timestamp) {
+    pub(crate) fn undo_start(&self, helpers: usize, now: Timestamp) {
         let mut state = self.0.lock();
         state.helpers -= helpers;
         state.grow_at = Some(now.plus(RETRY));
@@ -149,8 +161,7 @@ impl HelperPool {
 
     fn run_jobs(&self) {
         let mut state = self.0.lock();
-        while let Some(job) = state.jobs.pop() {
-            state.urgent -= usize::from(job.is_urgent);
+        while let Some(job) = state.jobs.iter_mut().rev().find_map(Vec::pop) {
             state.running += 1;
             drop(state);
             unwind::contain("a clean-up", job.run);
@@ -159,6 +170,6 @@ impl HelperPool {
             state.has_finished_a_job = true;
         }
         // A flood's buffer is not kept.
-        state.jobs = Vec::new();
+        state.jobs = Default::default();
     }
 }

@@ -35,7 +35,7 @@ enum TimerThread {
 
 #[must_use]
 #[derive(PartialEq)]
-pub(super) enum ArmResult {
+pub(crate) enum ArmResult {
     Armed,
     /// The caller must start a thread that calls [`Timer::run`], or call [`Timer::undo_start`].
     StartThread,
@@ -43,7 +43,7 @@ pub(super) enum ArmResult {
 
 impl Timer {
     /// Makes the timer fire no later than `at`.
-    pub(super) fn arm(&self, at: Timestamp) -> ArmResult {
+    pub(crate) fn arm(&self, at: Timestamp) -> ArmResult {
         let mut state = self.0.lock();
         if at < state.next {
             state.next = at;
@@ -78,7 +78,7 @@ impl Timer {
     }
 
     /// Notes that the thread could not start. The caller must refuse everything that needs it.
-    pub(super) fn undo_start(&self) {
+    pub(crate) fn undo_start(&self) {
         let mut state = self.0.lock();
         if let TimerThread::Starting = state.thread {
             state.next = Timestamp::NEVER;
@@ -86,11 +86,11 @@ impl Timer {
         }
     }
 
-    pub(super) fn retain(&self) {
+    pub(crate) fn retain(&self) {
         self.0.lock().users += 1;
     }
 
-    pub(super) fn release(&self) {
+    pub(crate) fn release(&self) {
         self.0.lock().users -= 1;
         self.unpark();
     }
@@ -111,7 +111,7 @@ impl Timer {
     }
 
     /// The thread's body. `tick` handles what is due, and returns when to call it next.
-    pub(super) fn run(&self, clock: &Clock, tick: impl Fn(Timestamp) -> Timestamp) {
+    pub(crate) fn run(&self, clock: &Clock, tick: impl Fn(Timestamp) -> Timestamp) {
         let parker = Parker::new();
         let (mut exit_at, mut requested) = (Timestamp::ZERO, Timestamp::NEVER);
         loop {

@@ -1,10 +1,8 @@
 //! Real time, as eight-byte readings.
 
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
-
-#[cfg(test)]
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 
@@ -53,6 +51,24 @@ impl From<Instant> for Timestamp {
     #[inline]
     fn from(instant: Instant) -> Timestamp {
         Timestamp::ZERO.plus(instant.saturating_duration_since(*ORIGIN))
+    }
+}
+
+/// A time that threads share. Access is `SeqCst`.
+pub(crate) struct AtomicTimestamp(AtomicU64);
+
+impl AtomicTimestamp {
+    pub(crate) fn never() -> AtomicTimestamp {
+        AtomicTimestamp(AtomicU64::new(Timestamp::NEVER.0))
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Timestamp {
+        Timestamp(self.0.load(SeqCst))
+    }
+
+    pub(crate) fn replace(&self, at: Timestamp) -> Timestamp {
+        Timestamp(self.0.swap(at.0, SeqCst))
     }
 }
 

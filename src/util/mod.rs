@@ -5,13 +5,14 @@ mod coop;
 pub(crate) mod dispatch;
 mod seq_queue;
 mod sorted;
+pub(crate) mod stack;
 pub(crate) mod sync;
 mod task_id;
 pub(crate) mod thread_name;
 mod thread_set;
 pub(crate) mod unwind;
 
-pub(crate) use clock::{Clock, Timestamp, nanos};
+pub(crate) use clock::{AtomicTimestamp, Clock, Timestamp, nanos};
 pub(crate) use coop::{budgeted, spend_budget};
 pub(crate) use seq_queue::{Seq, SeqQueue};
 pub(crate) use sorted::{DeadlineQueue, Sorted, merge};

@@ -1,4 +1,4 @@
-//! Keeping users' panics and deep recursion away from the pool's own code (P3).
+//! Keeping users' panics away from the pool's own code (P3).
 
 use std::any::Any;
 use std::mem;
@@ -51,23 +51,8 @@ pub(crate) fn wake(waker: Option<std::task::Waker>) {
 
 /// Drops a user's value. Its destructor may cancel a task whose captures do the same, and so on.
 #[inline]
-pub(crate) fn dispose<T>(value: T) {
+pub(crate) fn dispose<T: 'static>(value: T) {
     if mem::needs_drop::<T>() {
-        with_stack(|| contain("a destructor", || drop(value)));
+        super::stack::call_flat(|| _ = contain("a destructor", || drop(value)));
     }
-}
-
-/// Calls `f`, on a new piece of stack if this one is nearly used up. Users can chain tasks so that
-/// ending or joining one calls into the next, to any depth.
-pub(crate) fn with_stack<R>(f: impl FnOnce() -> R) -> R {
-    /// What `f` can count on, which is ample for one link of such a chain.
-    const RED_ZONE: usize = 256 * 1024;
-    /// The same as a new thread's stack.
-    const SEGMENT: usize = 2 * 1024 * 1024;
-
-    // A model checker's threads run on stacks that the system does not know.
-    if cfg!(coremax_model) {
-        return f();
-    }
-    stacker::maybe_grow(RED_ZONE, SEGMENT, f)
 }

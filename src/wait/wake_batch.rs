@@ -5,20 +5,19 @@
 //! at once all the same, and the timer wakes what is left if every worker blocks.
 
 use std::collections::VecDeque;
-use std::sync::Weak;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use super::Executor;
 use crate::util::sync::{AtomicBool, CachePadded, Mutex, MutexGuard};
 use crate::util::{Timestamp, nanos, unwind};
 
 /// A worker that finishes a task wakes a batch that is this old. A task that ran for longer is not
 /// batched, since one wake-up costs little beside it.
-pub(super) const MAX_AGE: u64 = nanos(Duration::from_micros(200));
+const MAX_AGE: u64 = nanos(Duration::from_micros(200));
 
 /// The timer wakes the batch this long after it is set. It bounds the delay, and how often the timer
 /// thread runs under load.
@@ -32,11 +31,11 @@ const MAX_SIZE_PER_QUEUED_TASK: usize = 2;
 const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct WakeBatch {
+pub(crate) struct WakeBatch {
     state: Mutex<BatchState>,
     /// Lets a worker with nothing to add skip the lock. A worker always sees its own additions.
     has_wakers: AtomicBool,
-    /// A hint for `help_wake`. Every caller reads it, so it is kept apart from what the workers write.
+    /// A hint for `help`. Every caller reads it, so it is kept apart from what the workers write.
     needs_help: CachePadded<AtomicBool>,
 }
 
@@ -52,10 +51,16 @@ struct BatchState {
 }
 
 impl WakeBatch {
+    /// Whether the caller of a task that ran for so long may be woken in a batch.
+    #[inline]
+    pub(crate) fn suits(run_nanos: u64) -> bool {
+        run_nanos < MAX_AGE
+    }
+
     /// Adds a waker, and wakes the batch if it is old, or large beside `work_ahead`. If this returns
     /// a time, the caller must make the timer call `tick` then, or call `pause`.
     #[must_use]
-    pub(super) fn push(
+    pub(crate) fn push(
         &self,
         waker: Waker,
         work_ahead: usize,
@@ -80,14 +85,14 @@ impl WakeBatch {
     }
 
     #[inline]
-    pub(super) fn flush(&self) {
+    pub(crate) fn flush(&self) {
         if self.has_wakers.load(Relaxed) {
             self.wake_all(self.state.lock());
         }
     }
 
     /// Wakes the batch if its time has come, and returns when to call this again.
-    pub(super) fn tick(&self, now: Timestamp) -> Timestamp {
+    pub(crate) fn tick(&self, now: Timestamp) -> Timestamp {
         let mut state = self.state.lock();
         if state.timer.take_if(|at| *at <= now).is_none() {
             return state.timer.unwrap_or(Timestamp::NEVER);
@@ -97,22 +102,14 @@ impl WakeBatch {
     }
 
     /// Wakes the batch and starts no other for a while, because there is no timer.
-    pub(super) fn pause(&self, now: Timestamp) {
+    pub(crate) fn pause(&self, now: Timestamp) {
         let mut state = self.state.lock();
         state.timer = None;
         state.paused_until = now.plus(PAUSE);
         self.wake_all(state);
     }
 
-    /// Wakes what is left of the batches that are being woken.
-    fn wake_due(&self) {
-        let mut state = self.state.lock();
-        let due = Vec::from_iter(state.due.drain(..));
-        drop(state);
-        due.into_iter().map(Some).for_each(unwind::wake);
-    }
-
-    /// Takes the wakers one at a time, so that the others stay within reach of `help_wake`.
+    /// Takes the wakers one at a time, so that the others stay within reach of `help`.
     fn wake_all<'a>(&'a self, mut state: MutexGuard<'a, BatchState>) {
         let BatchState { wakers, due, .. } = &mut *state;
         due.extend(wakers.drain(..));
@@ -129,27 +126,23 @@ impl WakeBatch {
         }
         self.needs_help.store(false, Relaxed);
     }
-}
 
-impl Executor {
     /// Lets the runtime of a caller that has been woken wake the rest of that caller's batch.
     ///
     /// The first wake-up often gives the worker's CPU to a tokio thread. Without help, that thread
     /// would run one caller, park, and be woken again for each of the others.
     #[inline]
-    pub(super) fn help_wake(&self) {
-        let needs_help = &self.wake_batch.needs_help;
-        if needs_help.load(Relaxed)
-            && needs_help.swap(false, Relaxed)
+    pub(crate) fn help(self: &Arc<Self>) {
+        if self.needs_help.load(Relaxed)
+            && self.needs_help.swap(false, Relaxed)
             && let Ok(runtime) = Handle::try_current()
         {
             // The last task that a poll wakes can run only on that poll's thread, and only after it.
             // So the caller does not wake the others itself, since it may go on for long.
-            let pool = Weak::clone(&self.this);
+            let batch = Arc::clone(self);
             runtime.spawn(async move {
-                if let Some(pool) = pool.upgrade() {
-                    pool.wake_batch.wake_due();
-                }
+                let due = Vec::from_iter(batch.state.lock().due.drain(..));
+                due.into_iter().map(Some).for_each(unwind::wake);
             });
         }
     }

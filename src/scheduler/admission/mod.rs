@@ -13,7 +13,7 @@ use super::workers::Handoff;
 use super::{Action, External, Scheduler};
 use crate::config::MAX_THREADS;
 use crate::error::{AbortReason, RejectReason, Rejected};
-use crate::task::{OnShutdown, TaskOptions, TaskRef};
+use crate::task::{Flag, OnShutdown, TaskOptions, TaskRef};
 use crate::util::{Seq, Timestamp};
 
 /// When a task is to be queued.
@@ -125,11 +125,13 @@ impl Scheduler {
         let (header, is_draining) = (task.header(), self.lifecycle.honours_waiters());
         match when {
             When::Now(on_full) => {
-                is_draining && (header.is_follow_up() || on_full == OnFull::UsePermit)
+                is_draining && (header.flags.has(Flag::FollowUp) || on_full == OnFull::UsePermit)
             }
             When::At(due) | When::Again(due) => {
                 let is_due = due <= now && header.on_shutdown() != OnShutdown::Cancel;
-                is_draining && header.is_follow_up() && (is_due || self.outlives_shutdown(task))
+                is_draining
+                    && header.flags.has(Flag::FollowUp)
+                    && (is_due || self.outlives_shutdown(task))
             }
         }
     }

@@ -10,7 +10,7 @@ use crate::scheduler::{
     Action, Actions, AdmitResult, External, OnFull, Scheduler, ShutdownRules, When, WorkerCommand,
     WorkerEvent,
 };
-use crate::task::{OnShutdown, TaskRef};
+use crate::task::{OnShutdown, TaskKind, TaskRef};
 use crate::util::{Seq, TaskId, Timestamp};
 use crate::{Key, Order, Pool, Queue, TaskOptions, TenantLimits};
 
@@ -156,7 +156,7 @@ impl Sim {
     pub(super) fn start(&mut self, task: &TaskRef, runner: Runner) {
         let (header, job) = (task.header(), self.indices[&task.header().id]);
         assert_eq!(self.jobs[job].stage, Stage::Stored);
-        header.simulate(header.ready_at(), Some(self.now));
+        header.set_started(self.now);
         self.jobs[job].stage = Stage::Running(runner);
         self.running.push(job);
         self.started.push(job);
@@ -174,13 +174,13 @@ impl Sim {
         when: When,
         on_shutdown: OnShutdown,
     ) -> usize {
-        let task = self.pool.with(options).task(|| ()).split().0;
-        task.header().set_on_shutdown(on_shutdown);
-        task.header().simulate(self.now, None);
-        if let When::At(due) = when {
-            task.header().mark_scheduled(on_shutdown);
-            task.header().simulate(due, None);
-        }
+        let (kind, ready_at) = match when {
+            When::At(due) => (TaskKind::Scheduled(on_shutdown), due),
+            _ if on_shutdown == OnShutdown::Keep => (TaskKind::Enqueued, self.now),
+            _ => (TaskKind::Plain, self.now),
+        };
+        let task = self.pool.with(options).task(|| ()).split(kind).0;
+        task.header().set_ready(ready_at);
         let job = self.jobs.len();
         self.indices.insert(task.header().id, job);
         self.jobs.push(Job {

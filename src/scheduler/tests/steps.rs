@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::scheduler::queue::Cap;
 use crate::scheduler::workers::MAX_SEARCHERS;
 use crate::scheduler::*;
-use crate::task::OnShutdown;
+use crate::task::{OnShutdown, TaskKind};
 
 use crate::util::Timestamp;
 use crate::{Growth, Order, Pool, Queue, TaskBuilder};
@@ -61,11 +61,11 @@ impl Test {
     }
 
     fn task(&self) -> TaskRef {
-        self.builder().split().0
+        self.builder().split(TaskKind::Plain).0
     }
 
     fn exclusive(&self) -> TaskRef {
-        self.builder().serial("key").split().0
+        self.builder().serial("key").split(TaskKind::Plain).0
     }
 
     /// Admits a task, and says where it went.
@@ -212,10 +212,10 @@ fn i6_room_goes_to_the_waiters_in_order_and_stays_reserved() {
 #[test]
 fn a_tick_starts_due_tasks_and_refuses_waiters_whose_time_is_up() {
     let mut t = test(1, 1, 0);
-    let [running, due] = [t.task(), t.task()];
+    let running = t.task();
     t.start(&running);
     t.admit(&t.task(), OnFull::WaitUntil(Timestamp(20)));
-    due.header().mark_scheduled(OnShutdown::RunIfDue);
+    let (due, _) = t.builder().split(TaskKind::Scheduled(OnShutdown::RunIfDue));
     let (task, when) = (Arc::clone(&due), When::At(Timestamp(10)));
     let _ = t.step(|scheduler| scheduler.admit(task, when, Timestamp::ZERO));
     assert_eq!(t.actions(), ["arm", "arm"]);

@@ -1,0 +1,110 @@
+//! Running a task on a thread that is in the middle of something else: an inline join, or a submit
+//! under `CallerRuns`.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Executor, RejectedTask, role};
+use crate::error::AbortReason;
+use crate::observe::WorkerSlot;
+use crate::scheduler::{Scheduler, WorkerCommand};
+use crate::task::{CancelOutcome, FinishedTask, Header, Nesting, TaskHost, TaskOptions, TaskRef};
+use crate::util::stack::{self, Link};
+
+/// How often a worker that has joined a task looks whether it may run that task by now. The task's
+/// key or cap may have been freed, or a periodic job may have a new run.
+const LOOK_AGAIN: Duration = Duration::from_millis(10);
+
+impl TaskHost for Executor {
+    fn cancel(&self, task: TaskRef, reason: AbortReason) -> CancelOutcome {
+        let cleanup = self.with_actions(|out| self.terminate_task(task, reason, out));
+        cleanup.outcome
+    }
+
+    fn holds_key_of(&self, task: &Header) -> bool {
+        let key = task.options().serial_key();
+        let has_key = |running: &TaskRef| running.header().options().serial_key() == key;
+        key.is_some() && !task.has_started() && role::tasks_of(self).iter().any(has_key)
+    }
+
+    fn run_inline(&self, task: &Header) -> Option<Duration> {
+        let (slot, now) = (role::slot_in(self)?, self.clock.now());
+        if task.is_waiting() && task.ready_at() > now {
+            return task.ready_at().timeout_from(now);
+        }
+        // The thread counts towards the cap of the joiner's tenant already.
+        let joiner = slot.state.lock().tasks.last().cloned();
+        let tenant = joiner
+            .as_ref()
+            .and_then(|joiner| joiner.header().options().tenant_key());
+        let claim = |scheduler: &mut Scheduler| scheduler.claim(task, tenant, now);
+        while task.is_waiting() && self.run_one(&slot, Nesting::Nested, claim) {}
+        let is_held = task.options().is_shared() && task.is_waiting();
+        (is_held || task.job().is_some()).then_some(LOOK_AGAIN)
+    }
+}
+
+impl Executor {
+    /// Runs a task that `CallerRuns` or `NewThread` has given to this thread.
+    pub(super) fn run_external(&self, task: TaskRef, nesting: Nesting) {
+        role::as_external(self, Arc::clone(&task), || {
+            let claim = |scheduler: &mut Scheduler| Some(scheduler.claim_external(task));
+            self.run_one(&self.registry.external_slot, nesting, claim);
+        });
+    }
+
+    /// Whether this thread is running one of the pool's tasks, which may submit while it drains.
+    pub(super) fn may_follow_up(&self) -> bool {
+        self.config.drain_on_shutdown
+            && (role::slot_in(self).is_some() || !role::tasks_of(self).is_empty())
+    }
+
+    /// Runs the task that `take` gives, if any, without changing the counts of workers. Returns
+    /// whether there was one.
+    fn run_one(
+        &self,
+        slot: &WorkerSlot,
+        nesting: Nesting,
+        take: impl FnOnce(&mut Scheduler) -> Option<TaskRef>,
+    ) -> bool {
+        let command = self.next_task(slot, None, |scheduler| {
+            take(scheduler).map_or(WorkerCommand::Exit, WorkerCommand::Run)
+        });
+        let WorkerCommand::Run(task) = command else {
+            return false;
+        };
+        let link = Link::enter();
+        let finished = if link.is_too_deep() {
+            self.run_on_new_stack(task, slot)
+        } else {
+            self.run_task(task, slot, self.clock.now(), nesting)
+        };
+        let _ = self.next_task(slot, Some(finished), |_| WorkerCommand::Exit);
+        true
+    }
+
+    /// Goes on with a long chain of nested tasks on a new thread, which takes over this thread's
+    /// role and context while this one waits. If the system refuses the thread, the task is refused.
+    #[cold]
+    fn run_on_new_stack(&self, task: TaskRef, slot: &WorkerSlot) -> FinishedTask {
+        let own_role = role::with(|role| role.clone()).unwrap_or_default();
+        let context = self.current_context(&TaskOptions::new());
+        let mut finished = None;
+        let run = || self.run_task(Arc::clone(&task), slot, self.clock.now(), Nesting::Nested);
+        let spawned = stack::on_new_thread(|| {
+            role::with(|role| *role = own_role);
+            self.with_thread_hooks(&slot.name, || {
+                finished = Some(context.run(Nesting::Outermost, run));
+                role::with(mem::take);
+            });
+        });
+        if let Err(error) = spawned {
+            self.events.spawn_failed(&error);
+            let rejected = self.step(|scheduler| scheduler.on_spawn_failure(&Arc::new(error)));
+            let task = Arc::clone(&task);
+            drop(self.reject(RejectedTask { task, rejected }));
+        }
+        finished.unwrap_or(FinishedTask { task, record: None })
+    }
+}

@@ -1,0 +1,36 @@
+//! A pool as its tasks see it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::header::Header;
+use super::raw::{CancelOutcome, TaskRef};
+use crate::error::AbortReason;
+use crate::metrics::{Counters, NameTable};
+use crate::util::sync::CachePadded;
+use crate::wait::{PollSpin, WakeBatch};
+
+/// What a task asks its pool to do.
+pub(crate) trait TaskHost: Send + Sync {
+    /// Ends `task` with `reason`, and runs its clean-up on this thread.
+    fn cancel(&self, task: TaskRef, reason: AbortReason) -> CancelOutcome;
+
+    /// Whether this thread is running a task that has the serial key that `task` is waiting for.
+    fn holds_key_of(&self, task: &Header) -> bool;
+
+    /// On one of the pool's workers, runs `task` here if it is waiting for a worker. If there may be
+    /// something to run later, returns when to ask again.
+    fn run_inline(&self, task: &Header) -> Option<Duration>;
+}
+
+/// A task's reference to its pool. A pool has several, so that submitters on different threads
+/// share neither a reference count nor a counter.
+#[repr(align(128))]
+pub(crate) struct PoolShard {
+    pub(crate) host: Arc<dyn TaskHost>,
+    pub(crate) pool_name: Arc<str>,
+    pub(crate) counters: Arc<Counters>,
+    pub(crate) names: Arc<NameTable>,
+    pub(crate) poll_spin: Arc<CachePadded<PollSpin>>,
+    pub(crate) wake_batch: Arc<WakeBatch>,
+}

@@ -1,0 +1,135 @@
+//! The channel between a task's thread and its async caller, for leases and streams.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::task::{Context, Waker};
+
+use super::spin::spin_for_caller;
+use crate::util::sync::{self, Condvar, Mutex, MutexGuard};
+use crate::util::unwind;
+
+/// A bounded queue of which one end may block, and the other is async.
+///
+/// A stream's thread sends, and its caller polls. A lease's caller sends, which never blocks since
+/// that channel has no bound, and its thread receives.
+pub(crate) struct Channel<T> {
+    state: Mutex<State<T>>,
+    changed: Condvar,
+    may_spin: bool,
+}
+
+struct State<T> {
+    items: VecDeque<T>,
+    capacity: usize,
+    /// Set while an async receiver is waiting for an item.
+    receiver: Option<Waker>,
+    /// What the blocked threads are waiting for, if any has blocked since the last notification.
+    awaited: Option<Condition<T>>,
+    is_closed: bool,
+}
+
+type Condition<T> = fn(&State<T>) -> bool;
+
+impl<T> State<T> {
+    /// A receiver that is waiting takes an item even if the capacity is 0.
+    fn may_send(&self) -> bool {
+        self.items.len() < self.capacity || self.receiver.is_some() || self.is_closed
+    }
+
+    fn may_receive(&self) -> bool {
+        !self.items.is_empty() || self.is_closed
+    }
+}
+
+impl<T> Channel<T> {
+    pub(crate) fn new(capacity: usize, may_spin: bool) -> Channel<T> {
+        let state = Mutex::new(State {
+            items: VecDeque::new(),
+            capacity,
+            receiver: None,
+            awaited: None,
+            is_closed: false,
+        });
+        Channel {
+            state,
+            changed: Condvar::new(),
+            may_spin,
+        }
+    }
+
+    /// Blocks while the channel is full. A closed channel gives the item back.
+    pub(crate) fn send(&self, item: T) -> Result<(), T> {
+        let mut state = self.lock_when(State::may_send);
+        if state.is_closed {
+            return Err(item);
+        }
+        state.items.push_back(item);
+        let receiver = state.receiver.take();
+        self.unlock(state);
+        unwind::wake(receiver);
+        Ok(())
+    }
+
+    /// Blocks while the channel is empty and open.
+    pub(crate) fn receive(&self) -> Option<T> {
+        self.lock_when(State::may_receive).items.pop_front()
+    }
+
+    pub(crate) fn try_receive(&self) -> Option<T> {
+        self.update(|state| state.items.pop_front())
+    }
+
+    /// If this returns `None`, the next item wakes `cx`.
+    pub(crate) fn receive_or_register(&self, cx: &mut Context<'_>) -> Option<T> {
+        self.try_receive().or_else(|| {
+            // A waker is user code, so it is cloned and dropped outside the lock.
+            let waker = cx.waker().clone();
+            let (item, _unused_waker) = self.update(|state| match state.items.pop_front() {
+                Some(item) => (Some(item), Some(waker)),
+                None => (None, state.receiver.replace(waker)),
+            });
+            item
+        })
+    }
+
+    /// Makes every later `send` fail, and ends every blocked call. The items stay.
+    pub(crate) fn close(&self) {
+        self.update(|state| state.is_closed = true);
+    }
+
+    pub(crate) fn take_all(&self) -> VecDeque<T> {
+        self.update(|state| mem::take(&mut state.items))
+    }
+
+    fn update<R>(&self, change: impl FnOnce(&mut State<T>) -> R) -> R {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        self.unlock(state);
+        result
+    }
+
+    #[inline]
+    fn lock_when(&self, is_met: Condition<T>) -> MutexGuard<'_, State<T>> {
+        let mut state = self.state.lock();
+        if !is_met(&state) && self.may_spin {
+            drop(state);
+            spin_for_caller(|| is_met(&self.state.lock()));
+            state = self.state.lock();
+        }
+        while !is_met(&state) {
+            state.awaited = Some(is_met);
+            state = sync::wait(&self.changed, state);
+        }
+        state
+    }
+
+    /// Releases the lock, and then wakes the blocked threads if they may go on.
+    #[inline]
+    fn unlock(&self, mut state: MutexGuard<'_, State<T>>) {
+        if state.awaited.is_some_and(|is_met| is_met(&state)) {
+            state.awaited = None;
+            drop(state);
+            self.changed.notify_all();
+        }
+    }
+}
