@@ -61,10 +61,11 @@ impl Queue {
 }
 
 /// The order in which queued tasks start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Order {
     /// First in, first out. Priorities are ignored.
+    #[default]
     Fifo,
     /// Higher [priority](crate::TaskBuilder::priority) first; ties first in, first out.
     #[doc(alias = "PriorityBlockingQueue")]
@@ -233,6 +234,8 @@ impl Default for Limits {
 /// The settings that never change.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Config {
+    pub(crate) order: Order,
+    pub(crate) tenant_defaults: TenantLimits,
     pub(crate) fixed_size: bool,
     /// Whether threads must park at once. Tests set this, since a spin needs a clock that moves.
     pub(crate) no_spin: bool,

@@ -15,8 +15,8 @@ pub(crate) struct Core {
 impl Core {
     pub(crate) fn new(scheduler: Scheduler) -> Core {
         Core {
-            scheduler: CachePadded(Mutex::new(scheduler)),
-            has_work: CachePadded(AtomicBool::new(false)),
+            scheduler: CachePadded::new(Mutex::new(scheduler)),
+            has_work: CachePadded::new(AtomicBool::new(false)),
         }
     }
 

@@ -1,9 +1,11 @@
 //! The name of a tenant or of a serial key.
 
-use std::collections::HashMap;
 use std::fmt;
-use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher, RandomState};
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::sync::{Arc, LazyLock};
+
+use indexmap::IndexMap;
+use nohash_hasher::BuildNoHashHasher;
 
 /// Names a [tenant](crate::TaskOptions::tenant) or a [serial key](crate::TaskOptions::serial).
 ///
@@ -126,21 +128,4 @@ impl fmt::Debug for Key {
 }
 
 /// A map that uses the hash which each key already has.
-pub(crate) type KeyMap<V> = HashMap<Key, V, BuildHasherDefault<StoredHash>>;
-
-#[derive(Default)]
-pub(crate) struct StoredHash(u64);
-
-impl Hasher for StoredHash {
-    fn write_u64(&mut self, hash: u64) {
-        self.0 = hash;
-    }
-
-    fn write(&mut self, _: &[u8]) {
-        unreachable!("a key writes one `u64`");
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
-}
+pub(crate) type KeyMap<V> = IndexMap<Key, V, BuildNoHashHasher<u64>>;

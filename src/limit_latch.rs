@@ -1,9 +1,9 @@
 //! A limit that can be changed while it is in use.
 
+use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::{fmt, mem};
 
 use crate::util::sync::Mutex;
 use crate::util::{Seq, SeqQueue, budgeted, unwind};
@@ -117,16 +117,8 @@ impl LatchWaiter<'_> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let mut waker = cx.waker().clone();
         let mut state = self.latch.state.lock();
-        match self.seq {
-            Some(seq) => match state.waiters.get_mut(seq) {
-                Some(stored) => mem::swap(stored, &mut waker),
-                None => self.seq = None,
-            },
-            None if state.take() => {}
-            None => {
-                let waker = mem::replace(&mut waker, Waker::noop().clone());
-                self.seq = Some(state.waiters.push(waker));
-            }
+        if self.seq.is_some() || !state.take() {
+            self.seq = state.waiters.register(self.seq, &mut waker);
         }
         drop(state);
         // A panic here would lose the permit.

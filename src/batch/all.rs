@@ -95,10 +95,6 @@ impl<T> Future for InvokeAll<T> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        if this.submitter.poll_timeout(cx).is_ready() {
-            // The timer ends the submitted tasks, so that their callbacks do not run in this poll.
-            this.submitter.cancel_all(&AbortReason::TIMED_OUT);
-        }
         let submitted = &mut this.submitted.0;
         while let Some(handle) = ready!(this.submitter.poll_next(cx)) {
             submitted.push_back(handle);

@@ -81,21 +81,17 @@ impl<V, E> Future for InvokeAny<V, E> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        if this.submitter.poll_timeout(cx).is_ready() {
-            // The timer ends the submitted tasks, so that their callbacks do not run in this poll.
-            this.submitter.cancel_all(&AbortReason::TIMED_OUT);
-        }
         loop {
             // Results come first, so that nothing is submitted after a success.
             match this.submitted.poll_next(cx) {
-                Poll::Ready(Some(done)) => match done.outcome {
-                    Ok(Ok(value)) => {
+                Poll::Ready(Some((number, outcome))) => match outcome {
+                    Ok((_, Ok(value))) => {
                         this.submitter.cancel_all(&AbortReason::CANCELLED);
                         this.submitted.cancel_all(&AbortReason::CANCELLED);
                         return Poll::Ready(Ok(value));
                     }
-                    Ok(Err(error)) => this.failures.push((done.number, Failure::Returned(error))),
-                    Err(error) => this.failures.push((done.number, Failure::Join(error))),
+                    Ok((_, Err(error))) => this.failures.push((number, Failure::Returned(error))),
+                    Err(error) => this.failures.push((number, Failure::Join(error))),
                 },
                 idle => match ready!(this.submitter.poll_next(cx)) {
                     Some(handle) => this.submitted.push(handle),

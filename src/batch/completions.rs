@@ -22,17 +22,8 @@ pub(crate) struct Completions<T> {
     finished: UnboundedReceiver<usize>,
 }
 
-pub(crate) struct Completion<T> {
-    pub(crate) number: usize,
-    id: TaskId,
-    pub(crate) outcome: Result<T, JoinError>,
-}
-
-impl<T> Completion<T> {
-    pub(crate) fn with_id(self) -> Result<(TaskId, T), JoinError> {
-        Ok((self.id, self.outcome?))
-    }
-}
+/// A task's number, and its outcome. An error has the task's id in it already.
+pub(crate) type Completion<T> = (usize, Result<(TaskId, T), JoinError>);
 
 /// A handle's waker. It is woken once, when the task has finished.
 struct CompletionWaker {
@@ -114,11 +105,7 @@ impl<T> Completions<T> {
             self.unstopped.retain(|signal| signal.has_changed().is_ok());
             self.unstopped.push(signal);
         }
-        Completion {
-            number,
-            id: handle.id(),
-            outcome,
-        }
+        (number, outcome.map(|value| (handle.id(), value)))
     }
 
     /// Ends every task, newest first, so that freeing a worker does not start one of them.

@@ -83,7 +83,7 @@ impl<V> TaskSet<V> {
 
     /// [`join_next`](Self::join_next), with the id of the task. An error has it in [`JoinError::id`].
     pub async fn join_next_with_id(&mut self) -> Option<Result<(TaskId, V), JoinError>> {
-        Some(poll_fn(|cx| self.tasks.poll_next(cx)).await?.with_id())
+        Some(poll_fn(|cx| self.tasks.poll_next(cx)).await?.1)
     }
 
     /// The result of a task that has finished, or `None` if there is none just now.
@@ -96,7 +96,7 @@ impl<V> TaskSet<V> {
 
     /// [`try_join_next`](Self::try_join_next), with the id of the task.
     pub fn try_join_next_with_id(&mut self) -> Option<Result<(TaskId, V), JoinError>> {
-        Some(self.tasks.try_next()?.with_id())
+        Some(self.tasks.try_next()?.1)
     }
 
     /// Cancels every task in the set. Their results stay in it: `Cancelled` for each task that had
@@ -146,7 +146,7 @@ impl<V> Stream for TaskSet<V> {
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         self.tasks
             .poll_next(cx)
-            .map(|next| next.map(|done| done.outcome))
+            .map(|next| next.map(|(_, outcome)| outcome.map(|(_, value)| value)))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

@@ -9,20 +9,8 @@ use crate::scheduler::External;
 pub(crate) struct BatchGuard(Arc<Executor>, External);
 
 impl BatchGuard {
-    /// Lets the batch go on while the pool drains. `None` if it does not, or is already shut down.
-    pub(crate) fn draining(pool: &Arc<Executor>) -> Option<BatchGuard> {
-        if !pool.config.drain_on_shutdown {
-            return None;
-        }
-        BatchGuard::new(pool, External::Batch)
-    }
-
-    /// Keeps the pool from being idle between the batch's waits for room.
-    pub(crate) fn waiting(pool: &Arc<Executor>) -> Option<BatchGuard> {
-        BatchGuard::new(pool, External::WaitingBatch)
-    }
-
-    fn new(pool: &Arc<Executor>, kind: External) -> Option<BatchGuard> {
+    /// `None` if the pool is already shut down.
+    pub(crate) fn new(pool: &Arc<Executor>, kind: External) -> Option<BatchGuard> {
         let has_begun = pool.step(|scheduler| scheduler.begin_batch(kind));
         has_begun.then(|| BatchGuard(Arc::clone(pool), kind))
     }

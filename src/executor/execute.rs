@@ -118,8 +118,9 @@ impl Executor {
             before: &self.hooks.before_task,
             after: &self.hooks.after_task,
             nesting,
+            is_returned: false,
         };
-        let finished = FinishedTask::run(task, Some(&env));
+        let finished = FinishedTask::run(task, &env);
         self.clear_deadline(finished.task.header());
         if let Some((watchdog, record)) = self.watchdog.as_ref().zip(finished.record.as_ref()) {
             let run_time = Duration::from_nanos(record.run_nanos);

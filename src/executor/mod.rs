@@ -32,17 +32,16 @@ pub(crate) use self::permit_waiter::PermitWaiter;
 pub(crate) use self::role::slot_in;
 pub(crate) use self::sleep::Sleep;
 pub(crate) use self::submit::{Refusal, SubmitResult};
-pub(crate) use self::timer::TimerGuard;
-pub(crate) use crate::scheduler::{Actions, Milestone, OnFull, RejectedTask, When};
+pub(crate) use crate::scheduler::{Actions, External, Milestone, OnFull, RejectedTask, When};
 
 use self::hooks::Hooks;
 use self::spawner::Spawner;
 use crate::autosize::Autosizer;
-use crate::config::{Config, Limits, Order, State, TenantLimits};
+use crate::config::{Config, Limits, State};
 use crate::core::Core;
 use crate::metrics::Metrics;
 use crate::observe::{Events, Recorder, SlowTaskHook, Watchdog, WorkerRegistry};
-use crate::scheduler::{Action, Scheduler, ShutdownRules};
+use crate::scheduler::{Action, Scheduler};
 use crate::task::{Cleanup, PoolShard};
 use crate::time::{Deadlines, Helpers, Job, QueueLimit, Timer};
 use crate::util::sync::CachePadded;
@@ -55,8 +54,6 @@ pub(crate) struct Parts {
     pub(crate) name: Option<Arc<str>>,
     pub(crate) config: Config,
     pub(crate) limits: Limits,
-    pub(crate) order: Option<Order>,
-    pub(crate) tenant_defaults: TenantLimits,
     pub(crate) max_queue_wait: Option<Duration>,
     pub(crate) hooks: Hooks,
     pub(crate) on_slow_task: Vec<SlowTaskHook>,
@@ -103,17 +100,7 @@ pub(crate) struct Executor {
 impl Executor {
     pub(crate) fn new(parts: Parts, backend: Box<dyn Backend>) -> Arc<Executor> {
         let (name, config) = (parts.name(), parts.config);
-        let rules = ShutdownRules {
-            follow_ups: config.periodic_after_shutdown || config.drain_on_shutdown,
-            drain: config.drain_on_shutdown,
-        };
-        let scheduler = Scheduler::new(
-            Arc::clone(&name),
-            parts.limits,
-            parts.order.unwrap_or(Order::Fifo),
-            parts.tenant_defaults,
-            rules,
-        );
+        let scheduler = Scheduler::new(Arc::clone(&name), parts.limits, &config);
         let (registry, events) = (Arc::default(), Arc::new(Events::new(Arc::clone(&name))));
         Arc::new_cyclic(|this| Executor {
             core: Core::new(scheduler),

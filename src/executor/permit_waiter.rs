@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use super::Executor;
 use crate::error::Rejected;
-use crate::scheduler::{PermitRequest, ReserveResult};
+use crate::scheduler::PermitRequest;
 use crate::task::TaskOptions;
 use crate::util::unwind;
 
@@ -16,18 +16,15 @@ pub(crate) struct PermitWaiter {
 }
 
 impl PermitWaiter {
-    pub(crate) fn new(executor: Arc<Executor>, options: TaskOptions) -> PermitWaiter {
+    /// A draining pool still lets a caller wait if its task `is_follow_up` to accepted work.
+    pub(crate) fn new(pool: &Arc<Executor>, options: TaskOptions, is_follow_up: bool) -> Self {
         let request = PermitRequest {
             options,
-            is_follow_up: false,
+            is_follow_up,
             waiting: None,
         };
+        let executor = Arc::clone(pool);
         PermitWaiter { executor, request }
-    }
-
-    /// Makes this a wait for a follow-up, which a draining pool still takes.
-    pub(crate) fn mark_follow_up(&mut self) {
-        self.request.is_follow_up = true;
     }
 
     /// After `Ready(Ok)` the caller owns a permit, for [`OnFull::UsePermit`] or
@@ -39,16 +36,8 @@ impl PermitWaiter {
         request.is_follow_up |= pool.may_follow_up();
         let now = pool.clock.now();
         let result = pool.step(|scheduler| scheduler.reserve(request, &mut waker, now));
-        request.waiting = None;
         unwind::dispose(waker);
-        match result {
-            ReserveResult::Granted => Poll::Ready(Ok(())),
-            ReserveResult::Rejected(rejected) => Poll::Ready(Err(rejected)),
-            ReserveResult::Waiting(seq) => {
-                request.waiting = Some(seq);
-                Poll::Pending
-            }
-        }
+        result
     }
 }
 

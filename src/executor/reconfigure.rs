@@ -11,15 +11,13 @@ use crate::time::{Limit, QueueLimit};
 
 impl Executor {
     pub(crate) fn settings(&self) -> Settings {
-        let (limits, order) = self
-            .core
-            .read(|scheduler| (*scheduler.limits(), scheduler.order()));
+        let limits = self.core.read(|scheduler| *scheduler.limits());
         Settings {
             core_threads: Some(limits.core),
             max_threads: Some(limits.max),
             keep_alive: Some(limits.keep_alive),
             queue: Some(limits.queue),
-            order: Some(order),
+            order: Some(self.config.order),
             growth: Some(limits.growth),
             rejection: limits.rejection,
             max_waiters: Some(limits.max_waiters),
@@ -30,26 +28,22 @@ impl Executor {
 
     /// Makes every change in one step, or none if the result would be invalid.
     pub(crate) fn reconfigure(&self, settings: &Settings) -> Result<(), ConfigErrorKind> {
-        let (tasks, old_limit) = self.step(|scheduler| {
+        let (current, old_limit) = (self.config.order, self.queue_limit.get());
+        if let Some(wanted) = settings.order.filter(|order| *order != current) {
+            return Err(ConfigErrorKind::OrderChanged { current, wanted });
+        }
+        let tasks = self.step(|scheduler| {
             let (old, mut new) = (*scheduler.limits(), *scheduler.limits());
             settings.apply_to(&mut new);
-            if let Some(wanted) = settings.order.filter(|order| *order != scheduler.order()) {
-                let current = scheduler.order();
-                return Err(ConfigErrorKind::OrderChanged { current, wanted });
-            }
             if self.config.fixed_size && (new.core, new.max) != (old.core, old.max) {
                 return Err(ConfigErrorKind::FixedSize);
             }
             check_limits(&new)?;
             scheduler.set_limits(new);
-            let old_limit = self.queue_limit.get();
-            let mut tasks = Vec::new();
-            if let Some(limit) = settings.max_queue_wait
-                && self.queue_limit.replace(limit)
-            {
-                tasks = scheduler.stored_tasks();
-            }
-            Ok((tasks, old_limit))
+            Ok(match settings.max_queue_wait {
+                Some(limit) if self.queue_limit.replace(limit) => scheduler.stored_tasks(),
+                _ => Vec::new(),
+            })
         })?;
         let now = self.clock.now();
         for task in tasks {
@@ -62,6 +56,8 @@ impl Executor {
                 task.cancel(rejected.into());
             }
         }
+        // A limit that was lifted may have left the timer with nothing to wait for.
+        self.timer.recheck(now);
         Ok(())
     }
 

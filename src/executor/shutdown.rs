@@ -38,7 +38,7 @@ impl Executor {
         let stored = self.core.step(&mut out, Scheduler::stop);
         result.refused = self.core.read(Scheduler::refused);
         // A task that a worker has taken but not begun is returned like any other.
-        let mut taken = self.registry.tasks();
+        let mut taken = Vec::from_iter(self.registry.tasks().into_iter().map(|(task, _)| task));
         taken.sort_by_key(|task| task.header().seq());
         let is_running = |task: &&TaskRef| {
             task.header().has_started() && !task.header().flags.has(Flag::Stopped)

@@ -21,10 +21,13 @@ pub(crate) struct Sleep {
 
 impl Sleep {
     pub(crate) fn new(executor: Arc<Executor>, duration: Duration) -> Sleep {
-        Sleep {
-            key: (executor.clock.now().plus(duration), TaskId::next()),
-            executor,
-        }
+        let at = executor.clock.now().plus(duration);
+        Sleep::until(executor, at)
+    }
+
+    pub(crate) fn until(executor: Arc<Executor>, at: Timestamp) -> Sleep {
+        let key = (at, TaskId::next());
+        Sleep { executor, key }
     }
 
     pub(crate) fn is_elapsed(&self) -> bool {

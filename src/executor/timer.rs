@@ -8,7 +8,7 @@ use crate::error::{AbortReason, Rejected};
 use crate::local;
 use crate::scheduler::{Action, Actions};
 use crate::task::{Header, TaskRef};
-use crate::time::{ArmResult, Job, LINGER, Limit};
+use crate::time::{Job, LINGER, Limit};
 use crate::util::sync::ThreadBuilder;
 use crate::util::{ThreadSet, Timestamp};
 
@@ -20,7 +20,7 @@ impl Executor {
         at: Timestamp,
         limit: Limit,
     ) -> Result<(), Rejected> {
-        if at == Timestamp::NEVER {
+        if at == Timestamp::NEVER && limit == Limit::End {
             self.clear_deadline(task.header());
         } else if self.deadlines.set(task, at, limit) {
             self.start_timer(at).inspect_err(|rejected| {
@@ -56,8 +56,13 @@ impl Executor {
             .is_ok()
     }
 
+    /// Makes sure that the timer thread runs for a while. Returns false if the system refuses it.
+    pub(crate) fn ensure_timer(&self) -> bool {
+        self.with_actions(|out| self.arm_timer(self.clock.now().plus(LINGER), out))
+    }
+
     fn start_timer(&self, at: Timestamp) -> Result<(), Rejected> {
-        if self.timer.arm(at) == ArmResult::Armed {
+        if self.timer.arm(at) {
             return Ok(());
         }
         let run = |pool: &Executor| pool.timer.run(&pool.clock, |now| pool.tick(now));
@@ -141,27 +146,5 @@ impl Executor {
         };
         let spawned = threads.start(|main| builder.spawn(main), body);
         spawned.inspect_err(|error| self.events.spawn_failed(error))
-    }
-}
-
-/// Keeps the timer thread from exiting, so that its holder does not depend on a new one starting.
-pub(crate) struct TimerGuard(Arc<Executor>);
-
-impl TimerGuard {
-    pub(crate) fn new(pool: Arc<Executor>) -> TimerGuard {
-        pool.timer.retain();
-        TimerGuard(pool)
-    }
-
-    /// Starts the thread if there is none. Returns false if the system refuses it.
-    pub(crate) fn start(&self) -> bool {
-        let pool = &self.0;
-        pool.with_actions(|out| pool.arm_timer(pool.clock.now().plus(LINGER), out))
-    }
-}
-
-impl Drop for TimerGuard {
-    fn drop(&mut self) {
-        self.0.timer.release();
     }
 }

@@ -1,10 +1,10 @@
 //! A collector for the `prometheus-client` crate. Needs the feature `prometheus`.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{
     DescriptorEncoder, EncodeCounterValue, MetricEncoder, NoLabelSet,
@@ -12,10 +12,11 @@ use prometheus_client::encoding::{
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Unit;
 
+use self::Source::*;
 use crate::config::State;
 use crate::error::{ConfigError, ConfigErrorKind, JoinErrorKind};
 use crate::executor::Executor;
-use crate::metrics::{Histogram, Metrics, NameMetrics};
+use crate::metrics::{Histogram, Metrics};
 use crate::pool::Pool;
 use crate::util::sync::Mutex;
 
@@ -49,16 +50,14 @@ pub struct PoolCollector {
 
 #[derive(Default)]
 struct PoolList {
-    by_name: HashMap<Arc<str>, RegisteredPool>,
-    added: u64,
+    /// The pools by their names, in the order that they were added.
+    by_name: IndexMap<Arc<str>, RegisteredPool>,
     /// The length at which the pools that are gone are next removed.
     prune_at: usize,
 }
 
 #[derive(Clone)]
 struct RegisteredPool {
-    /// Pools are exported in the order that they were added.
-    position: u64,
     /// Task handles keep the executor alive, so it does not tell whether the pool was dropped.
     clones: Weak<dyn Send + Sync>,
     executor: Weak<Executor>,
@@ -68,19 +67,16 @@ impl PoolList {
     fn insert(&mut self, pool: &Pool) {
         if self.by_name.len() >= self.prune_at {
             self.by_name
-                .retain(|_, registered| registered.executor.strong_count() > 0);
+                .retain(|_, pool| pool.executor.strong_count() > 0);
             // Waiting for the list to double spreads the cost of the scan over the additions.
             self.prune_at = 2 * self.by_name.len();
             self.by_name.shrink_to(self.prune_at);
         }
-        self.added += 1;
-        let name = &pool.executor().name;
-        let registered = RegisteredPool {
-            position: self.added,
-            clones: pool.clones(),
-            executor: Arc::downgrade(pool.executor()),
-        };
-        self.by_name.insert(Arc::clone(name), registered);
+        let (clones, executor) = (pool.clones(), Arc::downgrade(pool.executor()));
+        let name = Arc::clone(&pool.executor().name);
+        self.by_name.shift_remove(&name);
+        self.by_name
+            .insert(name, RegisteredPool { clones, executor });
     }
 }
 
@@ -125,62 +121,55 @@ impl PoolCollector {
     }
 
     fn exported(&self) -> impl Iterator<Item = Arc<Executor>> {
-        let mut pools = Vec::from_iter(self.pools.lock().by_name.values().cloned());
-        pools.sort_unstable_by_key(|pool| pool.position);
+        let pools = Vec::from_iter(self.pools.lock().by_name.values().cloned());
         pools.into_iter().filter_map(|pool| pool.exported())
     }
 }
 
-type Read<T> = fn(&Metrics) -> T;
+/// How the series of a family are read from a pool's metrics.
+#[derive(Clone, Copy)]
+enum Source {
+    Count(fn(&Metrics) -> usize),
+    Age(fn(&Metrics) -> Duration),
+    Total(fn(&Metrics) -> u64),
+    Failed,
+    BusyTime,
+    NamedSucceeded,
+    NamedFailed,
+    NamedBusyTime,
+    Times(fn(&Metrics) -> &Histogram),
+}
 
 #[rustfmt::skip]
-const GAUGES: [(&str, &str, Read<usize>); 12] = [
-    ("threads", "Workers, busy or idle.", Metrics::threads),
-    ("core_threads", "The core size.", Metrics::core_threads),
-    ("max_threads", "The maximum size.", Metrics::max_threads),
-    ("thread_limit", "The workers that the pool allows itself now.", Metrics::thread_limit),
-    ("largest_threads", "The most workers at once.", Metrics::largest_threads),
-    ("overflow_threads", "Threads beyond the maximum.", Metrics::overflow_threads),
-    ("active_threads", "Workers that are running a task.", Metrics::active),
-    ("running_cancelled_tasks", "Cancelled tasks still running.", Metrics::running_cancelled),
-    ("queued_tasks", "Tasks in the queue.", Metrics::queued),
-    ("waiting_for_room", "Callers and tasks waiting for room.", Metrics::waiting_for_room),
-    ("scheduled_tasks", "Tasks that are not yet due.", Metrics::scheduled),
-    // Their keys come from requests and have no limit, so they are not labels.
-    ("tenants", "Tenants that have tasks.", |metrics| metrics.tenants().len()),
-];
-
-#[rustfmt::skip]
-const TIME_GAUGES: [(&str, &str, Read<Duration>); 2] = [
-    ("longest_running_seconds", "The age of the oldest running task.", Metrics::longest_running),
-    ("longest_waiting_seconds", "The longest wait that is going on.", Metrics::longest_waiting),
-];
-
-#[rustfmt::skip]
-const COUNTERS: [(&str, &str, Read<u64>); 4] = [
-    ("tasks_submitted", "Tasks offered, including the refused.", Metrics::submitted),
-    ("tasks_succeeded", "Tasks that returned a value.", Metrics::succeeded),
-    ("tasks_completed", "Task bodies that ended, however they did.", Metrics::completed),
-    ("spawn_failures", "Threads that could not start.", Metrics::spawn_failures),
-];
-
-type EncodeNamed = fn(&mut MetricEncoder, &str, &NameMetrics) -> fmt::Result;
-
-/// These are families of their own, so that a sum over a family counts no task twice.
-#[rustfmt::skip]
-const NAMED_COUNTERS: [(&str, &str, EncodeNamed); 3] = [
-    ("named_tasks_succeeded", "Tasks that returned a value, by name.", encode_named_succeeded),
-    ("named_tasks_failed", "Tasks that gave no value, by name.", encode_named_failed),
-    ("named_busy_seconds", "Time that tasks have run for, by name.", encode_named_busy),
-];
-
-type ReadHistogram = fn(&Metrics) -> &Histogram;
-
-#[rustfmt::skip]
-const HISTOGRAMS: [(&str, &str, ReadHistogram); 3] = [
-    ("queue_wait_seconds", "Time from submission to start.", Metrics::queue_wait),
-    ("run_time_seconds", "Time that tasks ran for.", Metrics::run_time),
-    ("abandoned_wait_seconds", "Waits of tasks that never started.", Metrics::abandoned_wait),
+const FAMILIES: [(&str, &str, Source); 26] = [
+    ("threads", "Workers, busy or idle.", Count(Metrics::threads)),
+    ("core_threads", "The core size.", Count(Metrics::core_threads)),
+    ("max_threads", "The maximum size.", Count(Metrics::max_threads)),
+    ("thread_limit", "The workers that the pool allows itself now.", Count(Metrics::thread_limit)),
+    ("largest_threads", "The most workers at once.", Count(Metrics::largest_threads)),
+    ("overflow_threads", "Threads beyond the maximum.", Count(Metrics::overflow_threads)),
+    ("active_threads", "Workers that are running a task.", Count(Metrics::active)),
+    ("running_cancelled_tasks", "Cancelled tasks still running.", Count(Metrics::running_cancelled)),
+    ("queued_tasks", "Tasks in the queue.", Count(Metrics::queued)),
+    ("waiting_for_room", "Callers and tasks waiting for room.", Count(Metrics::waiting_for_room)),
+    ("scheduled_tasks", "Tasks that are not yet due.", Count(Metrics::scheduled)),
+    // Tenants' keys come from requests and have no limit, so they are not labels.
+    ("tenants", "Tenants that have tasks.", Count(|metrics| metrics.tenants().len())),
+    ("longest_running_seconds", "The age of the oldest running task.", Age(Metrics::longest_running)),
+    ("longest_waiting_seconds", "The longest wait that is going on.", Age(Metrics::longest_waiting)),
+    ("tasks_submitted", "Tasks offered, including the refused.", Total(Metrics::submitted)),
+    ("tasks_succeeded", "Tasks that returned a value.", Total(Metrics::succeeded)),
+    ("tasks_completed", "Task bodies that ended, however they did.", Total(Metrics::completed)),
+    ("spawn_failures", "Threads that could not start.", Total(Metrics::spawn_failures)),
+    ("tasks_failed", "Tasks that gave no value, by their first outcome.", Failed),
+    ("busy_seconds", "Thread time in tasks, including those still running.", BusyTime),
+    // These are families of their own, so that a sum over a family counts no task twice.
+    ("named_tasks_succeeded", "Tasks that returned a value, by name.", NamedSucceeded),
+    ("named_tasks_failed", "Tasks that gave no value, by name.", NamedFailed),
+    ("named_busy_seconds", "Time that tasks have run for, by name.", NamedBusyTime),
+    ("queue_wait_seconds", "Time from submission to start.", Times(Metrics::queue_wait)),
+    ("run_time_seconds", "Time that tasks ran for.", Times(Metrics::run_time)),
+    ("abandoned_wait_seconds", "Waits of tasks that never started.", Times(Metrics::abandoned_wait)),
 ];
 
 /// The exported bounds are the powers of two from 2^12 ns (4 µs) to 2^36 ns (69 s). They are bounds
@@ -192,97 +181,62 @@ impl Collector for PoolCollector {
         let read = |pool: Arc<Executor>| (Arc::clone(&pool.name), pool.metrics());
         let pools: Vec<(Arc<str>, Metrics)> = self.exported().map(read).collect();
 
-        type Sample<'a> = &'a dyn Fn(&mut MetricEncoder, &str, &Metrics) -> fmt::Result;
-        let mut family = |name: &str, help: &str, kind: MetricType, sample: Sample| {
+        for (name, help, source) in FAMILIES {
             // The encoder appends the unit itself.
-            let (name, unit) = match name.strip_suffix("_seconds") {
-                Some(name) => (name, Some(&Unit::Seconds)),
-                None => (name, None),
+            let unit = name.ends_with("_seconds").then_some(&Unit::Seconds);
+            let name = format!("coremax_{}", name.trim_end_matches("_seconds"));
+            let kind = match source {
+                Count(_) | Age(_) => MetricType::Gauge,
+                Times(_) => MetricType::Histogram,
+                _ => MetricType::Counter,
             };
-            let name = format!("coremax_{name}");
             let mut family = encoder.encode_descriptor(&name, help, unit, kind)?;
-            pools
-                .iter()
-                .try_for_each(|(pool, metrics)| sample(&mut family, pool, metrics))
-        };
-
-        for (name, help, read) in GAUGES {
-            family(name, help, MetricType::Gauge, &|family, pool, metrics| {
-                family
-                    .encode_family(&[("pool", pool)])?
-                    .encode_gauge(&(read(metrics) as i64))
-            })?;
-        }
-        for (name, help, read) in TIME_GAUGES {
-            family(name, help, MetricType::Gauge, &|family, pool, metrics| {
-                family
-                    .encode_family(&[("pool", pool)])?
-                    .encode_gauge(&read(metrics).as_secs_f64())
-            })?;
-        }
-        for (name, help, read) in COUNTERS {
-            family(name, help, MetricType::Counter, &|family, pool, metrics| {
-                encode_counter(family, &[("pool", pool)], read(metrics))
-            })?;
-        }
-        let help = "Tasks that gave no value, by their first outcome.";
-        let failed: Sample = &|family, pool, metrics| {
-            JoinErrorKind::ALL.into_iter().try_for_each(|kind| {
-                let labels = [("pool", pool), ("kind", label(kind))];
-                encode_counter(family, &labels, metrics.failed(kind))
-            })
-        };
-        family("tasks_failed", help, MetricType::Counter, failed)?;
-        let help = "Thread time in tasks, including those still running.";
-        let busy: Sample = &|family, pool, metrics| {
-            encode_counter(family, &[("pool", pool)], metrics.busy_time().as_secs_f64())
-        };
-        family("busy_seconds", help, MetricType::Counter, busy)?;
-        for (name, help, encode) in NAMED_COUNTERS {
-            family(name, help, MetricType::Counter, &|family, pool, metrics| {
-                let mut names = metrics.by_name().iter();
-                names.try_for_each(|tasks| encode(family, pool, tasks))
-            })?;
-        }
-        for (name, help, read) in HISTOGRAMS {
-            let sample: Sample = &|family, pool, metrics| {
-                encode_histogram(family.encode_family(&[("pool", pool)])?, read(metrics))
-            };
-            family(name, help, MetricType::Histogram, sample)?;
+            for (pool, metrics) in &pools {
+                source.encode(&mut family, ("pool", pool), metrics)?;
+            }
         }
         Ok(())
     }
 }
 
-fn encode_named_succeeded(
-    family: &mut MetricEncoder,
-    pool: &str,
-    tasks: &NameMetrics,
-) -> fmt::Result {
-    let labels = [("pool", pool), ("task", tasks.name())];
-    encode_counter(family, &labels, tasks.succeeded())
-}
+type Label<'a> = (&'a str, &'a str);
 
-fn encode_named_failed(family: &mut MetricEncoder, pool: &str, tasks: &NameMetrics) -> fmt::Result {
-    JoinErrorKind::ALL.into_iter().try_for_each(|kind| {
-        let labels = [
-            ("pool", pool),
-            ("task", tasks.name()),
-            ("kind", label(kind)),
-        ];
-        encode_counter(family, &labels, tasks.failed(kind))
-    })
-}
-
-fn encode_named_busy(family: &mut MetricEncoder, pool: &str, tasks: &NameMetrics) -> fmt::Result {
-    let labels = [("pool", pool), ("task", tasks.name())];
-    encode_counter(family, &labels, tasks.busy_time().as_secs_f64())
+impl Source {
+    fn encode(self, out: &mut MetricEncoder, pool: Label, metrics: &Metrics) -> fmt::Result {
+        let mut names = metrics.by_name().iter().map(|of| (("task", of.name()), of));
+        let kinds = JoinErrorKind::ALL.map(|kind| (("kind", label(kind)), kind));
+        match self {
+            Count(read) => out
+                .encode_family(&[pool])?
+                .encode_gauge(&(read(metrics) as i64)),
+            Age(read) => out
+                .encode_family(&[pool])?
+                .encode_gauge(&read(metrics).as_secs_f64()),
+            Total(read) => encode_counter(out, &[pool], read(metrics)),
+            Failed => kinds.iter().try_for_each(|&(label, kind)| {
+                encode_counter(out, &[pool, label], metrics.failed(kind))
+            }),
+            BusyTime => encode_counter(out, &[pool], metrics.busy_time().as_secs_f64()),
+            NamedSucceeded => {
+                names.try_for_each(|(name, of)| encode_counter(out, &[pool, name], of.succeeded()))
+            }
+            NamedFailed => names.try_for_each(|(name, of)| {
+                kinds.iter().try_for_each(|&(label, kind)| {
+                    encode_counter(out, &[pool, name, label], of.failed(kind))
+                })
+            }),
+            NamedBusyTime => names.try_for_each(|(name, of)| {
+                encode_counter(out, &[pool, name], of.busy_time().as_secs_f64())
+            }),
+            Times(read) => encode_histogram(out.encode_family(&[pool])?, read(metrics)),
+        }
+    }
 }
 
 /// The encoder escapes the labels' values.
 fn encode_counter(
     family: &mut MetricEncoder,
-    labels: &[(&str, &str)],
+    labels: &[Label],
     value: impl EncodeCounterValue,
 ) -> fmt::Result {
     family

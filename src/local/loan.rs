@@ -23,7 +23,7 @@ impl<V: 'static> Loan<V> {
     pub(super) fn take<E>(owner: &Owner, init: impl FnOnce() -> Result<V, E>) -> Result<Self, E> {
         table::drop_orphans();
         let stored = table::lend(owner);
-        let slot = LentSlot(owner.key(), PhantomData);
+        let slot = LentSlot(owner.id, PhantomData);
         let value = match stored {
             Some(value) => value.downcast().expect("a slot holds its owner's type"),
             None => Box::new(Value {

@@ -118,7 +118,7 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     /// assert!(result.is_err());
     /// ```
     pub fn discard(&self) {
-        table::discard(self.shared.owner.key());
+        table::discard(self.shared.owner.id);
     }
 
     /// Takes this thread's value, building it if need be. Panics if it is on loan already.

@@ -5,9 +5,9 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::mem;
-use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
 
-use super::owner::{LocalId, Orphans, Owner, Watch};
+use super::owner::{LocalId, Owner, Watch};
 use crate::util::sync::thread_local;
 
 /// How often an exiting thread drops the values that destructors have built. Real chains are a few
@@ -25,10 +25,10 @@ thread_local! {
     static AT_EXIT: DropAll = DropAll;
 }
 
-#[derive(Default)]
 struct Table {
     slots: HashMap<LocalId, Slot>,
-    orphans: Arc<Orphans>,
+    /// The owners of this thread's values send their ids here when they are dropped.
+    orphans: (Sender<LocalId>, Receiver<LocalId>),
     built: u64,
     dropping_orphans: bool,
     dropping_all: bool,
@@ -51,35 +51,37 @@ fn with_table<R>(f: impl FnOnce(&mut Table) -> R) -> Option<R> {
     result.ok().flatten()
 }
 
-enum Lent {
-    Value(Box<dyn Any>),
-    Unbuilt,
-    Already,
-}
-
 /// Marks the owner's slot as on loan, and returns the value if one has been built.
 #[track_caller]
 pub(super) fn lend(owner: &Owner) -> Option<Box<dyn Any>> {
     let lent = TABLE.try_with(|table| {
         let mut table = table.borrow_mut();
-        let table = table.get_or_insert_default();
-        if let Some(slot) = table.slots.get_mut(&owner.key()) {
-            return slot.value.take().map_or(Lent::Already, Lent::Value);
+        let table = table.get_or_insert_with(|| Table {
+            slots: HashMap::new(),
+            orphans: mpsc::channel(),
+            built: 0,
+            dropping_orphans: false,
+            dropping_all: false,
+        });
+        if let Some(slot) = table.slots.get_mut(&owner.id) {
+            return Some(slot.value.take());
         }
         let slot = Slot {
             value: None,
             discarded: false,
             position: None,
-            _watch: owner.watch(&table.orphans),
+            _watch: owner.watch(&table.orphans.0),
         };
-        table.slots.insert(owner.key(), slot);
-        Lent::Unbuilt
+        table.slots.insert(owner.id, slot);
+        None
     });
-    match lent.ok()? {
-        Lent::Value(value) => Some(value),
-        Lent::Unbuilt => None,
-        Lent::Already => panic!("`WorkerLocal::with` was re-entered; pass the value down instead"),
-    }
+    // A thread that is exiting may have no table, and then builds a value for each use.
+    let slot = lent.ok()??;
+    assert!(
+        slot.is_some(),
+        "`WorkerLocal::with` was re-entered; pass the value down instead"
+    );
+    slot
 }
 
 /// Ends a loan. The value is dropped if it was discarded, or if nothing would drop it later.
@@ -117,21 +119,12 @@ pub(super) fn discard(key: LocalId) {
 #[inline]
 pub(crate) fn drop_orphans() {
     // A value may own the last clone of another local, and a chain of those must not recurse.
-    let begin =
-        |table: &mut Table| table.orphans.any() && !mem::replace(&mut table.dropping_orphans, true);
-    if with_table(begin) == Some(true) {
-        drain_orphans();
+    if with_table(|table| !mem::replace(&mut table.dropping_orphans, true)) == Some(true) {
+        while let Some(Ok(orphan)) = with_table(|table| table.orphans.1.try_recv()) {
+            discard(orphan);
+        }
+        with_table(|table| table.dropping_orphans = false);
     }
-}
-
-#[cold]
-fn drain_orphans() {
-    while let Some(keys) = with_table(|table| table.orphans.take())
-        && !keys.is_empty()
-    {
-        keys.into_iter().for_each(discard);
-    }
-    with_table(|table| table.dropping_orphans = false);
 }
 
 /// Drops this thread's values. A pool's thread calls this last, while its thread-locals are whole.

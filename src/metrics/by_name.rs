@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::num::NonZero;
-use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
+use std::sync::{OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 use super::counters::{Counters, Outcomes};
 use crate::error::JoinErrorKind;
+use crate::util::sync::Mutex;
 
 /// Names may be built from requests, so there must be a limit to the memory and to the number of
 /// exported series.
@@ -55,10 +56,11 @@ pub(crate) struct NameTable {
     entries: [OnceLock<Box<NameEntry>>; MAX_NAMES + 1],
 }
 
+#[derive(Default)]
 pub(crate) struct NameEntry {
     name: Box<str>,
     pub(crate) counters: Counters,
-    busy_time: Mutex<Duration>,
+    pub(crate) busy_time: Mutex<Duration>,
     pub(crate) reported_busy_time: HighWater,
 }
 
@@ -105,10 +107,7 @@ impl NameTable {
             Some(NameMetrics {
                 name: entry.name.to_string(),
                 outcomes,
-                busy_time: *entry
-                    .busy_time
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner),
+                busy_time: *entry.busy_time.lock(),
                 index: index_at(position),
             })
         };
@@ -123,9 +122,7 @@ impl NameTable {
         self.entries[position].get_or_init(|| {
             Box::new(NameEntry {
                 name: name.into(),
-                counters: Counters::default(),
-                busy_time: Mutex::default(),
-                reported_busy_time: HighWater::default(),
+                ..NameEntry::default()
             })
         });
         index_at(position)
@@ -136,15 +133,6 @@ fn index_at(position: usize) -> NameIndex {
     NameIndex::MIN.saturating_add(position as u16)
 }
 
-impl NameEntry {
-    pub(crate) fn add_busy_time(&self, time: Duration) {
-        *self
-            .busy_time
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner) += time;
-    }
-}
-
 /// Keeps a reported time from falling. The time of a running task is only an estimate, and
 /// Prometheus would take any fall of a counter for a restart.
 #[derive(Default)]
@@ -152,7 +140,7 @@ pub(crate) struct HighWater(Mutex<Duration>);
 
 impl HighWater {
     pub(crate) fn raise(&self, time: &mut Duration) {
-        let mut highest = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut highest = self.0.lock();
         *highest = (*time).max(*highest);
         *time = *highest;
     }

@@ -35,9 +35,7 @@ impl SlotState {
     #[inline]
     pub(crate) fn remove(&mut self, finished: &FinishedTask, is_external: bool) {
         let is_it = |task: &TaskRef| Arc::ptr_eq(task, &finished.task);
-        if self.tasks.last().is_some_and(is_it) {
-            self.tasks.pop();
-        } else if let Some(index) = self.tasks.iter().rposition(is_it) {
+        if let Some(index) = self.tasks.iter().rposition(is_it) {
             self.tasks.remove(index);
         }
         if let Some(record) = &finished.record {
@@ -48,7 +46,7 @@ impl SlotState {
                 self.timings.busy_nanos += u128::from(record.run_nanos);
             }
             if let Some(name) = finished.task.header().name_entry() {
-                name.add_busy_time(Duration::from_nanos(record.run_nanos));
+                *name.busy_time.lock() += Duration::from_nanos(record.run_nanos);
             }
         }
     }
@@ -57,7 +55,7 @@ impl SlotState {
 #[derive(Default)]
 pub(crate) struct WorkerRegistry {
     /// Shared by the tasks that run outside the workers.
-    pub(crate) external_slot: WorkerSlot,
+    pub(crate) external_slot: Arc<WorkerSlot>,
     state: Mutex<RegistryState>,
     reported_busy_time: HighWater,
 }
@@ -86,31 +84,17 @@ impl WorkerRegistry {
         state.exited_timings.add(&slot.state.lock().timings);
     }
 
-    /// Every task that has been taken and is not finished.
-    pub(crate) fn tasks(&self) -> Vec<TaskRef> {
-        let mut tasks = Vec::new();
-        self.for_each_slot(|slot| tasks.extend_from_slice(&slot.state.lock().tasks));
-        tasks
-    }
-
-    /// The same tasks, each with a description of its worker that has it as the current task.
-    pub(crate) fn tasks_by_worker(&self, now: Timestamp) -> Vec<(TaskRef, WorkerInfo)> {
+    /// Every task that has been taken and is not finished, each with its worker.
+    pub(crate) fn tasks(&self) -> Vec<(TaskRef, Arc<WorkerSlot>)> {
         let mut tasks = Vec::new();
         self.for_each_slot(|slot| {
-            let state = slot.state.lock();
-            let describe =
-                |task: &TaskRef| slot.describe(state.timings.run_time.count(), Some(task), now);
-            tasks.extend(
-                state
-                    .tasks
-                    .iter()
-                    .map(|task| (Arc::clone(task), describe(task))),
-            );
+            let with_slot = |task| (Arc::clone(task), Arc::clone(slot));
+            tasks.extend(slot.state.lock().tasks.iter().map(with_slot));
         });
         tasks
     }
 
-    fn for_each_slot(&self, mut f: impl FnMut(&WorkerSlot)) {
+    fn for_each_slot(&self, mut f: impl FnMut(&Arc<WorkerSlot>)) {
         self.state.lock().slots.iter().for_each(|(_, slot)| f(slot));
         f(&self.external_slot);
     }
@@ -163,7 +147,7 @@ impl WorkerSlot {
         metrics.outcomes.add(&self.counters);
         let state = self.state.lock();
         metrics.timings.add(&state.timings);
-        let (mut tasks, completed) = (state.tasks.clone(), state.timings.run_time.count());
+        let mut tasks = state.tasks.clone();
         drop(state);
 
         tasks.retain(|task| task.header().has_started());
@@ -185,10 +169,11 @@ impl WorkerSlot {
                 metrics.by_name[at].busy_time += run_time;
             }
         }
-        self.describe(completed, tasks.last(), now)
+        self.describe(tasks.last(), now)
     }
 
-    fn describe(&self, completed: u64, task: Option<&TaskRef>, now: Timestamp) -> WorkerInfo {
+    /// Describes this worker, with `task` as its current one.
+    pub(crate) fn describe(&self, task: Option<&TaskRef>, now: Timestamp) -> WorkerInfo {
         let current_task = task.map(|task| TaskInfo {
             run_time: Some(now.since(task.header().started_at())),
             outcome: task.abort_reason().map(|reason| Err(reason.kind())),
@@ -196,7 +181,7 @@ impl WorkerSlot {
         });
         WorkerInfo {
             name: self.name.clone(),
-            completed,
+            completed: self.state.lock().timings.run_time.count(),
             current_task,
         }
     }

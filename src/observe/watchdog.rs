@@ -90,7 +90,7 @@ impl Watchdog {
             return state.next_look;
         }
         self.disarm();
-        let running = workers.tasks_by_worker(now);
+        let running = workers.tasks();
         let (mut reported, mut next_look) = (HashMap::new(), now.plus(self.interval));
         for (task, worker) in running
             .iter()
@@ -106,7 +106,9 @@ impl Watchdog {
             // The flag is set already if the task has just ended.
             if passed > 0 && (told > 0 || header.flags.set(Flag::SlownessDecided)) {
                 reported.insert(run, passed);
-                jobs.extend((told..passed).map(|hook| self.report(hook, worker.clone())));
+                jobs.extend(
+                    (told..passed).map(|hook| self.report(hook, worker.describe(Some(task), now))),
+                );
             }
         }
         state.reported = reported;

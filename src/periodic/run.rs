@@ -11,13 +11,13 @@ use std::time::Duration;
 use super::job::PeriodicJob;
 use super::schedule::Schedule;
 use crate::error::{AbortReason, JoinError, JoinErrorKind, RejectReason};
-use crate::executor::{Executor, Sleep, TimerGuard, When};
+use crate::executor::{Executor, Sleep, When};
 use crate::pool::Pool;
 use crate::task::{
     Cancel, CancelToken, Header, JoinHandle, OnShutdown, PoolShard, Task, TaskCell, TaskContext,
     TaskKind, TaskOptions, TaskRef,
 };
-use crate::util::unwind;
+use crate::util::{Timestamp, unwind};
 
 /// What a periodic job is given for each run.
 #[derive(Debug)]
@@ -62,10 +62,14 @@ pub(super) fn start(
     settings.name = options.name.clone().or(settings.name.take());
     settings.timeout = settings.timeout.filter(|_| options.timeout.is_none());
     settings.job = Some(Arc::clone(&job) as _);
-    let timer = TimerGuard::new(Arc::clone(executor));
-    let has_timer = timer.start();
-    let deadline = settings.deadline.filter(|_| has_timer).map(|at| {
-        let mut sleep = Sleep::new(Arc::clone(executor), at.since(executor.clock.now()));
+    // A job with no deadline gets a far one. That keeps the timer thread from exiting, so the job
+    // does not depend on a new one starting.
+    let at = settings
+        .deadline
+        .unwrap_or(Timestamp::NEVER)
+        .min(Timestamp::FAR);
+    let deadline = executor.ensure_timer().then(|| {
+        let mut sleep = Sleep::until(Arc::clone(executor), at);
         // If the time has passed already, the first run times out before it starts.
         let _ = sleep.poll(&mut Context::from_waker(&Arc::clone(&job).into()));
         sleep
@@ -76,7 +80,6 @@ pub(super) fn start(
         task_options,
         job: Arc::clone(&job),
         executor: Arc::clone(executor),
-        timer,
         _deadline: deadline,
         shard: pool.shard(),
         context: pool.current_context(),
@@ -92,7 +95,6 @@ struct PeriodicRun {
     task_options: TaskOptions,
     job: Arc<PeriodicJob>,
     executor: Arc<Executor>,
-    timer: TimerGuard,
     _deadline: Option<Sleep>,
     shard: Arc<PoolShard>,
     /// The context of whoever started the job. A run's own would include what the hooks entered.
@@ -167,7 +169,7 @@ impl PeriodicRun {
             Some(AbortReason::Plain(JoinErrorKind::TimedOut)) => deadline.is_none_or(|at| now < at),
             _ => false,
         };
-        if goes_on && self.timer.start() {
+        if goes_on && self.executor.ensure_timer() {
             let due = schedule.after_lost_run(run.header().ready_at(), now);
             self.submit(When::Again(due));
         }

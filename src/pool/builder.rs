@@ -139,7 +139,7 @@ impl Builder {
     /// The order in which queued tasks start, and in which callers that wait for room are served.
     /// Default [`Order::Fifo`].
     pub fn order(mut self, order: Order) -> Self {
-        self.parts.order = Some(order);
+        self.parts.config.order = order;
         self
     }
 
@@ -190,7 +190,7 @@ impl Builder {
         self.core = settings.core_threads.or(self.core);
         self.max = settings.max_threads.or(self.max);
         self.growth = settings.growth.or(self.growth);
-        self.parts.order = settings.order.or(self.parts.order);
+        self.parts.config.order = settings.order.unwrap_or(self.parts.config.order);
         self.parts.max_queue_wait = settings.max_queue_wait.or(self.parts.max_queue_wait);
         self
     }
@@ -198,7 +198,7 @@ impl Builder {
     /// The limits of every [tenant](crate::TaskOptions::tenant) that has none of its own. Tasks with
     /// no tenant get this weight, but not these caps. Default [`TenantLimits::new`].
     pub fn tenant_defaults(mut self, limits: TenantLimits) -> Self {
-        self.parts.tenant_defaults = limits;
+        self.parts.config.tenant_defaults = limits;
         self
     }
 

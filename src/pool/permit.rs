@@ -9,7 +9,7 @@ use super::TaskBuilder;
 use crate::error::Rejected;
 use crate::executor::{OnFull, PermitWaiter};
 use crate::pool::Pool;
-use crate::task::{JoinHandle, Task};
+use crate::task::{JoinHandle, Task, TaskKind};
 use crate::util::budgeted;
 
 impl Pool {
@@ -32,7 +32,7 @@ impl Pool {
     /// Dropping the future loses only its place in the line. Room that it was given passes on.
     pub fn reserve(&self) -> Reserve {
         Reserve {
-            waiter: PermitWaiter::new(self.executor().clone(), self.options.clone()),
+            waiter: PermitWaiter::new(self.executor(), self.options.clone(), false),
             pool: self.clone(),
         }
     }
@@ -105,7 +105,7 @@ impl Permit {
         task: T,
     ) -> JoinHandle<T::Output> {
         self.used = true;
-        TaskBuilder::new(&self.pool, task, location).submit_with(OnFull::UsePermit)
+        TaskBuilder::new(&self.pool, task, location).submit_with(TaskKind::Plain, OnFull::UsePermit)
     }
 }
 

@@ -99,18 +99,14 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
     /// See [`Pool::enqueue`].
     #[inline]
     pub fn enqueue(self) -> JoinHandle<T::Output> {
-        let pool = self.pool;
-        let (task, handle) = self.split(TaskKind::Enqueued);
-        // A refusal goes to the handle.
-        let _ = pool.submit_task(task, OnFull::WaitUntil(Timestamp::NEVER));
-        handle
+        self.submit_with(TaskKind::Enqueued, OnFull::WaitUntil(Timestamp::NEVER))
     }
 
     /// See [`Pool::submit`].
     #[must_use = "a refusal is reported through the handle"]
     #[inline]
     pub fn submit(self) -> JoinHandle<T::Output> {
-        self.submit_with(OnFull::Policy)
+        self.submit_with(TaskKind::Plain, OnFull::Policy)
     }
 
     /// See [`Pool::try_submit`].
@@ -154,9 +150,9 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
 
     /// Submits the task now. A refusal goes to the handle.
     #[inline]
-    pub(crate) fn submit_with(self, on_full: OnFull) -> JoinHandle<T::Output> {
+    pub(crate) fn submit_with(self, kind: TaskKind, on_full: OnFull) -> JoinHandle<T::Output> {
         let pool = self.pool;
-        let (task, handle) = self.split(TaskKind::Plain);
+        let (task, handle) = self.split(kind);
         let _ = pool.submit_task(task, on_full);
         handle
     }

@@ -3,19 +3,19 @@
 use std::task::Waker;
 
 use super::action::{Action, Actions};
-use crate::config::State;
+use crate::config::{Config, State};
 use crate::util::SeqQueue;
 
-/// Work outside the workers. Termination waits for every kind but the last.
+/// Work outside the workers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum External {
     /// A thread that `NewThread` started.
     Overflow,
     /// A caller that is running a task under `CallerRuns`, or is shutting the pool down.
     Caller,
-    /// A batch that has more tasks for a pool that drains.
-    Batch,
-    /// A batch that has had to wait for room. It only keeps the pool from being idle.
+    /// A batch that has more tasks for a pool that drains. Termination waits for it.
+    DrainingBatch,
+    /// A batch that has had to wait for room. It keeps the pool from being idle.
     WaitingBatch,
 }
 
@@ -26,18 +26,12 @@ pub(crate) enum Milestone {
     Terminated,
 }
 
-/// What a pool still accepts after `shutdown`.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct ShutdownRules {
-    /// Running tasks may add work, so the workers stay for as long as one is running.
-    pub(crate) follow_ups: bool,
-    /// Waiters keep their places, and permits stay valid.
-    pub(crate) drain: bool,
-}
-
 pub(super) struct Lifecycle {
     state: State,
-    rules: ShutdownRules,
+    /// After `shutdown`, running tasks may add work, so the workers stay while one is running.
+    has_follow_ups: bool,
+    /// After `shutdown`, waiters keep their places and permits stay valid.
+    drains: bool,
     /// How much external work is under way, indexed by [`External`].
     external: [usize; 4],
     /// Indexed by [`Milestone`].
@@ -47,10 +41,11 @@ pub(super) struct Lifecycle {
 }
 
 impl Lifecycle {
-    pub(super) fn new(rules: ShutdownRules) -> Lifecycle {
+    pub(super) fn new(config: &Config) -> Lifecycle {
         Lifecycle {
             state: State::Running,
-            rules,
+            has_follow_ups: config.periodic_after_shutdown || config.drain_on_shutdown,
+            drains: config.drain_on_shutdown,
             external: [0; 4],
             wakers: Default::default(),
             refused: 0,
@@ -67,12 +62,12 @@ impl Lifecycle {
 
     /// Whether the pool is shut down, but a running task may still add work.
     pub(super) fn expects_follow_ups(&self) -> bool {
-        self.rules.follow_ups && self.state == State::Shutdown
+        self.has_follow_ups && self.state == State::Shutdown
     }
 
     /// Whether waiters may wait and permits can be used.
     pub(super) fn honours_waiters(&self) -> bool {
-        self.is_running() || (self.rules.drain && self.state == State::Shutdown)
+        self.is_running() || (self.drains && self.state == State::Shutdown)
     }
 
     #[inline]
@@ -114,18 +109,10 @@ impl Lifecycle {
         self.external[External::Overflow as usize]
     }
 
-    pub(super) fn keeps_from_idle(&self) -> bool {
-        let has_batch = self.external[External::WaitingBatch as usize] > 0;
-        self.has_external_task() || (has_batch && self.honours_waiters())
-    }
-
-    fn has_external_task(&self) -> bool {
-        self.overflow_threads() + self.external[External::Caller as usize] > 0
-    }
-
-    /// A batch counts only for as long as its tasks would be accepted.
-    pub(super) fn has_external_work(&self) -> bool {
-        let has_batch = self.external[External::Batch as usize] > 0;
-        self.has_external_task() || (has_batch && self.honours_waiters())
+    /// Whether there is an external task, or a batch of this kind whose tasks would be accepted.
+    pub(super) fn has_external_work(&self, batch: External) -> bool {
+        let has_batch = self.external[batch as usize] > 0;
+        let tasks = self.overflow_threads() + self.external[External::Caller as usize];
+        tasks > 0 || (has_batch && self.honours_waiters())
     }
 }

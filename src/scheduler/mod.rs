@@ -20,12 +20,10 @@ mod tests;
 use std::sync::Arc;
 
 pub(crate) use self::action::{Action, Actions, WakeToken};
-pub(crate) use self::admission::{
-    AdmitResult, OnFull, PermitRequest, RejectedTask, ReserveResult, When,
-};
+pub(crate) use self::admission::{AdmitResult, OnFull, PermitRequest, RejectedTask, When};
 pub(crate) use self::autosize::Load;
 pub(crate) use self::dispatch::{WorkerCommand, WorkerEvent};
-pub(crate) use self::lifecycle::{External, Milestone, ShutdownRules};
+pub(crate) use self::lifecycle::{External, Milestone};
 
 use self::admission::Waiter;
 use self::autosize::Autosizing;
@@ -33,7 +31,7 @@ use self::lifecycle::Lifecycle;
 use self::queue::RunQueue;
 use self::timers::Timers;
 use self::workers::WorkerSet;
-use crate::config::{Limits, Order, State, TenantLimits};
+use crate::config::{Config, Limits, State, TenantLimits};
 use crate::error::{RejectReason, Rejected};
 use crate::key::Key;
 use crate::metrics::Gauges;
@@ -69,22 +67,16 @@ pub(crate) struct Scheduler {
 }
 
 impl Scheduler {
-    pub(crate) fn new(
-        name: Arc<str>,
-        limits: Limits,
-        order: Order,
-        tenant_defaults: TenantLimits,
-        rules: ShutdownRules,
-    ) -> Self {
+    pub(crate) fn new(name: Arc<str>, limits: Limits, config: &Config) -> Self {
         Scheduler {
             last_seq: Seq::default(),
-            queue: RunQueue::new(order, tenant_defaults),
+            queue: RunQueue::new(config.order, config.tenant_defaults),
             has_work: false,
             workers: WorkerSet::new(limits),
             permits: 0,
             cleanups: 0,
             waiters: SeqQueue::default(),
-            lifecycle: Lifecycle::new(rules),
+            lifecycle: Lifecycle::new(config),
             actions: Actions::default(),
             scheduled: Timers::default(),
             wait_limits: Timers::default(),
@@ -188,10 +180,6 @@ impl Scheduler {
 
     pub(crate) fn state(&self) -> State {
         self.lifecycle.state()
-    }
-
-    pub(crate) fn order(&self) -> Order {
-        self.queue.order()
     }
 
     #[inline]

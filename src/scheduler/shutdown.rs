@@ -3,6 +3,7 @@
 use std::task::Waker;
 use std::{iter, mem};
 
+use super::External::{DrainingBatch, WaitingBatch};
 use super::admission::Waiter;
 use super::{Action, External, Milestone, Scheduler};
 use crate::config::State;
@@ -120,14 +121,15 @@ impl Scheduler {
             && self.queue.runnable() + self.queue.held() + self.scheduled.len() == 0
             && self.waiters.len() + self.permits == 0
             && !(self.lifecycle.expects_follow_ups() && self.workers.busy() + self.cleanups > 0)
-            && !(self.lifecycle.honours_waiters() && self.lifecycle.has_external_work())
+            && !(self.lifecycle.honours_waiters()
+                && self.lifecycle.has_external_work(DrainingBatch))
     }
 
     /// Wakes parked workers so that they exit. Starts termination once no worker or external work
     /// is left (I9).
     pub(super) fn try_terminate(&mut self) {
         (0..self.workers.parked()).for_each(|_| self.workers.unpark_one(&mut self.actions));
-        let is_unused = self.workers.len() == 0 && !self.lifecycle.has_external_work();
+        let is_unused = self.workers.len() == 0 && !self.lifecycle.has_external_work(DrainingBatch);
         if is_unused && self.lifecycle.advance(State::Tidying, &mut self.actions) {
             self.actions.push(Action::Terminate);
         }
@@ -153,7 +155,7 @@ impl Scheduler {
     /// Whether nothing is queued, waiting for room or running.
     pub(super) fn is_idle(&self) -> bool {
         self.runnable() + self.slots_taken() + self.waiters.len() + self.workers.busy() == 0
-            && !self.lifecycle.keeps_from_idle()
+            && !self.lifecycle.has_external_work(WaitingBatch)
     }
 
     /// Keeps `waker` until `milestone`, and returns its number. `None` means that the milestone is
@@ -169,11 +171,7 @@ impl Scheduler {
             Milestone::Terminated => self.state() == State::Terminated,
         };
         let wakers = self.lifecycle.wakers(milestone);
-        let Some(seq) = waiting else {
-            return (!is_reached).then(|| wakers.push(mem::replace(waker, Waker::noop().clone())));
-        };
-        mem::swap(wakers.get_mut(seq)?, waker);
-        waiting
+        (waiting.is_some() || !is_reached).then(|| wakers.register(waiting, waker))?
     }
 
     pub(crate) fn stop_waiting(&mut self, milestone: Milestone, seq: Seq) -> Option<Waker> {

@@ -4,11 +4,11 @@ use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::context::{Nesting, TaskContext};
+use super::context::{PackedContext, TaskContext};
 use super::header::Header;
 use super::join::{Cancel, JoinState, Joinable, StopSignal, Wakers};
 use super::raw::{CancelOutcome, Cleanup, RawTask, RunEnv, RunRecord, TaskHook, TaskRef};
-use super::state::{Abort, Flag, Output, Stage};
+use super::state::{Flag, Output, Stage};
 use super::token::{CancelCallback, CancelToken};
 use super::work::Task;
 use crate::error::{AbortReason, JoinError, JoinErrorKind};
@@ -22,7 +22,7 @@ pub(crate) struct TaskCell<T: Task> {
 
 impl<T: Task> TaskCell<T> {
     pub(crate) fn new(header: Header, task: T) -> Arc<TaskCell<T>> {
-        let join = JoinState::new(Stage::Unstarted(task, TaskContext::default()));
+        let join = JoinState::new(Stage::Unstarted(task, PackedContext::default()));
         Arc::new(TaskCell { header, join })
     }
 
@@ -36,16 +36,13 @@ impl<T: Task> TaskCell<T> {
         }
     }
 
-    fn start(&self, env: Option<&RunEnv<'_>>) -> Option<(T, TaskContext)> {
-        let mut guard = self.join.lock();
-        if self.header.flags.has(Flag::Forbidden)
-            || (env.is_some() && self.header.flags.has(Flag::Returned))
-        {
+    fn start(&self, env: &RunEnv<'_>) -> Option<(T, TaskContext)> {
+        let (mut guard, flags) = (self.join.lock(), &self.header.flags);
+        if flags.has(Flag::Forbidden) || flags.has(Flag::Returned) != env.is_returned {
             return None;
         }
         let started = guard.state.start()?;
-        self.header
-            .set_started(env.map_or(Timestamp::ZERO, |env| env.now));
+        self.header.set_started(env.now);
         Some(started)
     }
 
@@ -124,24 +121,16 @@ impl<T: Task> RawTask for TaskCell<T> {
     fn prepare(&self, captured: TaskContext, ready_at: Timestamp) {
         self.header.set_ready(ready_at);
         if let Stage::Unstarted(_, context) = &mut self.join.lock().state {
-            *context = captured;
+            *context = PackedContext::new(captured);
             self.header.shard.counters.count_submission();
             self.header.flags.set(Flag::Submitted);
         }
     }
 
-    fn run(&self, token: &CancelToken, env: Option<&RunEnv<'_>>) -> Option<RunRecord> {
+    fn run(&self, token: &CancelToken, env: &RunEnv<'_>) -> Option<RunRecord> {
         let (task, mut context) = self.start(env)?;
-        let paused_clock = context.take_paused_clock();
-        let nesting = env.map_or(Nesting::Nested, |env| env.nesting);
-        let (began, ended_at) = context.run(nesting, || match env {
-            Some(env) => self.call(task, token, env),
-            None => {
-                let output = unwind::catch(|| task.run(token));
-                let _ = self.set_outcome(output, &self.header.shard.counters);
-                (Timestamp::ZERO, Timestamp::ZERO)
-            }
-        });
+        let paused_clock = context.paused_clock.take();
+        let (began, ended_at) = context.run(env.nesting, || self.call(task, token, env));
         Some(RunRecord {
             queue_wait_nanos: self.header.started_at().nanos_since(self.header.ready_at()),
             run_nanos: ended_at.nanos_since(began),
@@ -153,12 +142,14 @@ impl<T: Task> RawTask for TaskCell<T> {
     fn abort(self: Arc<Self>, reason: AbortReason) -> Cleanup {
         let kind = reason.kind();
         let mut guard = self.join.lock();
-        let (outcome, captures, callbacks) = match guard.state.abort(&reason) {
-            Abort::Unstarted(task, context) => {
-                (CancelOutcome::BeforeStart, Some((task, context)), None)
-            }
-            Abort::Running(callbacks) => (CancelOutcome::WhileRunning, None, callbacks),
-            Abort::TooLate => (CancelOutcome::AlreadyFinished, None, None),
+        let (outcome, captures, callbacks) = match guard.state.abort(reason) {
+            Some(Stage::Unstarted(task, context)) => (
+                CancelOutcome::BeforeStart,
+                Some((task, context.unpack())),
+                None,
+            ),
+            Some(Stage::Running(callbacks)) => (CancelOutcome::WhileRunning, None, callbacks),
+            _ => (CancelOutcome::AlreadyFinished, None, None),
         };
         if outcome != CancelOutcome::AlreadyFinished {
             self.count(&self.header.shard.counters, Err(kind));

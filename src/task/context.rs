@@ -6,7 +6,7 @@ use tokio::runtime::Handle;
 use tokio::task::LocalKey;
 
 use super::paused_clock::PausedClockGuard;
-use super::trace::{GlobalSpan, Trace};
+use super::trace::{TaskSpan, Trace};
 use crate::util::{stack, unwind};
 
 /// What a pool captures beyond the runtime, the dispatcher and the span.
@@ -52,14 +52,12 @@ impl ContextConfig {
     /// The calling thread's context. With `detached`, it leaves out the span and the task-locals.
     #[inline]
     pub(crate) fn capture(&self, detached: bool) -> TaskContext {
-        TaskContext::or_empty(|| {
-            let mut context =
-                TaskContext::new(Handle::try_current().ok(), Trace::current(!detached));
-            let keys = if detached { &[][..] } else { &self.keys };
-            for local in keys.iter().filter_map(|key| key.read()) {
-                context.extras().locals.push(local);
-            }
-            context
+        let keys = if detached { &[][..] } else { &self.keys };
+        TaskContext::or_empty(|| TaskContext {
+            runtime: Handle::try_current().ok(),
+            trace: Trace::current(!detached),
+            locals: keys.iter().filter_map(|key| key.read()).collect(),
+            paused_clock: None,
         })
     }
 }
@@ -68,143 +66,101 @@ impl ContextConfig {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Nesting {
     Outermost,
-    /// It is in the middle of other work, whose context fills any gaps in the task's.
+    /// The thread is in the middle of other work, whose context fills any gaps in the task's.
     Nested,
 }
 
 #[derive(Default)]
 pub(crate) struct TaskContext {
     runtime: Option<Handle>,
-    rest: Rest,
-}
-
-/// Every queued task holds one, so it is two words, and the usual contexts need no allocation.
-enum Rest {
-    Span(GlobalSpan),
-    Boxed(Option<Box<Extras>>),
-}
-
-const _: () = assert!(size_of::<Rest>() <= 2 * size_of::<u64>());
-
-impl Default for Rest {
-    fn default() -> Rest {
-        Rest::Boxed(None)
-    }
-}
-
-#[derive(Default)]
-struct Extras {
     trace: Trace,
     locals: Vec<Box<dyn LocalValue>>,
-    paused_clock: Option<PausedClockGuard>,
+    pub(super) paused_clock: Option<PausedClockGuard>,
 }
 
-impl Rest {
-    fn boxed(extras: Extras) -> Rest {
-        Rest::Boxed(Some(Box::new(extras)))
+/// A context as a waiting task holds it. It is small, and the usual ones need no allocation.
+///
+/// It must be unpacked and not dropped, or its span would stay open. Running and aborting a task
+/// both do that.
+#[derive(Default)]
+pub(super) struct PackedContext(Option<Handle>, PackedRest);
+
+enum PackedRest {
+    /// A span of the global dispatcher, and nothing else.
+    Span(TaskSpan),
+    Boxed(Option<Box<TaskContext>>),
+}
+
+const _: () = assert!(size_of::<PackedRest>() <= 2 * size_of::<u64>());
+
+impl Default for PackedRest {
+    fn default() -> PackedRest {
+        PackedRest::Boxed(None)
+    }
+}
+
+impl PackedContext {
+    #[inline]
+    pub(super) fn new(mut context: TaskContext) -> PackedContext {
+        let (runtime, trace) = (context.runtime.take(), &mut context.trace);
+        let is_usual =
+            trace.scoped.is_none() && context.locals.is_empty() && context.paused_clock.is_none();
+        if !is_usual {
+            return PackedContext(runtime, PackedRest::Boxed(Some(Box::new(context))));
+        }
+        PackedContext(
+            runtime,
+            trace.span.take().map(PackedRest::Span).unwrap_or_default(),
+        )
     }
 
     #[inline]
-    fn unpack(self) -> Extras {
-        match self {
-            Rest::Boxed(None) => Extras::default(),
-            Rest::Span(span) => Extras::of(Trace::Global(span)),
-            Rest::Boxed(Some(extras)) => *extras,
+    pub(super) fn unpack(self) -> TaskContext {
+        let mut context = TaskContext::default();
+        match self.1 {
+            PackedRest::Span(span) => context.trace.span = Some(span),
+            PackedRest::Boxed(Some(boxed)) => context = *boxed,
+            PackedRest::Boxed(None) => {}
         }
-    }
-}
-
-impl Extras {
-    #[inline]
-    fn of(trace: Trace) -> Extras {
-        Extras {
-            trace,
-            locals: Vec::new(),
-            paused_clock: None,
-        }
+        context.runtime = self.0;
+        context
     }
 }
 
 impl TaskContext {
-    #[inline]
-    fn new(runtime: Option<Handle>, trace: Trace) -> TaskContext {
-        let rest = match trace {
-            Trace::Empty => Rest::Boxed(None),
-            Trace::Global(span) => Rest::Span(span),
-            scoped @ Trace::Scoped(_) => Rest::boxed(Extras::of(scoped)),
-        };
-        TaskContext { runtime, rest }
-    }
-
     /// Making a context runs user code. If that panics, the task runs with no context (P3).
     #[inline]
     fn or_empty(make: impl FnOnce() -> TaskContext) -> TaskContext {
         unwind::contain("a subscriber or task-local", make).unwrap_or_default()
     }
 
-    /// Moves the rest into a box, unless it is in one.
-    fn extras(&mut self) -> &mut Extras {
-        if let Rest::Span(_) = self.rest {
-            self.rest = Rest::boxed(mem::take(&mut self.rest).unpack());
-        }
-        match &mut self.rest {
-            Rest::Boxed(extras) => extras.get_or_insert_default(),
-            Rest::Span(_) => unreachable!("the span has been boxed"),
-        }
-    }
-
     /// A copy for another task. It holds no clock.
     pub(crate) fn duplicate(&self) -> TaskContext {
         TaskContext::or_empty(|| TaskContext {
             runtime: self.runtime.clone(),
-            rest: match &self.rest {
-                Rest::Boxed(None) => Rest::Boxed(None),
-                Rest::Span(span) => Rest::Span(span.clone()),
-                Rest::Boxed(Some(extras)) => Rest::boxed(Extras {
-                    trace: extras.trace.clone(),
-                    locals: Vec::from_iter(extras.locals.iter().map(|local| local.duplicate())),
-                    paused_clock: None,
-                }),
-            },
+            trace: self.trace.clone(),
+            locals: self.locals.iter().map(|local| local.duplicate()).collect(),
+            paused_clock: None,
         })
     }
 
     /// Whether it has no span, task-local or scoped dispatcher, whose drops would run user code.
-    #[inline]
     pub(crate) fn is_trivial_to_drop(&self) -> bool {
-        match &self.rest {
-            Rest::Boxed(None) => true,
-            Rest::Span(_) => false,
-            Rest::Boxed(Some(extras)) => {
-                matches!(extras.trace, Trace::Empty) && extras.locals.is_empty()
-            }
-        }
+        self.trace.is_empty() && self.locals.is_empty()
     }
 
     /// Holds the runtime's paused clock until the task is done.
     pub(crate) fn hold_paused_clock(&mut self) {
-        if let Some(runtime) = &self.runtime {
-            self.extras().paused_clock = PausedClockGuard::new(runtime);
-        }
+        self.paused_clock = self.runtime.as_ref().and_then(PausedClockGuard::new);
     }
 
     /// Drops a task's captures on any thread, in the runtime that their destructors may need.
     pub(super) fn dispose<T: 'static>(mut self, captures: T) {
-        if let Rest::Boxed(Some(extras)) = &mut self.rest {
-            // The caller may be inside `LocalKey::with`, where entering a scope panics.
-            unwind::dispose(mem::take(&mut extras.locals));
-        }
+        // The caller may be inside `LocalKey::with`, where entering a scope panics.
+        unwind::dispose(mem::take(&mut self.locals));
         // The context goes with the captures, in case a long chain makes them wait.
         let dispose = || _ = unwind::contain("a destructor", || drop(captures));
         stack::call_flat(|| self.run(Nesting::Nested, dispose));
-    }
-
-    #[inline]
-    pub(super) fn take_paused_clock(&mut self) -> Option<PausedClockGuard> {
-        match &mut self.rest {
-            Rest::Boxed(Some(extras)) => extras.paused_clock.take(),
-            _ => None,
-        }
     }
 
     /// Calls `body`, which must not panic, in this context. If entering fails, it is called anyway.
@@ -226,10 +182,7 @@ impl TaskContext {
             let runtime = self.runtime;
             let is_too_late = nesting == Nesting::Nested && runtime_locals_are_gone();
             let _runtime = runtime.as_ref().filter(|_| !is_too_late).map(Handle::enter);
-            if let Rest::Boxed(None) = self.rest {
-                return Trace::Empty.in_scope(nesting, body);
-            }
-            let Extras { trace, locals, .. } = self.rest.unpack();
+            let (trace, locals) = (self.trace, self.locals);
             trace.in_scope(nesting, || with_locals(locals, body));
         });
     }

@@ -35,9 +35,8 @@ pub(crate) trait RawTask: Cancel {
     /// Gives the task its submitter's context, and counts it as submitted.
     fn prepare(&self, context: TaskContext, ready_at: Timestamp);
 
-    /// Runs the task and sets its outcome, unless it was aborted. A task that `shutdown_now` has
-    /// returned runs only with no `env`.
-    fn run(&self, token: &CancelToken, env: Option<&RunEnv<'_>>) -> Option<RunRecord>;
+    /// Runs the task and sets its outcome, unless it was aborted.
+    fn run(&self, token: &CancelToken, env: &RunEnv<'_>) -> Option<RunRecord>;
 
     /// Sets the outcome to `reason`, unless there is one. It calls no user code except the waker
     /// of a task that has started, whose outcome is published at once.
@@ -70,6 +69,8 @@ pub(crate) struct RunEnv<'a> {
     pub(crate) before: &'a [TaskHook],
     pub(crate) after: &'a [TaskHook],
     pub(crate) nesting: Nesting,
+    /// A task that `shutdown_now` has handed back runs only with this set, and any other only without.
+    pub(crate) is_returned: bool,
 }
 
 /// How long a task waited and ran. It also holds a paused clock until the task is published.
@@ -91,7 +92,7 @@ pub(crate) struct FinishedTask {
 impl FinishedTask {
     /// See [`RawTask::run`].
     #[inline]
-    pub(crate) fn run(task: TaskRef, env: Option<&RunEnv<'_>>) -> FinishedTask {
+    pub(crate) fn run(task: TaskRef, env: &RunEnv<'_>) -> FinishedTask {
         let token = CancelToken { task };
         let record = token.task.run(&token, env);
         let CancelToken { task } = token;
@@ -126,7 +127,7 @@ impl Cleanup {
             .into_iter()
             .for_each(CancelCallback::call);
         if let Some((captures, mut context)) = self.captures.take() {
-            let _paused_clock = context.take_paused_clock();
+            let _paused_clock = context.paused_clock.take();
             // Otherwise there is no destructor that could need the context.
             if self.has_user_code {
                 context.dispose(captures);

@@ -16,7 +16,7 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::context::TaskContext;
+use super::context::{PackedContext, TaskContext};
 use super::token::CancelCallback;
 use super::work::Task;
 use crate::error::AbortReason;
@@ -84,19 +84,11 @@ pub(super) type Callbacks = Option<Box<SeqQueue<Arc<CancelCallback>>>>;
 pub(super) type Output<T> = Result<<T as Task>::Output, PanicPayload>;
 
 pub(super) enum Stage<T: Task> {
-    Unstarted(T, TaskContext),
+    Unstarted(T, PackedContext),
     Running(Callbacks),
     Finished(Output<T>),
     Consumed,
     Aborted(AbortReason),
-}
-
-/// What an abort found.
-#[must_use]
-pub(super) enum Abort<T> {
-    Unstarted(T, TaskContext),
-    Running(Callbacks),
-    TooLate,
 }
 
 impl<T: Task> Stage<T> {
@@ -106,7 +98,7 @@ impl<T: Task> Stage<T> {
 
     pub(super) fn start(&mut self) -> Option<(T, TaskContext)> {
         match self.replace_if(self.is_unstarted(), Stage::Running(None))? {
-            Stage::Unstarted(task, context) => Some((task, context)),
+            Stage::Unstarted(task, context) => Some((task, context.unpack())),
             _ => None,
         }
     }
@@ -128,13 +120,11 @@ impl<T: Task> Stage<T> {
         }
     }
 
-    pub(super) fn abort(&mut self, reason: &AbortReason) -> Abort<T> {
+    /// Returns the stage that the task was in, unless it had an outcome already.
+    #[must_use]
+    pub(super) fn abort(&mut self, reason: AbortReason) -> Option<Stage<T>> {
         let has_no_outcome = matches!(self, Stage::Unstarted(..) | Stage::Running(_));
-        match self.replace_if(has_no_outcome, Stage::Aborted(reason.clone())) {
-            Some(Stage::Unstarted(task, context)) => Abort::Unstarted(task, context),
-            Some(Stage::Running(callbacks)) => Abort::Running(callbacks),
-            _ => Abort::TooLate,
-        }
+        self.replace_if(has_no_outcome, Stage::Aborted(reason))
     }
 
     pub(super) fn abort_reason(&self) -> Option<&AbortReason> {

@@ -21,117 +21,102 @@ thread_local! {
     static INHERITED: Cell<Option<TaskSpan>> = Cell::new(None);
 }
 
-#[derive(Clone, Default)]
-pub(super) enum Trace {
-    /// The submitter had no span, and the global dispatcher or none.
-    #[default]
-    Empty,
-    Global(GlobalSpan),
-    Scoped(ScopedTrace),
+/// A submitter's dispatcher and span. It keeps the span open.
+#[derive(Default)]
+pub(super) struct Trace {
+    /// `None` if the submitter had the global dispatcher, or none.
+    pub(super) scoped: Option<Dispatch>,
+    pub(super) span: Option<TaskSpan>,
 }
 
-/// Keeps a span of the global dispatcher open.
-pub(super) struct GlobalSpan(TaskSpan);
-
-/// A dispatcher that the submitter had set. Keeps its span open.
-pub(super) struct ScopedTrace {
-    dispatch: Dispatch,
-    span: Option<TaskSpan>,
+#[derive(Clone)]
+pub(super) struct TaskSpan {
+    id: span::Id,
+    /// How many tasks have added to this span's ancestry.
+    generation: u8,
 }
 
 impl Trace {
     #[inline]
     pub(super) fn current(with_span: bool) -> Trace {
         let span = |dispatch: &Dispatch| with_span.then(|| TaskSpan::current(dispatch)).flatten();
-        match dispatch::current() {
-            Current::None | Current::Unavailable => Trace::Empty,
-            Current::Global(global) => match span(global) {
-                Some(span) => Trace::Global(GlobalSpan(span)),
-                None => Trace::Empty,
-            },
-            Current::Scoped(dispatch) => Trace::Scoped(ScopedTrace {
-                span: span(&dispatch),
-                dispatch,
-            }),
-        }
+        let (span, scoped) = match dispatch::current() {
+            Current::None => (None, None),
+            Current::Global(global) => (span(global), None),
+            Current::Scoped(scoped) => (span(&scoped), Some(scoped)),
+        };
+        Trace { scoped, span }
     }
 
-    /// A nested task keeps the thread's dispatcher if there is no global one.
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.scoped.is_none() && self.span.is_none()
+    }
+
     #[inline]
     pub(super) fn in_scope(&self, nesting: Nesting, body: impl FnOnce()) {
-        let _dispatcher = match self {
-            Trace::Scoped(scoped) => set_scoped(&scoped.dispatch),
-            _ if nesting == Nesting::Nested && dispatch::global().is_none() => None,
-            _ => uncover_global(),
-        };
-        let _span = match self {
-            Trace::Empty => None,
-            Trace::Global(span) => Some(span.0.enter(global())),
-            Trace::Scoped(ScopedTrace { dispatch, span }) => {
-                span.as_ref().map(|span| span.enter(dispatch))
+        // A nested task keeps the thread's dispatcher if it has none of its own, not even a global.
+        let inherits = nesting == Nesting::Nested && self.dispatch().is_none();
+        let _dispatcher = (!inherits).then(|| self.set_dispatcher());
+        let _span = self.open_span().map(|(span, dispatch)| {
+            dispatch.enter(&span.id);
+            let outer = replace_inherited(Some(span.clone()));
+            EnteredSpan {
+                span,
+                dispatch,
+                outer,
             }
-        };
+        });
         body();
     }
-}
 
-fn set_scoped(scoped: &Dispatch) -> Option<DefaultGuard> {
-    match dispatch::current() {
-        Current::Unavailable => None,
-        _ => Some(dispatcher::set_default(scoped)),
+    #[inline]
+    fn dispatch(&self) -> Option<&Dispatch> {
+        self.scoped.as_ref().or(dispatch::global())
+    }
+
+    #[inline]
+    fn open_span(&self) -> Option<(&TaskSpan, &Dispatch)> {
+        Some((self.span.as_ref()?, self.dispatch()?))
+    }
+
+    /// The global dispatcher is set only if this thread has one of its own, which would hide it.
+    #[inline]
+    fn set_dispatcher(&self) -> Option<DefaultGuard> {
+        let must_set = match self.scoped {
+            Some(_) => !dispatch::is_inside_subscriber(),
+            None => matches!(dispatch::current(), Current::Scoped(_)),
+        };
+        must_set.then(|| dispatcher::set_default(self.dispatch().unwrap_or(&Dispatch::none())))
     }
 }
 
-/// Sets a dispatcher only if this thread has one of its own, which would hide the global one.
-#[inline]
-fn uncover_global() -> Option<DefaultGuard> {
-    matches!(dispatch::current(), Current::Scoped(_))
-        .then(|| dispatcher::set_default(dispatch::global().unwrap_or(&Dispatch::none())))
-}
-
-#[inline]
-fn global() -> &'static Dispatch {
-    dispatch::global().expect("the span came from the global dispatcher")
-}
-
-impl Clone for GlobalSpan {
-    fn clone(&self) -> GlobalSpan {
-        GlobalSpan(self.0.reopen(global()))
+impl Clone for Trace {
+    fn clone(&self) -> Trace {
+        let span = self.open_span().map(|(span, dispatch)| TaskSpan {
+            id: dispatch.clone_span(&span.id),
+            ..*span
+        });
+        let scoped = self.scoped.clone();
+        Trace { scoped, span }
     }
 }
 
-impl Clone for ScopedTrace {
-    fn clone(&self) -> ScopedTrace {
-        ScopedTrace {
-            span: self.span.as_ref().map(|span| span.reopen(&self.dispatch)),
-            dispatch: self.dispatch.clone(),
+impl Drop for Trace {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some((span, dispatch)) = self.open_span() {
+            unwind::contain("a subscriber", || {
+                // A registry closes the span's parents through the thread's dispatcher.
+                let _dispatcher = self.set_dispatcher();
+                dispatch.try_close(span.id.clone());
+            });
         }
     }
-}
-
-impl Drop for GlobalSpan {
-    fn drop(&mut self) {
-        self.0.close(global(), uncover_global);
-    }
-}
-
-impl Drop for ScopedTrace {
-    fn drop(&mut self) {
-        if let Some(span) = &self.span {
-            span.close(&self.dispatch, || set_scoped(&self.dispatch));
-        }
-    }
-}
-
-#[derive(Clone)]
-struct TaskSpan {
-    id: span::Id,
-    /// How many tasks have added to this span's ancestry.
-    generation: u8,
 }
 
 impl TaskSpan {
-    /// Takes a reference to the current span, which must be given up with `close`.
+    /// Takes a reference to the current span, which dropping a [`Trace`] gives up.
     #[inline]
     fn current(dispatch: &Dispatch) -> Option<TaskSpan> {
         let current = dispatch.current_span();
@@ -141,32 +126,6 @@ impl TaskSpan {
             id: dispatch.clone_span(id),
             generation,
         })
-    }
-
-    /// Takes another reference.
-    fn reopen(&self, dispatch: &Dispatch) -> TaskSpan {
-        TaskSpan {
-            id: dispatch.clone_span(&self.id),
-            ..*self
-        }
-    }
-
-    #[inline]
-    fn enter<'a>(&'a self, dispatch: &'a Dispatch) -> EnteredSpan<'a> {
-        dispatch.enter(&self.id);
-        EnteredSpan {
-            dispatch,
-            id: &self.id,
-            outer: replace_inherited(Some(self.clone())),
-        }
-    }
-
-    /// A registry closes the span's parents through the thread's dispatcher, so that must be set.
-    fn close(&self, dispatch: &Dispatch, set_dispatcher: impl FnOnce() -> Option<DefaultGuard>) {
-        unwind::contain("a subscriber", || {
-            let _dispatcher = set_dispatcher();
-            dispatch.try_close(self.id.clone());
-        });
     }
 }
 
@@ -187,7 +146,7 @@ fn replace_inherited(span: Option<TaskSpan>) -> Option<TaskSpan> {
 
 struct EnteredSpan<'a> {
     dispatch: &'a Dispatch,
-    id: &'a span::Id,
+    span: &'a TaskSpan,
     /// What the task that this one runs inside was given.
     outer: Option<TaskSpan>,
 }
@@ -195,6 +154,6 @@ struct EnteredSpan<'a> {
 impl Drop for EnteredSpan<'_> {
     fn drop(&mut self) {
         replace_inherited(self.outer.take());
-        unwind::contain("a subscriber", || self.dispatch.exit(self.id));
+        unwind::contain("a subscriber", || self.dispatch.exit(&self.span.id));
     }
 }

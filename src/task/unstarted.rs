@@ -3,10 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::raw::{FinishedTask, TaskRef};
+use super::context::Nesting;
+use super::raw::{FinishedTask, RunEnv, TaskRef};
 use crate::error::AbortReason;
-use crate::util::TaskId;
 use crate::util::stack::{self, Link};
+use crate::util::{Clock, TaskId, Timestamp};
 
 /// A task that never started, from [`Pool::shutdown_now`](crate::Pool::shutdown_now).
 ///
@@ -30,7 +31,16 @@ impl Unstarted {
     /// or the panic. The pool's hooks and the task's timeout no longer apply.
     pub fn run(self) {
         let (link, task) = (Link::enter(), &self.task);
-        let run = || FinishedTask::run(Arc::clone(task), None).publish().wake();
+        let env = RunEnv {
+            clock: &Clock::default(),
+            now: Timestamp::ZERO,
+            counters: &task.header().shard.counters,
+            before: &[],
+            after: &[],
+            nesting: Nesting::Nested,
+            is_returned: true,
+        };
+        let run = || FinishedTask::run(Arc::clone(task), &env).publish().wake();
         // A task may run the next one, and so on. If the system refuses a thread, the task is
         // dropped as if this had not been called.
         if link.is_too_deep() {

@@ -51,7 +51,9 @@ impl Deadlines {
         }
         entries.remove((previous, owner(header)));
         let is_earliest = at < entries.next_deadline();
-        entries.insert((at, owner(header)), Entry::Task(Arc::clone(task), limit));
+        if at != Timestamp::NEVER {
+            entries.insert((at, owner(header)), Entry::Task(Arc::clone(task), limit));
+        }
         is_earliest
     }
 

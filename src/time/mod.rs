@@ -10,7 +10,7 @@ use std::time::Duration;
 pub(crate) use self::deadlines::{Deadlines, Limit, WakerKey};
 pub(crate) use self::helpers::{Helpers, Job};
 pub(crate) use self::queue_limit::QueueLimit;
-pub(crate) use self::timer::{ArmResult, Timer};
+pub(crate) use self::timer::Timer;
 
 /// How long an unneeded timer or helper thread stays. It is long enough that steady traffic starts
 /// no threads, and short enough that a quiet pool soon has none.

@@ -12,8 +12,6 @@ pub(crate) struct Timer(Mutex<TimerState>);
 struct TimerState {
     next: Timestamp,
     thread: TimerThread,
-    /// While this is above zero, the thread stays even with no deadline.
-    users: usize,
 }
 
 impl Default for TimerState {
@@ -21,7 +19,6 @@ impl Default for TimerState {
         TimerState {
             next: Timestamp::NEVER,
             thread: TimerThread::Absent,
-            users: 0,
         }
     }
 }
@@ -33,28 +30,22 @@ enum TimerThread {
     Closed,
 }
 
-#[must_use]
-#[derive(PartialEq)]
-pub(crate) enum ArmResult {
-    Armed,
-    /// The caller must start a thread that calls [`Timer::run`], or call [`Timer::undo_start`].
-    StartThread,
-}
-
 impl Timer {
-    /// Makes the timer fire no later than `at`.
-    pub(crate) fn arm(&self, at: Timestamp) -> ArmResult {
+    /// Makes the timer fire no later than `at`, and returns whether it has a thread. If not, the
+    /// caller must start one that calls [`run`](Self::run), or call [`undo_start`](Self::undo_start).
+    #[must_use]
+    pub(crate) fn arm(&self, at: Timestamp) -> bool {
         let mut state = self.0.lock();
         if at < state.next {
             state.next = at;
             if let TimerThread::Absent = state.thread {
                 state.thread = TimerThread::Starting;
-                return ArmResult::StartThread;
+                return false;
             }
             drop(state);
             self.unpark();
         }
-        ArmResult::Armed
+        true
     }
 
     /// Notes that a far deadline may be gone, so that the thread does not stay for it.
@@ -81,25 +72,13 @@ impl Timer {
     pub(crate) fn undo_start(&self) {
         let mut state = self.0.lock();
         if let TimerThread::Starting = state.thread {
-            state.next = Timestamp::NEVER;
-            state.thread = TimerThread::Absent;
+            *state = TimerState::default();
         }
-    }
-
-    pub(crate) fn retain(&self) {
-        self.0.lock().users += 1;
-    }
-
-    pub(crate) fn release(&self) {
-        self.0.lock().users -= 1;
-        self.unpark();
     }
 
     /// Undoes `close`, once the thread has been joined.
     pub(crate) fn reopen(&self) {
-        let mut state = self.0.lock();
-        state.next = Timestamp::NEVER;
-        state.thread = TimerThread::Absent;
+        *self.0.lock() = TimerState::default();
     }
 
     /// Ends the thread, and lets no other start.
@@ -123,7 +102,7 @@ impl Timer {
                 TimerThread::Absent | TimerThread::Running(_) => {}
             }
             state.next = state.next.min(requested);
-            let is_idle = state.next == Timestamp::NEVER && state.users == 0;
+            let is_idle = state.next == Timestamp::NEVER;
             if state.next <= now {
                 // Cleared first, so that a deadline set during the tick is not lost.
                 state.next = Timestamp::NEVER;

@@ -14,6 +14,8 @@ impl Timestamp {
     pub(crate) const ZERO: Timestamp = Timestamp(0);
     /// A sum that is too large saturates to this (P9).
     pub(crate) const NEVER: Timestamp = Timestamp(u64::MAX);
+    /// The last time that a timer waits for. It is 584 years away.
+    pub(crate) const FAR: Timestamp = Timestamp(u64::MAX - 1);
 
     #[inline]
     pub(crate) fn plus(self, duration: Duration) -> Timestamp {
@@ -91,15 +93,19 @@ impl Clock {
 }
 
 #[cfg(test)]
-impl Clock {
-    /// A clock that stands still until it is advanced.
-    pub(crate) fn manual() -> Clock {
-        let manual = Some(AtomicU64::new(0));
-        Clock { manual }
-    }
+mod tests {
+    use super::*;
 
-    pub(crate) fn advance(&self, by: Duration) {
-        let nanos = self.manual.as_ref().expect("a manual clock");
-        nanos.fetch_add(Timestamp::ZERO.plus(by).0, SeqCst);
+    impl Clock {
+        /// A clock that stands still until it is advanced.
+        pub(crate) fn manual() -> Clock {
+            let manual = Some(AtomicU64::new(0));
+            Clock { manual }
+        }
+
+        pub(crate) fn advance(&self, by: Duration) {
+            let nanos = self.manual.as_ref().expect("a manual clock");
+            nanos.fetch_add(Timestamp::ZERO.plus(by).0, SeqCst);
+        }
     }
 }

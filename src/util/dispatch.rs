@@ -3,23 +3,23 @@
 //! While any thread has set a dispatcher, tracing takes a slower path on all of them, on which a
 //! layer cannot see the current span. So the pool must tell the global one, which needs no setting,
 //! from a scoped one. Only the address that `get_default` passes tells them apart.
+//!
+//! tracing does not promise any of this. `tests/isolated/tracing_core.rs` checks each assumption.
 
 use std::cell::{Cell, OnceCell};
 use std::ptr;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tracing::subscriber::NoSubscriber;
 use tracing::{Dispatch, dispatcher};
 
 pub(crate) enum Current {
-    /// The thread has set no dispatcher, and there is no global one.
+    /// The thread has no dispatcher, or is inside a subscriber, where tracing hides it.
     None,
     Global(&'static Dispatch),
     /// One that the thread has set, which may be `Dispatch::none()`.
     Scoped(Dispatch),
-    /// The thread is inside a subscriber, where setting a dispatcher panics, or is exiting. Tracing
-    /// keeps track of this only while some thread has a scoped dispatcher.
-    Unavailable,
 }
 
 struct Global {
@@ -29,6 +29,9 @@ struct Global {
 
 static GLOBAL: OnceLock<Global> = OnceLock::new();
 
+/// Where tracing keeps the dispatcher that stands for none, once [`current`] has seen it.
+static NONE_ADDRESS: AtomicUsize = AtomicUsize::new(0);
+
 /// The global dispatcher, once [`current`] has found it on any thread.
 #[inline]
 pub(crate) fn global() -> Option<&'static Dispatch> {
@@ -37,11 +40,21 @@ pub(crate) fn global() -> Option<&'static Dispatch> {
 
 #[inline]
 pub(crate) fn current() -> Current {
+    let address = current_address();
     match GLOBAL.get() {
-        Some(global) if current_address() == global.address => Current::Global(&global.dispatch),
-        None if !dispatcher::has_been_set() => Current::None,
+        Some(global) if address == global.address => Current::Global(&global.dispatch),
+        _ if address == NONE_ADDRESS.load(Relaxed) => Current::None,
         _ => classify(),
     }
+}
+
+/// Whether this thread is inside a subscriber, where setting a dispatcher panics, or is exiting.
+/// Tracing keeps track of this only while some thread has a scoped dispatcher.
+///
+/// This is the crate's one call of a hidden item. Inside a subscriber, `get_default` passes the same
+/// dispatcher as on a thread that has none, so the public API cannot tell the two apart.
+pub(crate) fn is_inside_subscriber() -> bool {
+    tracing_core::dispatcher::get_current(|_| ()).is_none()
 }
 
 /// Calls `emit`, unless this thread is known to be inside a subscriber. A layer that uses the pool
@@ -57,7 +70,7 @@ pub(crate) fn unless_reentered(emit: impl FnOnce()) {
         }
     }
 
-    if !matches!(current(), Current::Unavailable) && !EMITTING.replace(true) {
+    if !is_inside_subscriber() && !EMITTING.replace(true) {
         let _reset = Reset;
         emit();
     }
@@ -65,14 +78,12 @@ pub(crate) fn unless_reentered(emit: impl FnOnce()) {
 
 fn classify() -> Current {
     let look = |outer: &Dispatch| (address_of(outer), current_address(), outer.clone());
-    let Some((address, nested_address, dispatch)) = tracing_core::dispatcher::get_current(look)
-    else {
-        return Current::Unavailable;
-    };
+    let (address, nested_address, dispatch) = dispatcher::get_default(look);
     // A nested call never sees a scoped dispatcher, so equal addresses are those of a static.
     if address != nested_address && address == scoped_address() {
         Current::Scoped(dispatch)
     } else if dispatch.is::<NoSubscriber>() {
+        NONE_ADDRESS.store(address, Relaxed);
         Current::None
     } else {
         Current::Global(&GLOBAL.get_or_init(|| Global { address, dispatch }).dispatch)

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::task::Waker;
 
 /// This many holes are never swept, so that a short queue is not swept at every removal. The models
 /// allow none, to reach a sweep with few tasks.
@@ -58,6 +59,19 @@ impl<T> SeqQueue<T> {
         let seq = self.last_pushed.advance();
         self.insert(seq, entry);
         seq
+    }
+}
+
+impl SeqQueue<Waker> {
+    /// Stores the waker of a future that must wait, or that has waited under `seq`. Returns the
+    /// future's number, or `None` if it has been taken off the list meanwhile.
+    ///
+    /// A waker is user code, so the one that this displaces is left in `waker`, for the caller to
+    /// drop after it has unlocked.
+    pub(crate) fn register(&mut self, seq: Option<Seq>, waker: &mut Waker) -> Option<Seq> {
+        let seq = seq.unwrap_or_else(|| self.push(Waker::noop().clone()));
+        std::mem::swap(self.get_mut(seq)?, waker);
+        Some(seq)
     }
 }
 

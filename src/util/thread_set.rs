@@ -21,7 +21,6 @@ pub(crate) struct ThreadSet {
 struct ThreadSetState {
     /// `None` while the thread is being spawned.
     handles: Slab<Option<JoinHandle<()>>>,
-    spawning: usize,
     /// Keys of the threads that have finished their work.
     exiting: Vec<usize>,
 }
@@ -33,11 +32,7 @@ impl ThreadSet {
         spawn: impl FnOnce(ThreadMain) -> io::Result<JoinHandle<()>>,
         body: impl FnOnce() + Send + 'static,
     ) -> io::Result<()> {
-        let key = {
-            let mut state = self.state.lock();
-            state.spawning += 1;
-            state.handles.insert(None)
-        };
+        let key = self.state.lock().handles.insert(None);
         let threads = Arc::clone(self);
         let spawned = spawn(Box::new(move || {
             thread_name::keep_suffix_visible();
@@ -46,7 +41,6 @@ impl ThreadSet {
         }));
 
         let mut state = self.state.lock();
-        state.spawning -= 1;
         let result = spawned.map(|handle| state.handles[key] = Some(handle));
         if result.is_err() {
             state.handles.remove(key);
@@ -65,18 +59,15 @@ impl ThreadSet {
     pub(crate) fn join_all(&self) {
         loop {
             let mut state = self.state.lock();
-            while state.spawning > 0 {
+            while state.handles.iter().any(|(_, handle)| handle.is_none()) {
                 state = sync::wait(&self.spawn_ended, state);
             }
-            let handles = mem::take(&mut state.handles);
+            let mut handles = mem::take(&mut state.handles);
             drop(state);
             if handles.is_empty() {
                 return;
             }
-            handles
-                .into_iter()
-                .filter_map(|(_, handle)| handle)
-                .for_each(join);
+            handles.drain().flatten().for_each(join);
         }
     }
 
@@ -85,9 +76,7 @@ impl ThreadSet {
     fn exit(&self, key: usize) {
         let mut finished = Vec::new();
         let mut state = self.state.lock();
-        let ThreadSetState {
-            handles, exiting, ..
-        } = &mut *state;
+        let ThreadSetState { handles, exiting } = &mut *state;
         exiting.retain(|&earlier| match handles.get(earlier) {
             Some(Some(handle)) if sync::is_finished(handle) => {
                 finished.extend(handles.remove(earlier));

@@ -4,8 +4,8 @@ mod room;
 mod waiters;
 
 pub(super) use self::room::Room;
+pub(crate) use self::waiters::PermitRequest;
 pub(super) use self::waiters::Waiter;
-pub(crate) use self::waiters::{PermitRequest, ReserveResult};
 
 use super::autosize::Autosizing;
 use super::queue::Cap;

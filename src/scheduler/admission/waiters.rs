@@ -4,7 +4,7 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use crate::config::Order;
 use crate::error::{RejectReason, Rejected};
@@ -54,13 +54,6 @@ pub(crate) struct PermitRequest {
     pub(crate) is_follow_up: bool,
     /// The caller's number among the waiters, if it has had to wait.
     pub(crate) waiting: Option<Seq>,
-}
-
-#[must_use]
-pub(crate) enum ReserveResult {
-    Granted,
-    Waiting(Seq),
-    Rejected(Rejected),
 }
 
 impl Scheduler {
@@ -113,7 +106,7 @@ impl Scheduler {
                     let task = Arc::clone(task);
                     // The task joins the back of the queue, unless its place depends on when it was submitted.
                     if task.header().options().serial_key().is_none()
-                        && self.order() != Order::Adaptive
+                        && self.queue.order() != Order::Adaptive
                     {
                         self.assign_seq(&task);
                     }
@@ -141,40 +134,47 @@ impl Scheduler {
     /// Asks for a permit, or asks again. A caller that has to wait gives up its `waker`.
     pub(crate) fn reserve(
         &mut self,
-        request: &PermitRequest,
+        request: &mut PermitRequest,
         waker: &mut Waker,
         now: Timestamp,
-    ) -> ReserveResult {
-        let is_new = request.waiting.is_none() && !request.is_follow_up;
+    ) -> Poll<Result<(), Rejected>> {
+        let waiting = request.waiting.take();
+        let is_new = waiting.is_none() && !request.is_follow_up;
         if !self.lifecycle.honours_waiters() || (is_new && !self.lifecycle.is_running()) {
-            return ReserveResult::Rejected(self.rejection(RejectReason::Shutdown));
+            return Poll::Ready(Err(self.rejection(RejectReason::Shutdown)));
         }
-        if let Some(seq) = request.waiting {
-            // Until they are all refused, a caller leaves the waiters only by getting a permit.
-            let Some(Waiter::Caller { waker: stored, .. }) = self.waiters.get_mut(seq) else {
-                return ReserveResult::Granted;
-            };
-            mem::swap(stored, waker);
-            return ReserveResult::Waiting(seq);
-        }
-        let options = &request.options;
         self.queue.set_time(now);
-        if self.has_room(options) {
-            self.grant_permit(options);
-            ReserveResult::Granted
-        } else if self.may_wait() {
-            let seq = self.last_seq.advance();
-            let waiter = Waiter::Caller {
-                waker: mem::replace(waker, Waker::noop().clone()),
-                options: request.options.clone(),
-                since: now,
-            };
-            self.add_waiter(seq, waiter);
-            ReserveResult::Waiting(seq)
-        } else {
-            self.note_full();
-            ReserveResult::Rejected(self.rejection(RejectReason::Full))
-        }
+        let seq = match waiting {
+            Some(seq) => seq,
+            None if self.has_room(&request.options) => {
+                self.grant_permit(&request.options);
+                return Poll::Ready(Ok(()));
+            }
+            None if self.may_wait() => {
+                let (seq, options) = (self.last_seq.advance(), request.options.clone());
+                let (waker, since) = (Waker::noop().clone(), now);
+                self.add_waiter(
+                    seq,
+                    Waiter::Caller {
+                        waker,
+                        options,
+                        since,
+                    },
+                );
+                seq
+            }
+            None => {
+                self.note_full();
+                return Poll::Ready(Err(self.rejection(RejectReason::Full)));
+            }
+        };
+        // Until they are all refused, a caller leaves the waiters only by getting a permit.
+        let Some(Waiter::Caller { waker: stored, .. }) = self.waiters.get_mut(seq) else {
+            return Poll::Ready(Ok(()));
+        };
+        mem::swap(stored, waker);
+        request.waiting = Some(seq);
+        Poll::Pending
     }
 
     /// Gives up a caller's place among the waiters, or the permit that it has become.

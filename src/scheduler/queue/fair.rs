@@ -7,10 +7,10 @@
 //! Until a task names a tenant there is nothing to share, and none of this is kept up to date. So a
 //! pool with no tenants does not pay for them.
 
-use std::iter;
+use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
+use std::{iter, mem};
 
-use super::heap::IndexedHeap;
 use super::key_table::KeyTable;
 use super::tenant::{Rank, Tenant, Wants};
 use crate::config::{Order, TenantLimits};
@@ -19,7 +19,7 @@ use crate::task::Header;
 use crate::util::Timestamp;
 
 /// A named tenant's index in the table plus one, or [`NO_TENANT`].
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct TenantId(usize);
 
 /// The tenant of the tasks that name none.
@@ -47,7 +47,7 @@ pub(super) struct Tenants {
     /// Set when a held task becomes runnable.
     pub(super) has_released: bool,
     /// Indexed by [`Wants`].
-    lines: [IndexedHeap<Rank>; 3],
+    lines: [BTreeSet<(Rank, TenantId)>; 3],
 }
 
 impl Tenants {
@@ -61,7 +61,7 @@ impl Tenants {
             order,
             defaults,
             lowest_max_queued: defaults.max_queued,
-            named: KeyTable::default(),
+            named: KeyTable::new(),
             floor: 0,
             clock: 0,
             last_turn: 0,
@@ -141,7 +141,7 @@ impl Tenants {
     pub(super) fn first(&mut self, wants: Wants) -> Option<TenantId> {
         loop {
             let (line, clock) = (&self.lines[wants as usize], self.clock);
-            let id = TenantId(line.first()?);
+            let (_, id) = *line.first()?;
             // A rank only grows as tasks run, so one that is up to date is truly the first.
             if line.len() == 1 || self[id].is_charged(clock) {
                 return Some(id);
@@ -241,14 +241,25 @@ impl Tenants {
     /// Moves a tenant to its place in each line.
     #[inline]
     fn rank(&mut self, id: TenantId) {
+        self.rank_after_move(id, id);
+    }
+
+    /// [`rank`](Self::rank) for a tenant that the lines know as `old_id`.
+    #[inline]
+    fn rank_after_move(&mut self, old_id: TenantId, id: TenantId) {
         for wants in [Wants::Start, Wants::Worker, Wants::Slot] {
             let rank = self[id].rank(wants);
-            self.lines[wants as usize].set(id.0, rank);
+            let listed = mem::replace(&mut self[id].ranks[wants as usize], rank);
+            if (listed, old_id) != (rank, id) {
+                let line = &mut self.lines[wants as usize];
+                listed.map(|listed| line.remove(&(listed, old_id)));
+                line.extend(rank.map(|rank| (rank, id)));
+            }
         }
     }
 
     fn longest_line(&self) -> usize {
-        self.lines.iter().map(IndexedHeap::len).max().unwrap_or(0)
+        self.lines.iter().map(BTreeSet::len).max().unwrap_or(0)
     }
 
     fn move_up_to_others(&mut self, id: TenantId) {
@@ -273,9 +284,9 @@ impl Tenants {
         // Otherwise an endless stream of new tenants would always go before one that stays.
         let debt = self[id].virtual_time.saturating_sub(self.floor);
         self.floor += debt / (self.longest_line() as u128 + 1);
-        if self.named.retire(id.0 - 1, Tenant::is_unused) {
-            self.lines = Default::default();
-            (0..=self.named.len()).for_each(|id| self.rank(TenantId(id)));
+        let last = TenantId(self.named.len());
+        if let Some(moved_to) = self.named.retire(id.0 - 1, Tenant::is_unused) {
+            self.rank_after_move(last, TenantId(moved_to + 1));
         }
     }
 }

@@ -1,9 +1,8 @@
 //! What the queue knows about each tenant, or each serial key.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::ops::{Index, IndexMut};
-
-use slab::Slab;
 
 use crate::key::{Key, KeyMap};
 
@@ -20,41 +19,34 @@ const RETAINED_CAPACITY: usize = if cfg!(test) { 1 } else { 1024 };
 /// of a move.
 const SPARSE: usize = if cfg!(test) { 1 } else { 8 };
 
-/// An entry's *id* is a small number that finds it without hashing. Ids stay valid until `retire`
-/// says otherwise.
+/// An entry's *id* is its position, which finds it without hashing. Only `retire` changes an id.
 pub(super) struct KeyTable<V> {
-    ids: KeyMap<usize>,
-    entries: Slab<Box<Entry<V>>>,
+    entries: KeyMap<Box<Entry<V>>>,
     /// The entries that were retired last, oldest first. Some may be in use again.
-    spare: VecDeque<usize>,
+    spare: VecDeque<Key>,
 }
 
-#[repr(C)]
 struct Entry<V> {
     value: V,
     is_spare: bool,
-    key: Key,
-}
-
-impl<V> Default for KeyTable<V> {
-    fn default() -> Self {
-        KeyTable {
-            ids: KeyMap::default(),
-            entries: Slab::new(),
-            spare: VecDeque::new(),
-        }
-    }
 }
 
 impl<V> KeyTable<V> {
+    pub(super) fn new() -> KeyTable<V> {
+        KeyTable {
+            entries: KeyMap::default(),
+            spare: VecDeque::new(),
+        }
+    }
+
     /// The number of entries, unused ones included.
     pub(super) fn len(&self) -> usize {
-        self.ids.len()
+        self.entries.len()
     }
 
     #[inline]
     pub(super) fn id(&self, key: &Key) -> Option<usize> {
-        self.ids.get(key).copied()
+        self.entries.get_index_of(key)
     }
 
     #[inline]
@@ -63,60 +55,35 @@ impl<V> KeyTable<V> {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&Key, &V)> {
-        self.entries
-            .iter()
-            .map(|(_, entry)| (&entry.key, &entry.value))
+        self.entries.iter().map(|(key, entry)| (key, &entry.value))
     }
 
     #[inline]
     pub(super) fn id_or_insert(&mut self, key: &Key, new: impl FnOnce() -> V) -> usize {
-        self.id(key).unwrap_or_else(|| self.insert(key, new()))
-    }
-
-    fn insert(&mut self, key: &Key, value: V) -> usize {
-        let id = self.entries.insert(Box::new(Entry {
-            value,
-            is_spare: false,
-            key: key.clone(),
-        }));
-        self.ids.insert(key.clone(), id);
-        id
+        self.id(key).unwrap_or_else(|| {
+            let (value, is_spare) = (new(), false);
+            let entry = Box::new(Entry { value, is_spare });
+            self.entries.insert_full(key.clone(), entry).0
+        })
     }
 
     /// Notes that an entry is no longer used. It is removed later, if it `is_unused` then too.
-    /// Returns whether the entries have new ids, which then run from 0 with no gap.
+    ///
+    /// If this removes an older entry, the last entry takes over its id, and that id is returned.
     #[inline]
-    pub(super) fn retire(&mut self, id: usize, is_unused: fn(&V) -> bool) -> bool {
-        if self.entries[id].is_spare {
-            return false;
+    pub(super) fn retire(&mut self, id: usize, is_unused: fn(&V) -> bool) -> Option<usize> {
+        let (key, entry) = self.entries.get_index_mut(id)?;
+        if !mem::replace(&mut entry.is_spare, true) {
+            self.spare.push_back(key.clone());
         }
-        self.entries[id].is_spare = true;
-        if self.spare.len() == SPARE_ENTRIES
-            && let Some(oldest) = self.spare.pop_front()
-        {
-            self.entries[oldest].is_spare = false;
-            if is_unused(&self[oldest]) {
-                self.ids.remove(&self.entries.remove(oldest).key);
-            }
+        let oldest = (self.spare.len() > SPARE_ENTRIES).then(|| self.spare.pop_front())??;
+        let (freed, _, entry) = self.entries.get_full_mut(&oldest)?;
+        entry.is_spare = false;
+        is_unused(&entry.value).then(|| self.entries.swap_remove_index(freed))?;
+        if self.entries.capacity() > RETAINED_CAPACITY.max(SPARSE * self.len()) {
+            self.entries.shrink_to(2 * self.len());
         }
-        self.spare.push_back(id);
-        let is_sparse = self.entries.capacity() > RETAINED_CAPACITY.max(SPARSE * self.len());
-        if is_sparse {
-            self.shrink();
-        }
-        is_sparse
-    }
-
-    /// Moves the entries with the highest ids into the gaps, and gives the rest of the memory back.
-    #[cold]
-    fn shrink(&mut self) {
-        self.entries.compact(|entry, _, id| {
-            self.ids.insert(entry.key.clone(), id);
-            true
-        });
-        self.ids.shrink_to(2 * self.len());
-        let spare = self.entries.iter().filter(|(_, entry)| entry.is_spare);
-        self.spare = spare.map(|(id, _)| id).collect();
+        (freed < self.len()).then_some(freed)
     }
 }
 

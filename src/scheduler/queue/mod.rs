@@ -6,7 +6,6 @@
 //! *runnable*. [`room`] decides who may take a queue slot.
 
 mod fair;
-mod heap;
 mod key_table;
 mod ordered;
 mod room;
@@ -63,7 +62,7 @@ impl RunQueue {
     pub(super) fn new(order: Order, tenant_defaults: TenantLimits) -> RunQueue {
         RunQueue {
             tenants: Tenants::new(order, tenant_defaults),
-            keys: KeyTable::default(),
+            keys: KeyTable::new(),
             blocked: BTreeMap::new(),
             due: BTreeSet::new(),
         }

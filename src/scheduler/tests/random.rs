@@ -1,7 +1,7 @@
 //! Random steps, in which keys keep their order, caps hold, and nothing is stranded or left behind.
 
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -9,9 +9,7 @@ use proptest::test_runner::RngSeed;
 
 use super::sim::{Runner, Sim, Stage, WAIT, ms};
 use crate::config::Limits;
-use crate::scheduler::{
-    External, OnFull, PermitRequest, ReserveResult, ShutdownRules, When, WorkerEvent,
-};
+use crate::scheduler::{External, OnFull, PermitRequest, When, WorkerEvent};
 use crate::task::OnShutdown;
 use crate::util::Timestamp;
 use crate::{Growth, Key, Order, Queue, State, TaskOptions, TenantLimits};
@@ -307,14 +305,12 @@ impl Checker {
 }
 
 /// Asks for a permit. Returns the caller, unless it is refused.
-fn ask(sim: &mut Sim, request: PermitRequest) -> Option<PermitRequest> {
+fn ask(sim: &mut Sim, mut request: PermitRequest) -> Option<PermitRequest> {
     let mut waker = Waker::noop().clone();
-    let waiting = match sim.step(|scheduler, now| scheduler.reserve(&request, &mut waker, now)) {
-        ReserveResult::Granted => None,
-        ReserveResult::Waiting(seq) => Some(seq),
-        ReserveResult::Rejected(_) => return None,
-    };
-    Some(PermitRequest { waiting, ..request })
+    match sim.step(|scheduler, now| scheduler.reserve(&mut request, &mut waker, now)) {
+        Poll::Ready(Err(_)) => None,
+        _ => Some(request),
+    }
 }
 
 fn give_up(sim: &mut Sim, caller: PermitRequest) {
@@ -339,7 +335,7 @@ proptest! {
         steps in prop::collection::vec(step(), 1..150),
     ) {
         let mut checker = Checker {
-            sim: Sim::new(limits, order, ShutdownRules { follow_ups: drain, drain }),
+            sim: Sim::new(limits, order, drain),
             callers: Vec::new(),
             caps: [usize::MAX; NAMES as usize],
             job_caps: Vec::new(),

@@ -5,10 +5,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::Limits;
+use crate::config::{Config, Limits};
 use crate::scheduler::{
-    Action, Actions, AdmitResult, External, OnFull, Scheduler, ShutdownRules, When, WorkerCommand,
-    WorkerEvent,
+    Action, Actions, AdmitResult, External, OnFull, Scheduler, When, WorkerCommand, WorkerEvent,
 };
 use crate::task::{OnShutdown, TaskKind, TaskRef};
 use crate::util::{Seq, TaskId, Timestamp};
@@ -95,12 +94,17 @@ impl Sim {
             queue,
             ..Limits::default()
         };
-        Sim::new(limits, order, ShutdownRules::default())
+        Sim::new(limits, order, false)
     }
 
-    pub(super) fn new(limits: Limits, order: Order, rules: ShutdownRules) -> Sim {
+    pub(super) fn new(limits: Limits, order: Order, drain_on_shutdown: bool) -> Sim {
+        let config = Config {
+            order,
+            drain_on_shutdown,
+            ..Config::default()
+        };
         Sim {
-            scheduler: Scheduler::new("sim".into(), limits, order, TenantLimits::new(), rules),
+            scheduler: Scheduler::new("sim".into(), limits, &config),
             now: Timestamp::ZERO,
             jobs: Vec::new(),
             running: Vec::new(),

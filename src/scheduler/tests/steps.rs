@@ -10,7 +10,7 @@ use crate::scheduler::*;
 use crate::task::{OnShutdown, TaskKind};
 
 use crate::util::Timestamp;
-use crate::{Growth, Order, Pool, Queue, TaskBuilder};
+use crate::{Growth, Pool, Queue, TaskBuilder};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 const FINISHED: WorkerEvent = WorkerEvent::Finished { park: false };
@@ -37,13 +37,7 @@ fn test(core: usize, max: usize, slots: usize) -> Test {
         rejection: None,
     };
     Test {
-        scheduler: Scheduler::new(
-            "test".into(),
-            limits,
-            Order::Fifo,
-            TenantLimits::new(),
-            ShutdownRules::default(),
-        ),
+        scheduler: Scheduler::new("test".into(), limits, &Config::default()),
         out: Actions::default(),
         pool: Pool::single(),
     }
@@ -193,12 +187,12 @@ fn i6_room_goes_to_the_waiters_in_order_and_stays_reserved() {
     t.start(&running);
     let reserved = t.step(|scheduler| {
         scheduler.reserve(
-            &PermitRequest::default(),
+            &mut PermitRequest::default(),
             &mut Waker::noop().clone(),
             Timestamp::ZERO,
         )
     });
-    assert!(matches!(reserved, ReserveResult::Waiting(_)));
+    assert!(reserved.is_pending());
     assert_eq!(t.admit(&waiting, WAIT), "waiting");
     assert_eq!(t.admit(&t.task(), WAIT), "rejected");
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 #[cfg_attr(all(test, coremax_model), path = "model.rs")]
 mod native;
 
+pub(crate) use crossbeam_utils::CachePadded;
 pub(crate) use native::{
     AtomicBool, AtomicU16, Condvar, JoinHandle, MutexGuard, Parker, ThreadBuilder, Unparker,
     is_finished, thread, thread_local,
@@ -29,19 +30,6 @@ impl<T> Mutex<T> {
 
 pub(crate) fn wait<'a, T>(condvar: &Condvar, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
     condvar.wait(guard).unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Gives a value cache lines of its own. Processors fetch 64-byte lines in pairs.
-#[derive(Debug, Default)]
-#[repr(align(128))]
-pub(crate) struct CachePadded<T>(pub(crate) T);
-
-impl<T> std::ops::Deref for CachePadded<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
-    }
 }
 
 /// Parks this thread until `poll` is ready. `before_wait` may put a limit on each wait.
