@@ -93,6 +93,7 @@ mod tests;
 pub use batch::{Failure, InvokeAll, InvokeAny, InvokeAnyError, InvokeAnyErrorKind, TaskSet};
 pub use config::{Growth, MAX_THREADS, Order, Queue, RejectionPolicy, State, TenantLimits};
 pub use error::{ConfigError, JoinError, JoinErrorKind, RejectReason, Rejected, TrySubmitError};
+pub use executor::ShutdownReport;
 pub use global::{global, set_global, spawn_blocking};
 pub use key::Key;
 pub use lease::Lease;
@@ -101,7 +102,7 @@ pub use local::WorkerLocal;
 pub use metrics::{Histogram, Metrics, NameMetrics, TaskInfo, TenantMetrics, WorkerInfo};
 pub use periodic::{Periodic, Tick};
 pub use pool::{
-    Builder, Permit, Pool, Reserve, Run, ShutdownReport, ShutdownTimeout, TaskBuilder, Termination,
+    Builder, Permit, Pool, Reserve, Run, ShutdownTimeout, TaskBuilder, Termination,
     TerminationTimeout,
 };
 pub use settings::Settings;

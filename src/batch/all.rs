@@ -9,7 +9,7 @@ use std::{fmt, mem};
 use pin_project_lite::pin_project;
 
 use super::submitter::BatchSubmitter;
-use crate::error::{AbortReason, JoinError};
+use crate::error::JoinError;
 use crate::pool::Pool;
 use crate::task::{JoinHandle, Task};
 
@@ -56,26 +56,15 @@ pin_project! {
     pub struct InvokeAll<T> {
         results: Vec<Result<T, JoinError>>,
         // The tasks that come after the results, and before those in the submitter.
-        submitted: OrderedHandles<T>,
+        submitted: VecDeque<JoinHandle<T>>,
         submitter: BatchSubmitter<T>,
     }
-}
 
-/// Handles in order of submission. Dropping it cancels their tasks.
-struct OrderedHandles<T>(VecDeque<JoinHandle<T>>);
-
-impl<T> OrderedHandles<T> {
-    /// Newest first, so that freeing a worker does not start one of them.
-    fn cancel_all(&self, reason: &AbortReason) {
-        for handle in self.0.iter().rev() {
-            handle.cancel_with(reason);
+    impl<T> PinnedDrop for InvokeAll<T> {
+        fn drop(this: Pin<&mut Self>) {
+            // The newest is cancelled first, so that freeing a worker does not start a later task.
+            this.submitted.iter().rev().for_each(|handle| _ = handle.cancel());
         }
-    }
-}
-
-impl<T> Drop for OrderedHandles<T> {
-    fn drop(&mut self) {
-        self.cancel_all(&AbortReason::CANCELLED);
     }
 }
 
@@ -84,7 +73,7 @@ impl<T> InvokeAll<T> {
         let results = Vec::with_capacity(submitter.len());
         InvokeAll {
             results,
-            submitted: OrderedHandles(VecDeque::new()),
+            submitted: VecDeque::new(),
             submitter,
         }
     }
@@ -95,13 +84,12 @@ impl<T> Future for InvokeAll<T> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let submitted = &mut this.submitted.0;
         while let Some(handle) = ready!(this.submitter.poll_next(cx)) {
-            submitted.push_back(handle);
+            this.submitted.push_back(handle);
         }
-        while let Some(oldest) = submitted.front_mut() {
+        while let Some(oldest) = this.submitted.front_mut() {
             this.results.push(ready!(Pin::new(oldest).poll(cx)));
-            submitted.pop_front();
+            this.submitted.pop_front();
         }
         Poll::Ready(mem::take(this.results))
     }

@@ -100,7 +100,7 @@ impl Executor {
         if deadline <= now {
             // The timer may be running late, but an expired task must not start.
             Arc::clone(&task).cancel(AbortReason::TIMED_OUT);
-        } else if deadline < task.header().expires_at() {
+        } else if deadline != Timestamp::NEVER && deadline < task.header().expires_at() {
             // That deadline was the queue limit, which ends here.
             self.limit_run_time(&task, Timestamp::NEVER);
         }

@@ -30,6 +30,7 @@ pub(crate) use self::milestone::MilestoneWait;
 pub(crate) use self::permit_waiter::PermitWaiter;
 #[cfg(feature = "rayon")]
 pub(crate) use self::role::slot_in;
+pub use self::shutdown::ShutdownReport;
 pub(crate) use self::sleep::Sleep;
 pub(crate) use self::submit::{Refusal, SubmitResult};
 pub(crate) use crate::scheduler::{Actions, External, Milestone, OnFull, RejectedTask, When};

@@ -101,7 +101,7 @@ impl Executor {
         });
         if let Err(error) = spawned {
             self.events.spawn_failed(&error);
-            let rejected = self.step(|scheduler| scheduler.on_spawn_failure(&Arc::new(error)));
+            let rejected = self.count_spawn_failure(error);
             let task = Arc::clone(&task);
             drop(self.reject(RejectedTask { task, rejected }));
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Executor;
 use crate::config::TenantLimits;
-use crate::error::{ConfigErrorKind, check_limits};
+use crate::error::{ConfigError, check_limits};
 use crate::key::Key;
 use crate::settings::Settings;
 use crate::time::{Limit, QueueLimit};
@@ -27,18 +27,22 @@ impl Executor {
     }
 
     /// Makes every change in one step, or none if the result would be invalid.
-    pub(crate) fn reconfigure(&self, settings: &Settings) -> Result<(), ConfigErrorKind> {
+    pub(crate) fn reconfigure(&self, settings: &Settings) -> Result<(), ConfigError> {
         let (current, old_limit) = (self.config.order, self.queue_limit.get());
         if let Some(wanted) = settings.order.filter(|order| *order != current) {
-            return Err(ConfigErrorKind::OrderChanged { current, wanted });
+            let message = format!(
+                "order cannot change from {current:?} to {wanted:?} while the pool runs; \
+                 leave it out of the settings, or build a new pool"
+            );
+            return Err(ConfigError::new(&self.name, message));
         }
         let tasks = self.step(|scheduler| {
             let (old, mut new) = (*scheduler.limits(), *scheduler.limits());
             settings.apply_to(&mut new);
             if self.config.fixed_size && (new.core, new.max) != (old.core, old.max) {
-                return Err(ConfigErrorKind::FixedSize);
+                return Err(ConfigError::fixed_size(&self.name));
             }
-            check_limits(&new)?;
+            check_limits(&self.name, &new)?;
             scheduler.set_limits(new);
             Ok(match settings.max_queue_wait {
                 Some(limit) if self.queue_limit.replace(limit) => scheduler.stored_tasks(),

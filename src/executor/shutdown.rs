@@ -7,16 +7,20 @@ use crate::local;
 use crate::scheduler::{Actions, External, Scheduler};
 use crate::task::{CancelOutcome, Cleanup, Flag, TaskRef, Unstarted};
 
-/// What `stop` found.
-#[derive(Default)]
-pub(crate) struct StopResult {
-    /// This is empty if user code is deferred, since the helpers then drop these tasks.
-    pub(crate) unstarted: Vec<Unstarted>,
-    pub(crate) never_started: usize,
-    pub(crate) interrupted: usize,
-    pub(crate) still_running: usize,
-    /// How many waiters any shutdown has refused.
-    pub(crate) refused: usize,
+/// How a [`Pool::shutdown_timeout`](crate::Pool::shutdown_timeout) went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ShutdownReport {
+    /// Whether the pool terminated within the grace period.
+    pub terminated: bool,
+    /// Tasks that were dropped unstarted when it ran out.
+    pub never_started: usize,
+    /// Tasks that were running then, and had their tokens signalled.
+    pub interrupted: usize,
+    /// Callers and tasks that were waiting for room when the shutdown refused them.
+    pub refused: usize,
+    /// Tasks that had not returned at the deadline, also those that had been cancelled before.
+    pub still_running: usize,
 }
 
 impl Executor {
@@ -32,46 +36,51 @@ impl Executor {
         self.apply(&mut out);
     }
 
-    /// Shuts down, signals the running tasks, and takes out those that have not started.
-    pub(crate) fn stop(&self, mut out: Actions) -> StopResult {
-        let mut result = StopResult::default();
+    /// Shuts down, signals the running tasks, and takes out those that have not started. If user
+    /// code is deferred, the helpers drop those tasks, and none is returned.
+    pub(crate) fn stop(&self, mut out: Actions) -> (Vec<Unstarted>, ShutdownReport) {
         let stored = self.core.step(&mut out, Scheduler::stop);
-        result.refused = self.core.read(Scheduler::refused);
         // A task that a worker has taken but not begun is returned like any other.
         let mut taken = Vec::from_iter(self.registry.tasks().into_iter().map(|(task, _)| task));
         taken.sort_by_key(|task| task.header().seq());
         let is_running = |task: &&TaskRef| {
             task.header().has_started() && !task.header().flags.has(Flag::Stopped)
         };
-        result.still_running = taken.iter().filter(is_running).count();
+        let mut report = ShutdownReport {
+            terminated: false,
+            never_started: 0,
+            interrupted: 0,
+            refused: self.core.read(Scheduler::refused),
+            still_running: taken.iter().filter(is_running).count(),
+        };
         let Some(stored) = stored else {
             self.apply(&mut out);
-            return result;
+            return (Vec::new(), report);
         };
 
-        let mut cleanups = Vec::new();
+        let (mut unstarted, mut cleanups) = (Vec::new(), Vec::new());
         for task in taken.into_iter().chain(stored) {
             let header = task.header();
             if let Some(job) = header.job() {
                 job.interrupt(AbortReason::SHUTDOWN);
             } else if task.mark_returned() {
-                result.never_started += 1;
+                report.never_started += 1;
                 let (kind, now) = (JoinErrorKind::Shutdown, self.clock.now());
                 self.recorder.record_abandoned(header, kind, now);
                 if !out.defers_user_code {
                     self.clear_deadline(header);
-                    result.unstarted.push(Unstarted::new(task));
+                    unstarted.push(Unstarted::new(task));
                     continue;
                 }
             }
             let cleanup = self.terminate_task(task, AbortReason::SHUTDOWN, &mut out);
-            result.interrupted += usize::from(cleanup.outcome == CancelOutcome::WhileRunning);
+            report.interrupted += usize::from(cleanup.outcome == CancelOutcome::WhileRunning);
             cleanups.push(cleanup);
         }
         // A task may have begun since they were counted.
-        result.still_running = result.still_running.max(result.interrupted);
+        report.still_running = report.still_running.max(report.interrupted);
         self.finish_closing(&mut out, cleanups);
-        result
+        (unstarted, report)
     }
 
     /// Applies what closing the pool has left, and only then lets the pool terminate.

@@ -42,7 +42,8 @@ impl Executor {
 
     #[inline]
     pub(super) fn clear_deadline(&self, task: &Header) {
-        if self.deadlines.clear(task) {
+        // Most tasks have no deadline, and then this takes no lock.
+        if task.next_deadline.get() != Timestamp::NEVER && self.deadlines.clear(task) {
             self.timer.recheck(self.clock.now());
         }
     }
@@ -62,15 +63,16 @@ impl Executor {
     }
 
     fn start_timer(&self, at: Timestamp) -> Result<(), Rejected> {
-        if self.timer.arm(at) {
-            return Ok(());
-        }
         let run = |pool: &Executor| pool.timer.run(&pool.clock, |now| pool.tick(now));
-        let spawned = self.spawn_service(&self.timer_thread, "timer", run);
-        spawned.map_err(|error| {
-            self.timer.undo_start();
-            self.step(|scheduler| scheduler.on_spawn_failure(&Arc::new(error)))
-        })
+        let start = || self.spawn_service(&self.timer_thread, "timer", run);
+        self.timer
+            .arm(at, start)
+            .map_err(|error| self.count_spawn_failure(error))
+    }
+
+    /// Counts a thread that did not start, and describes that as a refusal.
+    pub(super) fn count_spawn_failure(&self, error: io::Error) -> Rejected {
+        self.step(|scheduler| scheduler.on_spawn_failure(&Arc::new(error)))
     }
 
     /// With no timer thread, a refusal is the only way to keep anyone from waiting for ever.
@@ -119,16 +121,9 @@ impl Executor {
 
     /// Starts any helpers that the queued jobs need, and returns when to look again.
     fn start_helpers(&self) -> Timestamp {
-        let check = self.helpers.check(self.clock.now());
-        for left in (1..=check.helpers_to_start).rev() {
-            let run = |pool: &Executor| pool.helpers.run(&pool.clock);
-            let spawned = self.spawn_service(&self.spawner.threads, "helper", run);
-            if spawned.is_err() {
-                self.helpers.undo_start(left, self.clock.now());
-                break;
-            }
-        }
-        check.next_check
+        let run = |pool: &Executor| pool.helpers.run(&pool.clock);
+        let start = || self.spawn_service(&self.spawner.threads, "helper", run);
+        self.helpers.tick(self.clock.now(), start)
     }
 
     /// Starts a thread that runs no tasks, and so has no factory and no hooks.

@@ -14,7 +14,7 @@ use prometheus_client::registry::Unit;
 
 use self::Source::*;
 use crate::config::State;
-use crate::error::{ConfigError, ConfigErrorKind, JoinErrorKind};
+use crate::error::{ConfigError, JoinErrorKind};
 use crate::executor::Executor;
 use crate::metrics::{Histogram, Metrics};
 use crate::pool::Pool;
@@ -102,22 +102,25 @@ impl PoolCollector {
     /// If a running pool of the same name has been added, since their series would clash.
     pub fn add(&self, pool: &Pool) -> Result<(), ConfigError> {
         let executor = pool.executor();
+        // This may become the last reference to its pool, whose hooks have destructors of the
+        // user's. So it is declared first, and dropped after the unlock.
+        #[allow(clippy::needless_late_init, reason = "the order of the drops matters")]
+        let rival;
         let mut pools = self.pools.lock();
-        let same_name = pools.by_name.get(&executor.name);
-        let rival = same_name.and_then(|registered| registered.executor.upgrade());
-        let clashes = rival
+        rival = pools
+            .by_name
+            .get(&executor.name)
+            .and_then(|rival| rival.executor.upgrade());
+        if rival
             .as_ref()
-            .is_some_and(|rival| rival.state() == State::Running);
-        if !clashes {
-            pools.insert(pool);
+            .is_some_and(|rival| rival.state() == State::Running)
+        {
+            let message = "the collector already has a pool of this name; \
+                           give each pool its own with Builder::name";
+            return Err(ConfigError::new(&executor.name, message));
         }
-        // `rival` may be the last reference to its pool, whose hooks have destructors of the user's.
-        drop(pools);
-        if clashes {
-            Err(ConfigErrorKind::DuplicateName.in_pool(&executor.name))
-        } else {
-            Ok(())
-        }
+        pools.insert(pool);
+        Ok(())
     }
 
     fn exported(&self) -> impl Iterator<Item = Arc<Executor>> {

@@ -9,7 +9,7 @@ use std::sync::{Arc, PoisonError, RwLock, mpsc};
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
-use crate::error::{ConfigError, ConfigErrorKind};
+use crate::error::ConfigError;
 use crate::executor::{Backend, Executor, slot_in};
 use crate::local;
 use crate::pool::{Builder, Pool};
@@ -53,7 +53,11 @@ impl Builder {
         let builder = self.fix_size(max).core_threads(core.max(max));
         let executor = builder.build_executor(Box::new(backend.clone()))?;
         let refused = |error: &dyn Error| {
-            ConfigErrorKind::ThreadsRefused(error.to_string()).in_pool(&executor.name)
+            let message = format!(
+                "the work-stealing threads could not start ({error}); \
+                 lower max_threads or stack_size, or raise the process's limits"
+            );
+            ConfigError::new(&executor.name, message)
         };
         let (report, reports) = mpsc::channel();
         let threads = ThreadPoolBuilder::new()

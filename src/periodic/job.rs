@@ -1,8 +1,8 @@
 //! The handle's side of a periodic job: one outcome for all of its runs.
 
-use std::ptr;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake};
+use std::{mem, ptr};
 
 use crate::error::{AbortReason, JoinError};
 use crate::task::{
@@ -41,7 +41,7 @@ impl PeriodicJob {
     pub(super) fn new() -> PeriodicJob {
         PeriodicJob {
             id: TaskId::next(),
-            join: JoinState::new(JobState::default()),
+            join: JoinState::default(),
         }
     }
 
@@ -98,7 +98,7 @@ impl PeriodicJob {
     fn publish(&self) {
         let mut guard = self.join.lock();
         guard.state.stage = guard.state.stage.max(Stage::Published);
-        let waker = guard.waker.take();
+        let waker = guard.wakers.handle.take();
         drop(guard);
         unwind::wake(waker);
     }
@@ -118,7 +118,7 @@ impl JobListener for PeriodicJob {
         self.abort(last.abort_reason().unwrap_or(AbortReason::SHUTDOWN));
         let mut guard = self.join.lock();
         (guard.state.stage, guard.state.run) = (Stage::Stopped, None);
-        let wakers = guard.take_wakers();
+        let wakers = mem::take(&mut guard.wakers);
         drop(guard);
         wakers.wake();
     }
@@ -161,7 +161,7 @@ impl Cancel for PeriodicJob {
 
     fn stop_signal(&self) -> Option<StopSignal> {
         let mut guard = self.join.lock();
-        (guard.state.stage < Stage::Stopped).then(|| guard.stop_signal())
+        (guard.state.stage < Stage::Stopped).then(|| guard.wakers.stop_signal())
     }
 }
 
@@ -181,7 +181,7 @@ impl Joinable<()> for PeriodicJob {
     }
 
     fn detach(&self) {
-        let waker = self.join.lock().waker.take();
+        let waker = self.join.lock().wakers.handle.take();
         drop(waker);
     }
 }

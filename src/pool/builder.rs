@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use crate::config::{CPUS, Growth, MAX_THREADS, Order, Queue, RejectionPolicy, TenantLimits};
-use crate::error::{ConfigError, ConfigErrorKind, Rejected, check_limits};
+use crate::error::{ConfigError, Rejected, check_limits};
 use crate::executor::{Backend, Executor, Parts, ThreadBackend};
 use crate::metrics::{TaskInfo, WorkerInfo};
 use crate::pool::Pool;
@@ -415,12 +415,11 @@ impl Builder {
             None if follows_the_jdk => Growth::QueueFirst,
             None => Growth::ThreadsFirst,
         };
-        let valid = if name.contains('\0') {
-            Err(ConfigErrorKind::NulInName)
-        } else {
-            check_limits(limits)
-        };
-        valid.map_err(|kind| kind.in_pool(&name))?;
+        if name.contains('\0') {
+            let message = "the name has a NUL byte, which thread names cannot hold; remove it";
+            return Err(ConfigError::new(&name, message));
+        }
+        check_limits(&name, limits)?;
         Ok(Executor::new(self.parts, backend))
     }
 }

@@ -16,11 +16,11 @@ use std::{fmt, io};
 pub use self::builder::Builder;
 pub use self::permit::{Permit, Reserve};
 pub use self::run::Run;
-pub use self::shutdown::{ShutdownReport, ShutdownTimeout, Termination, TerminationTimeout};
+pub use self::shutdown::{ShutdownTimeout, Termination, TerminationTimeout};
 pub use self::task_builder::TaskBuilder;
 
 use crate::config::State;
-use crate::error::{ConfigError, ConfigErrorKind};
+use crate::error::ConfigError;
 use crate::executor::{Actions, Executor, Milestone, MilestoneWait};
 use crate::metrics::Metrics;
 use crate::settings::Settings;
@@ -143,7 +143,7 @@ impl Pool {
     #[doc(alias = "setCorePoolSize", alias = "setMaximumPoolSize")]
     pub fn resize(&self, core: usize, max: usize) -> Result<(), ConfigError> {
         if self.executor().config.fixed_size {
-            return Err(ConfigErrorKind::FixedSize.in_pool(self.name()));
+            return Err(ConfigError::fixed_size(self.name()));
         }
         self.reconfigure(&Settings {
             core_threads: Some(core),
@@ -178,8 +178,7 @@ impl Pool {
     /// As for [`Builder::build`]; also a different `order`, or other sizes for a pool that cannot be
     /// resized.
     pub fn reconfigure(&self, settings: &Settings) -> Result<(), ConfigError> {
-        let result = self.executor().reconfigure(settings);
-        result.map_err(|kind| kind.in_pool(self.name()))
+        self.executor().reconfigure(settings)
     }
 
     /// Changes the keep-alive, also for the workers that are idle now.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use crate::executor::{Actions, Milestone, MilestoneWait, Sleep};
+use crate::executor::{Actions, Milestone, MilestoneWait, ShutdownReport, Sleep};
 use crate::pool::Pool;
 use crate::task::Unstarted;
 use crate::util::sync;
@@ -49,7 +49,7 @@ impl Pool {
     /// waiting for one of those. They no longer time out, so their handles and batches wait too.
     #[doc(alias = "shutdownNow")]
     pub fn shutdown_now(&self) -> Vec<Unstarted> {
-        self.executor().stop(Actions::default()).unstarted
+        self.executor().stop(Actions::default()).0
     }
 
     /// Calls [`shutdown`](Pool::shutdown). The future waits for termination until `grace` has
@@ -172,14 +172,8 @@ impl Future for ShutdownTimeout {
             let (report, grace) = stopped.get_or_insert_with(|| {
                 let grace = Sleep::new(Arc::clone(executor), CLEANUP_GRACE);
                 // On a pool that has terminated, this finds nothing.
-                let stopped = executor.stop(Actions::deferring());
-                let report = ShutdownReport {
-                    terminated,
-                    never_started: stopped.never_started,
-                    interrupted: stopped.interrupted,
-                    refused: stopped.refused,
-                    still_running: stopped.still_running,
-                };
+                let (_, mut report) = executor.stop(Actions::deferring());
+                report.terminated = terminated;
                 (report, grace)
             });
             if terminated || executor.helpers.is_idle() || grace.is_elapsed() {
@@ -188,20 +182,4 @@ impl Future for ShutdownTimeout {
             wait.sleep = Sleep::new(Arc::clone(executor), CLEANUP_POLL);
         }
     }
-}
-
-/// How a [`Pool::shutdown_timeout`] went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ShutdownReport {
-    /// Whether the pool terminated within the grace period.
-    pub terminated: bool,
-    /// Tasks that were dropped unstarted when it ran out.
-    pub never_started: usize,
-    /// Tasks that were running then, and had their tokens signalled.
-    pub interrupted: usize,
-    /// Callers and tasks that were waiting for room when the shutdown refused them.
-    pub refused: usize,
-    /// Tasks that had not returned at the deadline, also those that had been cancelled before.
-    pub still_running: usize,
 }

@@ -91,7 +91,7 @@ impl Scheduler {
     /// and starts termination if that is due (I9). Then it moves the step's actions to `out`.
     ///
     /// If it has changed whether any task is runnable, returns whether one is.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn rebalance(&mut self, out: &mut Actions) -> Option<bool> {
         self.serve_waiters();
         while self.workers.len() < self.limits().max && self.queue.take_released() {

@@ -8,7 +8,6 @@ use super::admission::Waiter;
 use super::{Action, External, Milestone, Scheduler};
 use crate::config::State;
 use crate::error::{AbortReason, RejectReason};
-use crate::key::KeyMap;
 use crate::task::{OnShutdown, TaskRef};
 use crate::util::{Seq, Timestamp};
 
@@ -50,21 +49,12 @@ impl Scheduler {
         let handoffs = self.workers.drain_handoffs();
         handoffs.for_each(|task| self.queue.unclaim(task));
         let mut tasks = self.queue.drain();
-        let enqueued = Vec::from_iter(self.waiters.iter().map(|(seq, _)| seq));
-        let remove = |seq| self.remove_waiting_task(seq);
-        let mut waiting = Vec::from_iter(enqueued.into_iter().filter_map(remove));
         // A task that got past the bound still comes after the earlier waiters of its key.
-        let mut first_waiters = KeyMap::default();
-        for task in waiting.iter().map(|task| task.header()) {
-            if let Some(key) = task.options().serial_key() {
-                first_waiters.entry(key.clone()).or_insert(task.seq());
-            }
+        let is_late = |task: &mut TaskRef| self.queue.has_earlier_waiter(task.header());
+        let mut waiting = Vec::from_iter(tasks.extract_if(.., is_late));
+        while let Some((seq, _)) = self.waiters.oldest() {
+            waiting.extend(self.remove_waiting_task(seq));
         }
-        waiting.extend(tasks.extract_if(.., |task| {
-            let key = task.header().options().serial_key();
-            let first = key.and_then(|key| first_waiters.get(key));
-            first.is_some_and(|first| *first < task.header().seq())
-        }));
         waiting.sort_by_key(|task| task.header().seq());
         tasks.extend(waiting);
         tasks.extend(iter::from_fn(|| self.scheduled.pop_first()));

@@ -4,9 +4,9 @@ use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::context::{PackedContext, TaskContext};
+use super::context::TaskContext;
 use super::header::Header;
-use super::join::{Cancel, JoinState, Joinable, StopSignal, Wakers};
+use super::join::{Cancel, Guarded, JoinState, Joinable, StopSignal, Wakers};
 use super::raw::{CancelOutcome, Cleanup, RawTask, RunEnv, RunRecord, TaskHook, TaskRef};
 use super::state::{Flag, Output, Stage};
 use super::token::{CancelCallback, CancelToken};
@@ -22,7 +22,11 @@ pub(crate) struct TaskCell<T: Task> {
 
 impl<T: Task> TaskCell<T> {
     pub(crate) fn new(header: Header, task: T) -> Arc<TaskCell<T>> {
-        let join = JoinState::new(Stage::Unstarted(task, PackedContext::default()));
+        let (state, wakers) = (
+            Stage::Unstarted(task, TaskContext::default()),
+            Wakers::default(),
+        );
+        let join = JoinState::new(Guarded { state, wakers });
         Arc::new(TaskCell { header, join })
     }
 
@@ -121,7 +125,7 @@ impl<T: Task> RawTask for TaskCell<T> {
     fn prepare(&self, captured: TaskContext, ready_at: Timestamp) {
         self.header.set_ready(ready_at);
         if let Stage::Unstarted(_, context) = &mut self.join.lock().state {
-            *context = PackedContext::new(captured);
+            *context = captured;
             self.header.shard.counters.count_submission();
             self.header.flags.set(Flag::Submitted);
         }
@@ -129,7 +133,7 @@ impl<T: Task> RawTask for TaskCell<T> {
 
     fn run(&self, token: &CancelToken, env: &RunEnv<'_>) -> Option<RunRecord> {
         let (task, mut context) = self.start(env)?;
-        let paused_clock = context.paused_clock.take();
+        let paused_clock = context.take_paused_clock();
         let (began, ended_at) = context.run(env.nesting, || self.call(task, token, env));
         Some(RunRecord {
             queue_wait_nanos: self.header.started_at().nanos_since(self.header.ready_at()),
@@ -143,11 +147,9 @@ impl<T: Task> RawTask for TaskCell<T> {
         let kind = reason.kind();
         let mut guard = self.join.lock();
         let (outcome, captures, callbacks) = match guard.state.abort(reason) {
-            Some(Stage::Unstarted(task, context)) => (
-                CancelOutcome::BeforeStart,
-                Some((task, context.unpack())),
-                None,
-            ),
+            Some(Stage::Unstarted(task, context)) => {
+                (CancelOutcome::BeforeStart, Some((task, context)), None)
+            }
             Some(Stage::Running(callbacks)) => (CancelOutcome::WhileRunning, None, callbacks),
             _ => (CancelOutcome::AlreadyFinished, None, None),
         };
@@ -159,7 +161,7 @@ impl<T: Task> RawTask for TaskCell<T> {
         let mut waker = None;
         if self.header.has_started() {
             self.header.flags.set(Flag::Published);
-            waker = guard.waker.take();
+            waker = guard.wakers.handle.take();
         }
         if outcome != CancelOutcome::AlreadyFinished {
             self.header.flags.set(Flag::Aborted);
@@ -187,7 +189,7 @@ impl<T: Task> RawTask for TaskCell<T> {
     fn publish(&self) -> Wakers {
         let mut guard = self.join.lock();
         self.header.flags.set_both(Flag::Published, Flag::Stopped);
-        guard.take_wakers()
+        mem::take(&mut guard.wakers)
     }
 
     fn forbid_start(&self) -> bool {
@@ -238,7 +240,7 @@ impl<T: Task> Cancel for TaskCell<T> {
 
     fn stop_signal(&self) -> Option<StopSignal> {
         let mut guard = self.join.lock();
-        (!self.header.flags.has(Flag::Stopped)).then(|| guard.stop_signal())
+        (!self.header.flags.has(Flag::Stopped)).then(|| guard.wakers.stop_signal())
     }
 }
 
@@ -288,7 +290,7 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
         }
         let mut guard = self.join.lock();
         self.header.flags.set(Flag::HandleDone);
-        let (unwanted, _waker) = (guard.state.take_output(), guard.waker.take());
+        let (unwanted, _waker) = (guard.state.take_output(), guard.wakers.handle.take());
         drop(guard);
         self.drop_unwanted(unwanted);
     }

@@ -6,7 +6,7 @@ use tokio::runtime::Handle;
 use tokio::task::LocalKey;
 
 use super::paused_clock::PausedClockGuard;
-use super::trace::{TaskSpan, Trace};
+use super::trace::{GlobalSpan, Trace};
 use crate::util::{stack, unwind};
 
 /// What a pool captures beyond the runtime, the dispatcher and the span.
@@ -52,12 +52,17 @@ impl ContextConfig {
     /// The calling thread's context. With `detached`, it leaves out the span and the task-locals.
     #[inline]
     pub(crate) fn capture(&self, detached: bool) -> TaskContext {
-        let keys = if detached { &[][..] } else { &self.keys };
-        TaskContext::or_empty(|| TaskContext {
-            runtime: Handle::try_current().ok(),
-            trace: Trace::current(!detached),
-            locals: keys.iter().filter_map(|key| key.read()).collect(),
-            paused_clock: None,
+        TaskContext::or_empty(|| {
+            let (runtime, trace) = (Handle::try_current().ok(), Trace::current(!detached));
+            let mut context = TaskContext {
+                runtime,
+                rest: Rest::of(trace),
+            };
+            let keys = if detached { &[][..] } else { &self.keys };
+            for local in keys.iter().filter_map(|key| key.read()) {
+                context.extras().locals.push(local);
+            }
+            context
         })
     }
 }
@@ -73,57 +78,61 @@ pub(crate) enum Nesting {
 #[derive(Default)]
 pub(crate) struct TaskContext {
     runtime: Option<Handle>,
+    rest: Rest,
+}
+
+/// Every queued task holds one, so it is two words, and the usual contexts need no allocation. A
+/// plain struct of all the parts is simpler, but moving it about made empty tasks 8% slower.
+enum Rest {
+    Span(GlobalSpan),
+    Boxed(Option<Box<Extras>>),
+}
+
+const _: () = assert!(size_of::<Rest>() <= 2 * size_of::<u64>());
+
+impl Default for Rest {
+    fn default() -> Rest {
+        Rest::Boxed(None)
+    }
+}
+
+#[derive(Default)]
+struct Extras {
     trace: Trace,
     locals: Vec<Box<dyn LocalValue>>,
-    pub(super) paused_clock: Option<PausedClockGuard>,
+    paused_clock: Option<PausedClockGuard>,
 }
 
-/// A context as a waiting task holds it. It is small, and the usual ones need no allocation.
-///
-/// It must be unpacked and not dropped, or its span would stay open. Running and aborting a task
-/// both do that.
-#[derive(Default)]
-pub(super) struct PackedContext(Option<Handle>, PackedRest);
-
-enum PackedRest {
-    /// A span of the global dispatcher, and nothing else.
-    Span(TaskSpan),
-    Boxed(Option<Box<TaskContext>>),
-}
-
-const _: () = assert!(size_of::<PackedRest>() <= 2 * size_of::<u64>());
-
-impl Default for PackedRest {
-    fn default() -> PackedRest {
-        PackedRest::Boxed(None)
-    }
-}
-
-impl PackedContext {
+impl Rest {
     #[inline]
-    pub(super) fn new(mut context: TaskContext) -> PackedContext {
-        let (runtime, trace) = (context.runtime.take(), &mut context.trace);
-        let is_usual =
-            trace.scoped.is_none() && context.locals.is_empty() && context.paused_clock.is_none();
-        if !is_usual {
-            return PackedContext(runtime, PackedRest::Boxed(Some(Box::new(context))));
+    fn of(mut trace: Trace) -> Rest {
+        if trace.scoped.is_some() {
+            return Rest::Boxed(Some(Box::new(Extras::of(trace))));
         }
-        PackedContext(
-            runtime,
-            trace.span.take().map(PackedRest::Span).unwrap_or_default(),
-        )
+        trace
+            .span
+            .take()
+            .map(GlobalSpan)
+            .map(Rest::Span)
+            .unwrap_or_default()
     }
 
     #[inline]
-    pub(super) fn unpack(self) -> TaskContext {
-        let mut context = TaskContext::default();
-        match self.1 {
-            PackedRest::Span(span) => context.trace.span = Some(span),
-            PackedRest::Boxed(Some(boxed)) => context = *boxed,
-            PackedRest::Boxed(None) => {}
+    fn unpack(self) -> Extras {
+        match self {
+            Rest::Span(span) => Extras::of(span.into_trace()),
+            Rest::Boxed(extras) => extras.map(|extras| *extras).unwrap_or_default(),
         }
-        context.runtime = self.0;
-        context
+    }
+}
+
+impl Extras {
+    #[inline]
+    fn of(trace: Trace) -> Extras {
+        Extras {
+            trace,
+            ..Extras::default()
+        }
     }
 }
 
@@ -134,33 +143,66 @@ impl TaskContext {
         unwind::contain("a subscriber or task-local", make).unwrap_or_default()
     }
 
+    /// Moves the rest into a box, unless it is in one.
+    fn extras(&mut self) -> &mut Extras {
+        if let Rest::Span(_) = self.rest {
+            self.rest = Rest::Boxed(Some(Box::new(mem::take(&mut self.rest).unpack())));
+        }
+        match &mut self.rest {
+            Rest::Boxed(extras) => extras.get_or_insert_default(),
+            Rest::Span(_) => unreachable!("the span has been boxed"),
+        }
+    }
+
     /// A copy for another task. It holds no clock.
     pub(crate) fn duplicate(&self) -> TaskContext {
-        TaskContext::or_empty(|| TaskContext {
-            runtime: self.runtime.clone(),
-            trace: self.trace.clone(),
-            locals: self.locals.iter().map(|local| local.duplicate()).collect(),
-            paused_clock: None,
+        TaskContext::or_empty(|| {
+            let (rest, locals) = match &self.rest {
+                Rest::Span(span) => (Rest::of(span.reopen()), &[][..]),
+                Rest::Boxed(Some(extras)) => (Rest::of(extras.trace.clone()), &*extras.locals),
+                Rest::Boxed(None) => Default::default(),
+            };
+            let mut copy = TaskContext {
+                runtime: self.runtime.clone(),
+                rest,
+            };
+            for local in locals {
+                copy.extras().locals.push(local.duplicate());
+            }
+            copy
         })
     }
 
     /// Whether it has no span, task-local or scoped dispatcher, whose drops would run user code.
     pub(crate) fn is_trivial_to_drop(&self) -> bool {
-        self.trace.is_empty() && self.locals.is_empty()
+        let is_trivial = |extras: &Extras| extras.trace.is_empty() && extras.locals.is_empty();
+        matches!(&self.rest, Rest::Boxed(extras) if extras.as_deref().is_none_or(is_trivial))
     }
 
     /// Holds the runtime's paused clock until the task is done.
     pub(crate) fn hold_paused_clock(&mut self) {
-        self.paused_clock = self.runtime.as_ref().and_then(PausedClockGuard::new);
+        if let Some(runtime) = &self.runtime {
+            self.extras().paused_clock = PausedClockGuard::new(runtime);
+        }
     }
 
     /// Drops a task's captures on any thread, in the runtime that their destructors may need.
     pub(super) fn dispose<T: 'static>(mut self, captures: T) {
-        // The caller may be inside `LocalKey::with`, where entering a scope panics.
-        unwind::dispose(mem::take(&mut self.locals));
+        if let Rest::Boxed(Some(extras)) = &mut self.rest {
+            // The caller may be inside `LocalKey::with`, where entering a scope panics.
+            unwind::dispose(mem::take(&mut extras.locals));
+        }
         // The context goes with the captures, in case a long chain makes them wait.
         let dispose = || _ = unwind::contain("a destructor", || drop(captures));
         stack::call_flat(|| self.run(Nesting::Nested, dispose));
+    }
+
+    #[inline]
+    pub(super) fn take_paused_clock(&mut self) -> Option<PausedClockGuard> {
+        match &mut self.rest {
+            Rest::Boxed(Some(extras)) => extras.paused_clock.take(),
+            _ => None,
+        }
     }
 
     /// Calls `body`, which must not panic, in this context. If entering fails, it is called anyway.
@@ -182,7 +224,10 @@ impl TaskContext {
             let runtime = self.runtime;
             let is_too_late = nesting == Nesting::Nested && runtime_locals_are_gone();
             let _runtime = runtime.as_ref().filter(|_| !is_too_late).map(Handle::enter);
-            let (trace, locals) = (self.trace, self.locals);
+            if let Rest::Boxed(None) = self.rest {
+                return Trace::default().in_scope(nesting, body);
+            }
+            let Extras { trace, locals, .. } = self.rest.unpack();
             trace.in_scope(nesting, || with_locals(locals, body));
         });
     }

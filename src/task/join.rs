@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::raw::{CancelOutcome, TaskRef};
 use crate::error::{AbortReason, JoinError};
-use crate::util::sync::{Mutex, MutexGuard};
+use crate::util::sync::Mutex;
 use crate::util::{TaskId, unwind};
 
 /// What any handle can do.
@@ -45,28 +45,32 @@ pub(crate) trait Joinable<T>: Cancel {
     fn detach(&self);
 }
 
-/// A task's state and its handle's waker, under one lock.
-pub(crate) struct JoinState<S>(Mutex<Guarded<S>>);
+/// A task's state and those who wait for it, under one lock.
+pub(crate) type JoinState<S> = Mutex<Guarded<S>>;
 
+#[derive(Default)]
 pub(crate) struct Guarded<S> {
     pub(crate) state: S,
-    pub(crate) waker: Option<Waker>,
-    /// Dropped when the task has stopped. Few tasks are asked for that, so this is made on demand.
-    stopped: Option<watch::Sender<()>>,
+    pub(crate) wakers: Wakers,
 }
 
 /// Closes when a task has stopped.
 pub(crate) type StopSignal = watch::Receiver<()>;
 
-/// The callers to wake for a task that has stopped.
+/// The callers that wait for a task.
 #[derive(Default)]
 #[must_use]
 pub(crate) struct Wakers {
     pub(crate) handle: Option<Waker>,
+    /// Dropped when the task has stopped. Few tasks are asked for that, so this is made on demand.
     stopped: Option<watch::Sender<()>>,
 }
 
 impl Wakers {
+    pub(crate) fn stop_signal(&mut self) -> StopSignal {
+        self.stopped.get_or_insert_default().subscribe()
+    }
+
     #[inline]
     pub(crate) fn wake(self) {
         if let Some(stopped) = self.stopped {
@@ -76,33 +80,7 @@ impl Wakers {
     }
 }
 
-impl<S> Guarded<S> {
-    pub(crate) fn stop_signal(&mut self) -> StopSignal {
-        self.stopped.get_or_insert_default().subscribe()
-    }
-
-    pub(crate) fn take_wakers(&mut self) -> Wakers {
-        Wakers {
-            handle: self.waker.take(),
-            stopped: self.stopped.take(),
-        }
-    }
-}
-
 impl<S> JoinState<S> {
-    pub(crate) fn new(state: S) -> Self {
-        JoinState(Mutex::new(Guarded {
-            state,
-            waker: None,
-            stopped: None,
-        }))
-    }
-
-    #[inline]
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Guarded<S>> {
-        self.0.lock()
-    }
-
     /// Stores the caller's waker, unless the outcome is published.
     #[inline]
     pub(crate) fn poll(
@@ -116,7 +94,7 @@ impl<S> JoinState<S> {
         if is_published(&guard.state) {
             return Poll::Ready(());
         }
-        mem::swap(&mut guard.waker, &mut waker);
+        mem::swap(&mut guard.wakers.handle, &mut waker);
         Poll::Pending
     }
 }

@@ -127,7 +127,7 @@ impl Cleanup {
             .into_iter()
             .for_each(CancelCallback::call);
         if let Some((captures, mut context)) = self.captures.take() {
-            let _paused_clock = context.paused_clock.take();
+            let _paused_clock = context.take_paused_clock();
             // Otherwise there is no destructor that could need the context.
             if self.has_user_code {
                 context.dispose(captures);

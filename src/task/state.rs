@@ -16,7 +16,7 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::context::{PackedContext, TaskContext};
+use super::context::TaskContext;
 use super::token::CancelCallback;
 use super::work::Task;
 use crate::error::AbortReason;
@@ -84,7 +84,7 @@ pub(super) type Callbacks = Option<Box<SeqQueue<Arc<CancelCallback>>>>;
 pub(super) type Output<T> = Result<<T as Task>::Output, PanicPayload>;
 
 pub(super) enum Stage<T: Task> {
-    Unstarted(T, PackedContext),
+    Unstarted(T, TaskContext),
     Running(Callbacks),
     Finished(Output<T>),
     Consumed,
@@ -98,7 +98,7 @@ impl<T: Task> Stage<T> {
 
     pub(super) fn start(&mut self) -> Option<(T, TaskContext)> {
         match self.replace_if(self.is_unstarted(), Stage::Running(None))? {
-            Stage::Unstarted(task, context) => Some((task, context.unpack())),
+            Stage::Unstarted(task, context) => Some((task, context)),
             _ => None,
         }
     }

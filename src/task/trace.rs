@@ -1,6 +1,7 @@
 //! The span and the dispatcher that follow a task.
 
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 
 use tracing::dispatcher::{self, DefaultGuard};
 use tracing::{Dispatch, span};
@@ -53,7 +54,7 @@ impl Trace {
         self.scoped.is_none() && self.span.is_none()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn in_scope(&self, nesting: Nesting, body: impl FnOnce()) {
         // A nested task keeps the thread's dispatcher if it has none of its own, not even a global.
         let inherits = nesting == Nesting::Nested && self.dispatch().is_none();
@@ -81,13 +82,40 @@ impl Trace {
     }
 
     /// The global dispatcher is set only if this thread has one of its own, which would hide it.
-    #[inline]
+    #[inline(always)]
     fn set_dispatcher(&self) -> Option<DefaultGuard> {
         let must_set = match self.scoped {
             Some(_) => !dispatch::is_inside_subscriber(),
             None => matches!(dispatch::current(), Current::Scoped(_)),
         };
         must_set.then(|| dispatcher::set_default(self.dispatch().unwrap_or(&Dispatch::none())))
+    }
+}
+
+/// A [`Trace`] that has only a span, of the global dispatcher, in half the space.
+pub(super) struct GlobalSpan(pub(super) TaskSpan);
+
+impl GlobalSpan {
+    pub(super) fn reopen(&self) -> Trace {
+        Trace::clone(&ManuallyDrop::new(self.take_over()))
+    }
+
+    #[inline]
+    pub(super) fn into_trace(self) -> Trace {
+        ManuallyDrop::new(self).take_over()
+    }
+
+    /// The result and `self` share one reference to the span, so only one of them may be dropped.
+    #[inline]
+    fn take_over(&self) -> Trace {
+        let span = Some(self.0.clone());
+        Trace { scoped: None, span }
+    }
+}
+
+impl Drop for GlobalSpan {
+    fn drop(&mut self) {
+        drop(self.take_over());
     }
 }
 

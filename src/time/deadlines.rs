@@ -57,14 +57,10 @@ impl Deadlines {
         is_earliest
     }
 
-    /// Removes the entry of a task, if it has one. Most have none, and then this takes no lock.
-    #[inline]
     pub(crate) fn clear(&self, task: &Header) -> bool {
-        task.next_deadline.get() != Timestamp::NEVER && {
-            let mut entries = self.0.lock();
-            let at = task.next_deadline.replace(Timestamp::NEVER);
-            entries.remove((at, owner(task))).is_some() && entries.len() == 0
-        }
+        let mut entries = self.0.lock();
+        let at = task.next_deadline.replace(Timestamp::NEVER);
+        entries.remove((at, owner(task))).is_some() && entries.len() == 0
     }
 
     /// Adds or replaces the entry of a future.

@@ -1,7 +1,7 @@
 //! Threads that run user code for the timer, so that a slow callback delays no other deadline.
 
 use std::time::Duration;
-use std::{iter, mem};
+use std::{io, iter, mem};
 
 use super::LINGER;
 use crate::util::sync::{Mutex, Parker, Unparker};
@@ -59,13 +59,6 @@ impl HelperState {
     }
 }
 
-#[must_use]
-pub(crate) struct HelperCheck {
-    /// The caller must start this many threads that call `run`, or call `undo_start`.
-    pub(crate) helpers_to_start: usize,
-    pub(crate) next_check: Timestamp,
-}
-
 impl Helpers {
     pub(crate) fn push(&self, jobs: Vec<Job>, now: Timestamp) {
         let mut state = self.0.lock();
@@ -82,8 +75,9 @@ impl Helpers {
         state.queued() + state.running == 0
     }
 
-    /// Wakes helpers for the queued jobs, and decides how many more must start.
-    pub(crate) fn check(&self, now: Timestamp) -> HelperCheck {
+    /// Wakes helpers for the queued jobs, and has `start` start any more that they need. Such a
+    /// thread must call [`run`](Self::run). Returns when to call this again.
+    pub(crate) fn tick(&self, now: Timestamp, start: impl Fn() -> io::Result<()>) -> Timestamp {
         let mut state = self.0.lock();
         let (jobs, next_check) = (state.queued(), now.plus(STALL));
         let woken = Vec::from_iter(iter::from_fn(|| state.idle.pop_newest()).take(jobs));
@@ -106,13 +100,13 @@ impl Helpers {
         state.helpers += helpers_to_start;
         drop(state);
         woken.iter().for_each(|helper| helper.unpark());
-        HelperCheck {
-            helpers_to_start,
-            next_check: if jobs == 0 {
-                Timestamp::NEVER
-            } else {
-                next_check
-            },
+        if let Some(started) = (0..helpers_to_start).find(|_| start().is_err()) {
+            self.undo_start(helpers_to_start - started, now);
+        }
+        if jobs == 0 {
+            Timestamp::NEVER
+        } else {
+            next_check
         }
     }
 
@@ -140,7 +134,7 @@ impl Helpers {
 
     /// Stops counting helpers whose threads did not start. If there is no other, this thread runs
     /// the jobs. That may delay timeouts, but no job is lost.
-    pub(crate) fn undo_start(&self, helpers: usize, now: Timestamp) {
+    fn undo_start(&self, helpers: usize, now: Timestamp) {
         let mut state = self.0.lock();
         state.helpers -= helpers;
         state.grow_at = Some(now.plus(RETRY));

@@ -1,6 +1,6 @@
 //! The thread that sleeps until the next deadline. It knows nothing of what is due then.
 
-use std::mem;
+use std::{io, mem};
 
 use super::LINGER;
 use crate::util::sync::{Mutex, Parker, Unparker};
@@ -31,21 +31,31 @@ enum TimerThread {
 }
 
 impl Timer {
-    /// Makes the timer fire no later than `at`, and returns whether it has a thread. If not, the
-    /// caller must start one that calls [`run`](Self::run), or call [`undo_start`](Self::undo_start).
-    #[must_use]
-    pub(crate) fn arm(&self, at: Timestamp) -> bool {
+    /// Makes the timer fire no later than `at`. If it has no thread, `start` must start one that
+    /// calls [`run`](Self::run). If that fails, the caller must refuse everything that needs it.
+    pub(crate) fn arm(
+        &self,
+        at: Timestamp,
+        start: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
         let mut state = self.0.lock();
-        if at < state.next {
-            state.next = at;
-            if let TimerThread::Absent = state.thread {
-                state.thread = TimerThread::Starting;
-                return false;
-            }
+        if at >= state.next {
+            return Ok(());
+        }
+        state.next = at;
+        let TimerThread::Absent = state.thread else {
             drop(state);
             self.unpark();
-        }
-        true
+            return Ok(());
+        };
+        state.thread = TimerThread::Starting;
+        drop(state);
+        start().inspect_err(|_| {
+            let mut state = self.0.lock();
+            if let TimerThread::Starting = state.thread {
+                *state = TimerState::default();
+            }
+        })
     }
 
     /// Notes that a far deadline may be gone, so that the thread does not stay for it.
@@ -66,14 +76,6 @@ impl Timer {
             _ => return,
         };
         thread.unpark();
-    }
-
-    /// Notes that the thread could not start. The caller must refuse everything that needs it.
-    pub(crate) fn undo_start(&self) {
-        let mut state = self.0.lock();
-        if let TimerThread::Starting = state.thread {
-            *state = TimerState::default();
-        }
     }
 
     /// Undoes `close`, once the thread has been joined.

@@ -90,6 +90,10 @@ impl<T, K: Copy + Ord> SeqQueue<T, K> {
         if self.ends_before(seq) {
             return self.slots.push_back((seq, Some(entry)));
         }
+        self.insert_before_back(seq, entry);
+    }
+
+    fn insert_before_back(&mut self, seq: K, entry: T) {
         match self.slots.binary_search_by_key(&seq, |(seq, _)| *seq) {
             Ok(hole) => {
                 self.slots[hole].1 = Some(entry);

@@ -7,10 +7,10 @@
 //! Until a task names a tenant there is nothing to share, and none of this is kept up to date. So a
 //! pool with no tenants does not pay for them.
 
-use std::collections::BTreeSet;
+use std::iter;
 use std::ops::{Index, IndexMut};
-use std::{iter, mem};
 
+use super::heap::IndexedHeap;
 use super::key_table::KeyTable;
 use super::tenant::{Rank, Tenant, Wants};
 use crate::config::{Order, TenantLimits};
@@ -19,7 +19,7 @@ use crate::task::Header;
 use crate::util::Timestamp;
 
 /// A named tenant's index in the table plus one, or [`NO_TENANT`].
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct TenantId(usize);
 
 /// The tenant of the tasks that name none.
@@ -47,7 +47,7 @@ pub(super) struct Tenants {
     /// Set when a held task becomes runnable.
     pub(super) has_released: bool,
     /// Indexed by [`Wants`].
-    lines: [BTreeSet<(Rank, TenantId)>; 3],
+    lines: [IndexedHeap<Rank>; 3],
 }
 
 impl Tenants {
@@ -98,7 +98,10 @@ impl Tenants {
     /// A tenant that this makes must be updated next, or it would never be retired.
     #[inline]
     pub(super) fn id_or_insert(&mut self, key: Option<&Key>) -> TenantId {
-        let Some(key) = key else { return NO_TENANT };
+        key.map_or(NO_TENANT, |key| self.named_id_or_insert(key))
+    }
+
+    fn named_id_or_insert(&mut self, key: &Key) -> TenantId {
         if !self.has_named() {
             self.rank(NO_TENANT);
         }
@@ -141,7 +144,7 @@ impl Tenants {
     pub(super) fn first(&mut self, wants: Wants) -> Option<TenantId> {
         loop {
             let (line, clock) = (&self.lines[wants as usize], self.clock);
-            let (_, id) = *line.first()?;
+            let id = TenantId(line.first()?);
             // A rank only grows as tasks run, so one that is up to date is truly the first.
             if line.len() == 1 || self[id].is_charged(clock) {
                 return Some(id);
@@ -241,25 +244,14 @@ impl Tenants {
     /// Moves a tenant to its place in each line.
     #[inline]
     fn rank(&mut self, id: TenantId) {
-        self.rank_after_move(id, id);
-    }
-
-    /// [`rank`](Self::rank) for a tenant that the lines know as `old_id`.
-    #[inline]
-    fn rank_after_move(&mut self, old_id: TenantId, id: TenantId) {
         for wants in [Wants::Start, Wants::Worker, Wants::Slot] {
             let rank = self[id].rank(wants);
-            let listed = mem::replace(&mut self[id].ranks[wants as usize], rank);
-            if (listed, old_id) != (rank, id) {
-                let line = &mut self.lines[wants as usize];
-                listed.map(|listed| line.remove(&(listed, old_id)));
-                line.extend(rank.map(|rank| (rank, id)));
-            }
+            self.lines[wants as usize].set(id.0, rank);
         }
     }
 
     fn longest_line(&self) -> usize {
-        self.lines.iter().map(BTreeSet::len).max().unwrap_or(0)
+        self.lines.iter().map(IndexedHeap::len).max().unwrap_or(0)
     }
 
     fn move_up_to_others(&mut self, id: TenantId) {
@@ -284,9 +276,15 @@ impl Tenants {
         // Otherwise an endless stream of new tenants would always go before one that stays.
         let debt = self[id].virtual_time.saturating_sub(self.floor);
         self.floor += debt / (self.longest_line() as u128 + 1);
-        let last = TenantId(self.named.len());
+        let (last, capacity) = (self.named.len(), self.named.capacity());
         if let Some(moved_to) = self.named.retire(id.0 - 1, Tenant::is_unused) {
-            self.rank_after_move(last, TenantId(moved_to + 1));
+            self.lines.iter_mut().for_each(|line| line.set(last, None));
+            self.rank(TenantId(moved_to + 1));
+        }
+        if self.named.capacity() < capacity / 2 {
+            // The table has given memory back, and new lines do the same.
+            self.lines = Default::default();
+            (0..=self.named.len()).for_each(|id| self.rank(TenantId(id)));
         }
     }
 }

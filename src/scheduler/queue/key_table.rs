@@ -44,6 +44,10 @@ impl<V> KeyTable<V> {
         self.entries.len()
     }
 
+    pub(super) fn capacity(&self) -> usize {
+        self.entries.capacity()
+    }
+
     #[inline]
     pub(super) fn id(&self, key: &Key) -> Option<usize> {
         self.entries.get_index_of(key)

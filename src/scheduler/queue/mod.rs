@@ -6,6 +6,7 @@
 //! *runnable*. [`room`] decides who may take a queue slot.
 
 mod fair;
+mod heap;
 mod key_table;
 mod ordered;
 mod room;
@@ -224,6 +225,12 @@ impl RunQueue {
             Some(owner) => Some(FirstOfKey::Owner(owner)),
             None => key.waiters.oldest().map(|(seq, _)| FirstOfKey::Waiter(seq)),
         }
+    }
+
+    /// Whether a waiter that came before `task` has the same serial key.
+    pub(super) fn has_earlier_waiter(&self, task: &Header) -> bool {
+        let (_, key) = self.entries_of(task.options());
+        key.is_some_and(|key| key.has_waiter_before(task.seq()))
     }
 
     /// Every queued task, in no order.

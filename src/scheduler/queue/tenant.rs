@@ -25,8 +25,7 @@ pub(super) enum Wants {
 }
 
 /// A place in line. The lowest goes first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-#[repr(Rust, packed(8))]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
     /// The queue slots that the tenant holds. This is 0 except for [`Wants::Slot`].
     slots: usize,
@@ -52,8 +51,6 @@ pub(super) struct Tenant {
     estimate: u64,
     /// When the tenant last came back or started a task. Of two equal tenants, the earlier is first.
     pub(super) turn: u64,
-    /// Where the tenant stands in each line, indexed by [`Wants`].
-    pub(super) ranks: [Option<Rank>; 3],
     pub(super) permits: usize,
     pub(super) waiters: usize,
     limits: TenantLimits,
@@ -73,7 +70,6 @@ impl Tenant {
             behind_keys: 0,
             due_behind_keys: 0,
             queue: OrderedQueue::new(order),
-            ranks: [None; 3],
             permits: 0,
             waiters: 0,
             limits: defaults,
