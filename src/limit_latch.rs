@@ -5,8 +5,10 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
+use tokio::task::coop;
+
 use crate::util::sync::Mutex;
-use crate::util::{Seq, SeqQueue, budgeted, unwind};
+use crate::util::{Seq, SeqQueue, unwind};
 
 /// Tomcat's connection limit: take a permit before `accept`, and keep it with the connection.
 ///
@@ -60,22 +62,19 @@ impl LimitLatch {
     ///
     /// Dropping the future loses only its place in the line. A permit that it was given passes on.
     pub async fn acquire(&self) -> LatchPermit {
-        let mut place = LatchWaiter {
-            latch: self,
-            seq: None,
-        };
-        poll_fn(|cx| budgeted(cx, |cx| place.poll(cx))).await;
-        LatchPermit {
-            latch: self.clone(),
-        }
+        coop::cooperative(async {
+            let place = self
+                .update(|state| (!state.take()).then(|| state.waiters.push(Waker::noop().clone())));
+            let mut permit = self.permit(place);
+            poll_fn(|cx| permit.poll_granted(cx)).await;
+            permit
+        })
+        .await
     }
 
     /// A permit, if one is free.
     pub fn try_acquire(&self) -> Option<LatchPermit> {
-        let taken = self.state.lock().take();
-        taken.then(|| LatchPermit {
-            latch: self.clone(),
-        })
+        self.update(LatchState::take).then(|| self.permit(None))
     }
 
     /// Changes the limit. Permits that are out stay valid.
@@ -93,6 +92,11 @@ impl LimitLatch {
         self.state.lock().in_use
     }
 
+    fn permit(&self, waiting: Option<Seq>) -> LatchPermit {
+        let latch = self.clone();
+        LatchPermit { latch, waiting }
+    }
+
     /// Makes a change, then gives out the permits that it has freed.
     fn update<R>(&self, change: impl FnOnce(&mut LatchState) -> R) -> R {
         let mut state = self.state.lock();
@@ -104,40 +108,6 @@ impl LimitLatch {
         drop(state);
         served.into_iter().map(Some).for_each(unwind::wake);
         result
-    }
-}
-
-/// A caller of `acquire`. If it has waited and is no longer in the list, it has a permit.
-struct LatchWaiter<'a> {
-    latch: &'a LimitLatch,
-    seq: Option<Seq>,
-}
-
-impl LatchWaiter<'_> {
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let mut waker = cx.waker().clone();
-        let mut state = self.latch.state.lock();
-        if self.seq.is_some() || !state.take() {
-            self.seq = state.waiters.register(self.seq, &mut waker);
-        }
-        drop(state);
-        // A panic here would lose the permit.
-        unwind::dispose(waker);
-        match self.seq {
-            Some(_) => Poll::Pending,
-            None => Poll::Ready(()),
-        }
-    }
-}
-
-impl Drop for LatchWaiter<'_> {
-    fn drop(&mut self) {
-        let Some(seq) = self.seq else { return };
-        self.latch.update(|state| {
-            let waker = state.waiters.remove(seq);
-            state.in_use -= usize::from(waker.is_none());
-            waker
-        });
     }
 }
 
@@ -155,10 +125,32 @@ impl fmt::Debug for LimitLatch {
 #[derive(Debug)]
 pub struct LatchPermit {
     latch: LimitLatch,
+    /// The place in line, while `acquire` waits. A permit that has left the line is granted.
+    waiting: Option<Seq>,
+}
+
+impl LatchPermit {
+    fn poll_granted(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.waiting.is_some() {
+            let mut waker = cx.waker().clone();
+            self.waiting = self
+                .latch
+                .state
+                .lock()
+                .waiters
+                .register(self.waiting, &mut waker);
+            unwind::dispose(waker);
+        }
+        self.waiting.map_or(Poll::Ready(()), |_| Poll::Pending)
+    }
 }
 
 impl Drop for LatchPermit {
     fn drop(&mut self) {
-        self.latch.update(|state| state.in_use -= 1);
+        self.latch.update(|state| {
+            let waker = self.waiting.and_then(|seq| state.waiters.remove(seq));
+            state.in_use -= usize::from(waker.is_none());
+            waker
+        });
     }
 }

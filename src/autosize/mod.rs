@@ -10,7 +10,7 @@ mod simulation;
 #[cfg(all(test, not(coremax_model)))]
 mod tests;
 
-use std::sync::Arc;
+use std::mem;
 use std::time::Duration;
 
 use self::controller::Controller;
@@ -19,7 +19,7 @@ use self::sample::Sample;
 use crate::config::CPUS;
 use crate::core::Core;
 use crate::observe::{Events, WorkerRegistry};
-use crate::scheduler::{Actions, Load, Scheduler};
+use crate::scheduler::{Action, Actions, Load, Scheduler};
 use crate::util::sync::Mutex;
 use crate::util::{Clock, Timestamp};
 
@@ -29,29 +29,19 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(10);
 /// moment, and with a short queue it often does.
 const QUIET_BEFORE_STOP: Duration = Duration::from_millis(100);
 
-pub(crate) struct Autosizer {
-    /// This lock is taken before the registry's and the scheduler's.
-    state: Mutex<AutosizerState>,
-    workers: Arc<WorkerRegistry>,
-    events: Arc<Events>,
-}
+/// The autosizer's lock is taken before the registry's and the scheduler's.
+#[derive(Default)]
+pub(crate) struct Autosizer(Mutex<AutosizerState>);
 
 #[derive(Default)]
 struct AutosizerState {
     /// The controller is kept while the sampling stops, so a load that comes back finds its size.
     controller: Controller,
-    phase: Phase,
+    /// When the next reading is due, unless the sampling has stopped.
+    due: Option<Timestamp>,
     last: Reading,
-    quiet_for: Duration,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Phase {
-    #[default]
-    Stopped,
-    /// The next reading is the first, so it has none to be compared with.
-    Starting,
-    Sampling,
+    /// `None` before the first reading since a start, which has none to be compared with.
+    quiet_for: Option<Duration>,
 }
 
 /// The running totals, whose differences make a [`Sample`].
@@ -87,52 +77,52 @@ impl Reading {
 }
 
 impl Autosizer {
-    pub(crate) fn new(workers: Arc<WorkerRegistry>, events: Arc<Events>) -> Autosizer {
-        Autosizer {
-            state: Mutex::default(),
-            workers,
-            events,
-        }
-    }
-
-    /// Called once each time that the scheduler needs the controller, on any thread. The caller
-    /// must make the timer call `tick` at once.
-    pub(crate) fn start(&self) {
-        self.state.lock().phase = Phase::Starting;
+    /// Called once each time that the scheduler needs the controller, on any thread.
+    pub(crate) fn start(&self, now: Timestamp, out: &mut Actions) {
+        self.0.lock().due = Some(now);
+        out.push(Action::ArmTimer(now));
     }
 
     /// Takes a sample if one is due, and returns when to call this again.
-    pub(crate) fn tick(&self, core: &Core, clock: &Clock, out: &mut Actions) -> Timestamp {
-        let (mut state, now) = (self.state.lock(), clock.now());
-        let due = state.last.at.plus(SAMPLE_INTERVAL);
-        match state.phase {
-            Phase::Stopped => return Timestamp::NEVER,
-            Phase::Sampling if now < due => return due,
-            Phase::Starting | Phase::Sampling => {}
+    pub(crate) fn tick(
+        &self,
+        core: &Core,
+        workers: &WorkerRegistry,
+        events: &Events,
+        clock: &Clock,
+        out: &mut Actions,
+    ) -> Timestamp {
+        let mut state = self.0.lock();
+        if state.due.is_none_or(|due| clock.now() < due) {
+            return state.due.unwrap_or(Timestamp::NEVER);
         }
-        let (reading, load) = self.take_reading(core, clock);
-        let (last, next) = (state.last, reading.at.plus(SAMPLE_INTERVAL));
-        state.last = reading;
-        if state.phase == Phase::Starting {
+        let (load, (completed, run_time)) = (core.read(Scheduler::load), workers.completed());
+        let reading = Reading {
+            // The clock is read again, since the locks above may have taken a while.
+            at: clock.now(),
+            completed,
+            run_time,
+            cpu_time: cpu_time(),
+            times_full: load.times_full,
+        };
+        let last = mem::replace(&mut state.last, reading);
+        let next = *state.due.insert(reading.at.plus(SAMPLE_INTERVAL));
+        let Some(quiet_for) = state.quiet_for.replace(Duration::ZERO) else {
             if reading.completed > last.completed {
                 state.controller.forget_stall();
             }
-            state.phase = Phase::Sampling;
-            state.quiet_for = Duration::ZERO;
             return next;
-        }
+        };
 
         let sample = reading.since(&last, &load);
-        state.quiet_for = if sample.is_quiet() {
-            state.quiet_for + sample.elapsed
-        } else {
-            Duration::ZERO
-        };
+        if sample.is_quiet() {
+            state.quiet_for = Some(quiet_for + sample.elapsed);
+        }
         // The lock is held across this step, so that a start that follows it is not overwritten.
-        if (state.quiet_for >= QUIET_BEFORE_STOP || !load.is_adjustable)
+        if (state.quiet_for >= Some(QUIET_BEFORE_STOP) || !load.is_adjustable)
             && core.step(out, Scheduler::try_stop_autosizing)
         {
-            state.phase = Phase::Stopped;
+            (state.due, state.quiet_for) = (None, None);
             return Timestamp::NEVER;
         }
         let decision = state.controller.update(&sample);
@@ -143,23 +133,9 @@ impl Autosizer {
             core.step(out, |scheduler| scheduler.set_thread_limit(decision.limit));
             if decision.limit != load.limit {
                 let reason = decision.reason.as_str();
-                self.events.limit_moved(&load, decision.limit, reason);
+                events.limit_moved(&load, decision.limit, reason);
             }
         }
         next
-    }
-
-    fn take_reading(&self, core: &Core, clock: &Clock) -> (Reading, Load) {
-        let load = core.read(Scheduler::load);
-        let (completed, run_time) = self.workers.completed();
-        let reading = Reading {
-            // Not the tick's time, since the locks above may have taken a while.
-            at: clock.now(),
-            completed,
-            run_time,
-            cpu_time: cpu_time(),
-            times_full: load.times_full,
-        };
-        (reading, load)
     }
 }

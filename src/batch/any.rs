@@ -1,5 +1,6 @@
 //! `invoke_any`.
 
+use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -59,8 +60,8 @@ pin_project! {
     /// The future of [`Pool::invoke_any`] and [`Pool::invoke_any_timeout`].
     #[must_use = "no task is submitted until this is polled"]
     pub struct InvokeAny<V, E> {
-        // Each with its place in the input.
-        failures: Vec<(usize, Failure<E>)>,
+        // The failures, by their tasks' places in the input.
+        failures: BTreeMap<usize, Failure<E>>,
         submitted: Completions<Result<V, E>>,
         submitter: BatchSubmitter<Result<V, E>>,
     }
@@ -69,7 +70,7 @@ pin_project! {
 impl<V, E> InvokeAny<V, E> {
     fn new(submitter: BatchSubmitter<Result<V, E>>) -> Self {
         InvokeAny {
-            failures: Vec::new(),
+            failures: BTreeMap::new(),
             submitted: Completions::new(),
             submitter,
         }
@@ -90,8 +91,10 @@ impl<V, E> Future for InvokeAny<V, E> {
                         this.submitted.cancel_all(&AbortReason::CANCELLED);
                         return Poll::Ready(Ok(value));
                     }
-                    Ok((_, Err(error))) => this.failures.push((number, Failure::Returned(error))),
-                    Err(error) => this.failures.push((number, Failure::Join(error))),
+                    Ok((_, Err(error))) => {
+                        _ = this.failures.insert(number, Failure::Returned(error))
+                    }
+                    Err(error) => _ = this.failures.insert(number, Failure::Join(error)),
                 },
                 idle => match ready!(this.submitter.poll_next(cx)) {
                     Some(handle) => this.submitted.push(handle),
@@ -101,11 +104,7 @@ impl<V, E> Future for InvokeAny<V, E> {
             }
         }
 
-        this.failures.sort_unstable_by_key(|(index, _)| *index);
-        let failures: Vec<_> = mem::take(this.failures)
-            .into_iter()
-            .map(|(_, failure)| failure)
-            .collect();
+        let failures = Vec::from_iter(mem::take(this.failures).into_values());
         let kind = if failures.is_empty() {
             InvokeAnyErrorKind::Empty
         } else if failures.iter().any(is_timeout) {

@@ -109,7 +109,7 @@ impl Executor {
             .as_ref()
             .and_then(|watchdog| watchdog.arm(now))
         {
-            self.with_actions(|out| self.arm_timer(at, out));
+            self.arm_timer(at);
         }
         let env = RunEnv {
             clock: &self.clock,

@@ -21,6 +21,7 @@ mod worker;
 #[cfg(test)]
 mod testing;
 
+use std::mem;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -32,7 +33,7 @@ pub(crate) use self::permit_waiter::PermitWaiter;
 pub(crate) use self::role::slot_in;
 pub use self::shutdown::ShutdownReport;
 pub(crate) use self::sleep::Sleep;
-pub(crate) use self::submit::{Refusal, SubmitResult};
+pub(crate) use self::submit::SubmitResult;
 pub(crate) use crate::scheduler::{Actions, External, Milestone, OnFull, RejectedTask, When};
 
 use self::hooks::Hooks;
@@ -44,7 +45,7 @@ use crate::metrics::Metrics;
 use crate::observe::{Events, Recorder, SlowTaskHook, Watchdog, WorkerRegistry};
 use crate::scheduler::{Action, Scheduler};
 use crate::task::{Cleanup, PoolShard};
-use crate::time::{Deadlines, Helpers, Job, QueueLimit, Timer};
+use crate::time::{Deadlines, Helpers, QueueLimit, Timer};
 use crate::util::sync::CachePadded;
 use crate::util::{Clock, ThreadSet, unwind};
 use crate::wait::{PollSpin, WakeBatch};
@@ -80,7 +81,7 @@ pub(crate) struct Executor {
     // Threads.
     backend: Box<dyn Backend>,
     spawner: Spawner,
-    registry: Arc<WorkerRegistry>,
+    registry: WorkerRegistry,
     poll_spin: Arc<CachePadded<PollSpin>>,
     wake_batch: Arc<WakeBatch>,
 
@@ -102,7 +103,7 @@ impl Executor {
     pub(crate) fn new(parts: Parts, backend: Box<dyn Backend>) -> Arc<Executor> {
         let (name, config) = (parts.name(), parts.config);
         let scheduler = Scheduler::new(Arc::clone(&name), parts.limits, &config);
-        let (registry, events) = (Arc::default(), Arc::new(Events::new(Arc::clone(&name))));
+        let events = Arc::new(Events::new(Arc::clone(&name)));
         Arc::new_cyclic(|this| Executor {
             core: Core::new(scheduler),
             name,
@@ -112,7 +113,7 @@ impl Executor {
             this: Weak::clone(this),
             backend,
             spawner: parts.spawner,
-            registry: Arc::clone(&registry),
+            registry: WorkerRegistry::default(),
             poll_spin: Arc::default(),
             wake_batch: Arc::default(),
             queue_limit: QueueLimit::new(parts.max_queue_wait),
@@ -122,8 +123,8 @@ impl Executor {
             helpers: CachePadded::default(),
             recorder: Recorder::new(),
             events: Arc::clone(&events),
-            watchdog: Watchdog::new(parts.on_slow_task, Arc::clone(&events)),
-            autosizer: Autosizer::new(registry, events),
+            watchdog: Watchdog::new(parts.on_slow_task, events),
+            autosizer: Autosizer::default(),
         })
     }
 
@@ -171,7 +172,7 @@ impl Executor {
 
     #[inline]
     fn apply(&self, out: &mut Actions) {
-        if !out.is_empty() {
+        if !out.list.is_empty() {
             self.apply_then_clean_up(out, Vec::new());
         }
     }
@@ -180,35 +181,24 @@ impl Executor {
     /// wake-up. An action may add more, so a long run of spawn failures does not recurse.
     fn apply_then_clean_up(&self, out: &mut Actions, mut cleanups: Vec<Cleanup>) {
         let (mut must_terminate, mut jobs) = (false, Vec::new());
-        while let Some(action) = out.pop() {
-            match action {
-                Action::Unpark(token) => self.backend.wake(self, token),
-                Action::Recheck(worker) => worker.unpark(),
-                // The thread factory is user code.
-                Action::StartWorker(_)
-                    if out.defers_user_code && self.spawner.factory.is_some() =>
-                {
-                    let pool = self.arc();
-                    let start = move || pool.with_actions(|out| out.push(action));
-                    jobs.push(Job::new(true, start));
-                }
-                Action::StartWorker(first) => {
-                    if let Err(error) = self.backend.start_worker(self, first) {
-                        self.lose_worker(first, error, out);
+        while !out.list.is_empty() {
+            for action in mem::take(&mut out.list) {
+                match action {
+                    Action::Unpark(token) => self.backend.wake(self, token),
+                    Action::Recheck(worker) => worker.unpark(),
+                    Action::StartWorker(first) => jobs.extend(self.start_worker(first, out)),
+                    Action::Wake(waker) => unwind::wake(Some(waker)),
+                    Action::Abort(task, why) => cleanups.push(self.terminate_task(task, why, out)),
+                    Action::ArmTimer(at) => {
+                        _ = self
+                            .start_timer(at)
+                            .map_err(|why| self.reject_timers(&why, out));
                     }
+                    Action::RecheckTimer => self.timer.recheck(self.clock.now()),
+                    Action::StartAutosizing => self.autosizer.start(self.clock.now(), out),
+                    Action::LogState(state) => self.events.state_changed(state),
+                    Action::Terminate => must_terminate = true,
                 }
-                Action::Wake(waker) => unwind::wake(Some(waker)),
-                Action::Abort(task, reason) => {
-                    cleanups.push(self.terminate_task(task, reason, out))
-                }
-                Action::ArmTimer(at) => _ = self.arm_timer(at, out),
-                Action::RecheckTimer => self.timer.recheck(self.clock.now()),
-                Action::StartAutosizing => {
-                    self.autosizer.start();
-                    out.push(Action::ArmTimer(self.clock.now()));
-                }
-                Action::LogState(state) => self.events.state_changed(state),
-                Action::Terminate => must_terminate = true,
             }
         }
         for cleanup in cleanups {

@@ -1,11 +1,11 @@
 //! Shutting down, and joining every thread.
 
 use super::Executor;
-use super::hooks::call_all;
 use crate::error::{AbortReason, JoinErrorKind};
 use crate::local;
 use crate::scheduler::{Actions, External, Scheduler};
 use crate::task::{CancelOutcome, Cleanup, Flag, TaskRef, Unstarted};
+use crate::util::unwind::call_each;
 
 /// How a [`Pool::shutdown_timeout`](crate::Pool::shutdown_timeout) went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,7 +109,9 @@ impl Executor {
 
     fn join_threads(&self, after_hooks: fn()) {
         self.spawner.threads.join_all();
-        call_all("an on_terminated hook", &self.hooks.on_terminated);
+        call_each("an on_terminated hook", &self.hooks.on_terminated, |hook| {
+            hook()
+        });
         after_hooks();
         // The timer is closed last, because a timed wait for termination needs it until then.
         loop {
@@ -120,7 +122,7 @@ impl Executor {
             }
             // The timer's last tick started a helper, whose job may take any time.
             self.timer.reopen();
-            self.with_actions(|out| self.arm_timer(self.clock.now(), out));
+            self.arm_timer(self.clock.now());
             self.spawner.threads.join_all();
         }
         self.step(Scheduler::set_terminated);

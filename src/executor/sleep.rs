@@ -41,7 +41,7 @@ impl Sleep {
         let (pool, at) = (&self.executor, self.key.0);
         if at != Timestamp::NEVER
             && pool.deadlines.set_waker(self.key, cx.waker().clone())
-            && !pool.with_actions(|out| pool.arm_timer(at, out))
+            && !pool.arm_timer(at)
         {
             // With no timer thread, being polled again is the only way to see the time pass. The
             // refusal has woken this future already.

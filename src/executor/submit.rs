@@ -10,13 +10,8 @@ use crate::scheduler::{AdmitResult, External, OnFull, RejectedTask, When};
 use crate::task::{Cleanup, Flag, Nesting, TaskContext, TaskOptions, TaskRef};
 use crate::util::{Timestamp, unwind};
 
-pub(crate) type SubmitResult = Result<(), Box<Refusal>>;
-
-/// Dropping this drops the refused task's captures and resolves its handle.
-pub(crate) struct Refusal {
-    pub(crate) rejected: Rejected,
-    pub(crate) cleanup: Cleanup,
-}
+/// A refusal comes with the task's clean-up. Dropping that drops the captures and resolves the handle.
+pub(crate) type SubmitResult = Result<(), Box<(Rejected, Cleanup)>>;
 
 impl Executor {
     /// The calling thread's context, for a task with these options.
@@ -47,12 +42,7 @@ impl Executor {
                 Err(RejectedTask { task, rejected })
             }
         };
-        result.map_err(|task| {
-            Box::new(Refusal {
-                rejected: task.rejected.clone(),
-                cleanup: self.reject(task),
-            })
-        })
+        result.map_err(|task| Box::new((task.rejected.clone(), self.reject(task))))
     }
 
     /// The first half of `submit`. It gives a task its context, counts it, and sets its timeout.
@@ -132,9 +122,15 @@ impl Executor {
     fn apply_policy(&self, full: RejectedTask) -> Result<(), RejectedTask> {
         self.report(&full.task, &full.rejected);
         let policy = self.core.read(|scheduler| scheduler.limits().rejection);
-        let policy = policy.unwrap_or_else(|| self.hooks.choose_policy(&full.rejected));
+        let ask_hook = || {
+            self.hooks
+                .choose_policy
+                .as_ref()
+                .map(|hook| hook(&full.rejected))
+        };
+        let policy = policy.or_else(|| unwind::contain("a rejection_with hook", ask_hook)?);
         let now = self.clock.now();
-        let on_full = match policy {
+        let on_full = match policy.unwrap_or(RejectionPolicy::Abort) {
             RejectionPolicy::Abort | RejectionPolicy::Wait(Duration::ZERO) => return Err(full),
             RejectionPolicy::Discard => {
                 full.task.cancel(AbortReason::DISCARDED);
@@ -177,9 +173,8 @@ impl Executor {
         {
             self.events.rejection_report(rejected, &self.metrics());
         }
-        for hook in &self.hooks.on_reject {
-            unwind::contain("an on_reject hook", || hook(rejected));
-        }
+        let hooks = &self.hooks.on_reject;
+        unwind::call_each("an on_reject hook", hooks, |hook| hook(rejected));
     }
 
     /// Gives back the room of a permit that was not used.

@@ -8,7 +8,7 @@ use crate::error::{AbortReason, Rejected};
 use crate::local;
 use crate::scheduler::{Action, Actions};
 use crate::task::{Header, TaskRef};
-use crate::time::{Job, LINGER, Limit};
+use crate::time::{Job, Limit};
 use crate::util::sync::ThreadBuilder;
 use crate::util::{ThreadSet, Timestamp};
 
@@ -50,19 +50,12 @@ impl Executor {
 
     /// Makes the timer fire no later than `at`. If its thread cannot start, this refuses everything
     /// that needs it, and returns false.
-    pub(super) fn arm_timer(&self, at: Timestamp, out: &mut Actions) -> bool {
-        let started = self.start_timer(at);
-        started
-            .inspect_err(|rejected| self.reject_timers(rejected, out))
-            .is_ok()
+    pub(crate) fn arm_timer(&self, at: Timestamp) -> bool {
+        let reject = |rejected| self.with_actions(|out| self.reject_timers(&rejected, out));
+        self.start_timer(at).map_err(reject).is_ok()
     }
 
-    /// Makes sure that the timer thread runs for a while. Returns false if the system refuses it.
-    pub(crate) fn ensure_timer(&self) -> bool {
-        self.with_actions(|out| self.arm_timer(self.clock.now().plus(LINGER), out))
-    }
-
-    fn start_timer(&self, at: Timestamp) -> Result<(), Rejected> {
+    pub(super) fn start_timer(&self, at: Timestamp) -> Result<(), Rejected> {
         let run = |pool: &Executor| pool.timer.run(&pool.clock, |now| pool.tick(now));
         let start = || self.spawn_service(&self.timer_thread, "timer", run);
         self.timer
@@ -76,7 +69,7 @@ impl Executor {
     }
 
     /// With no timer thread, a refusal is the only way to keep anyone from waiting for ever.
-    fn reject_timers(&self, rejected: &Rejected, out: &mut Actions) {
+    pub(super) fn reject_timers(&self, rejected: &Rejected, out: &mut Actions) {
         self.watchdog.iter().for_each(|watchdog| watchdog.disarm());
         self.wake_batch.pause(self.clock.now());
         let reason = rejected.clone().into();
@@ -88,15 +81,19 @@ impl Executor {
     /// Has each timed part handle what is due, and returns when the first of them is due again.
     fn tick(&self, now: Timestamp) -> Timestamp {
         let (mut out, mut reports) = (Actions::deferring(), Vec::new());
+        let (core, workers) = (&self.core, &self.registry);
         let mut next = self.wake_batch.tick(now);
-        next = next.min(self.core.step(&mut out, |scheduler| scheduler.tick(now)));
-        next = next.min(self.autosizer.tick(&self.core, &self.clock, &mut out));
+        next = next.min(core.step(&mut out, |scheduler| scheduler.tick(now)));
+        next = next.min(
+            self.autosizer
+                .tick(core, workers, &self.events, &self.clock, &mut out),
+        );
         self.deadlines
             .expire(now, &AbortReason::TIMED_OUT, &mut out);
         self.apply(&mut out);
         // The watchdog looks after the timeouts, so that its reports show which tasks have timed out.
         if let Some(watchdog) = &self.watchdog {
-            next = next.min(watchdog.tick(now, &self.registry, &mut reports));
+            next = next.min(watchdog.tick(now, workers, &mut reports));
         }
         self.defer(reports);
         next.min(self.start_helpers()).min(self.deadlines.next())

@@ -3,13 +3,14 @@
 use std::io;
 use std::sync::Arc;
 
-use super::hooks::call_all;
 use super::{Executor, RejectedTask, role};
 use crate::local;
 use crate::observe::WorkerSlot;
 use crate::scheduler::{Actions, External, WorkerCommand, WorkerEvent};
 use crate::task::{Nesting, TaskRef};
+use crate::time::Job;
 use crate::util::sync::Parker;
+use crate::util::unwind::call_each;
 use crate::util::{Seq, Timestamp};
 use crate::wait::WorkerSpin;
 
@@ -66,6 +67,19 @@ impl Executor {
             started += 1;
         }
         Ok(started)
+    }
+
+    /// Starts a worker that the scheduler has counted. The thread factory is user code, so this may
+    /// instead return a job that does so.
+    pub(super) fn start_worker(&self, first: Option<Seq>, out: &mut Actions) -> Option<Job> {
+        if out.defers_user_code && self.spawner.factory.is_some() {
+            let pool = self.arc();
+            let start = move || _ = pool.with_actions(|out| pool.start_worker(first, out));
+            return Some(Job::new(true, start));
+        }
+        let error = self.backend.start_worker(self, first).err()?;
+        self.lose_worker(first, error, out);
+        None
     }
 
     /// Stops counting a worker that did not start. Returns its first task, if no other worker can
@@ -141,9 +155,17 @@ impl Executor {
 
     pub(super) fn with_thread_hooks(&self, name: &str, body: impl FnOnce()) {
         self.events.thread_started(name);
-        call_all("an on_thread_start hook", &self.hooks.on_thread_start);
+        call_each(
+            "an on_thread_start hook",
+            &self.hooks.on_thread_start,
+            |hook| hook(),
+        );
         body();
-        call_all("an on_thread_stop hook", &self.hooks.on_thread_stop);
+        call_each(
+            "an on_thread_stop hook",
+            &self.hooks.on_thread_stop,
+            |hook| hook(),
+        );
         // Now, while the thread-locals that their destructors may need still exist.
         local::drop_all();
         self.events.thread_stopped(name);

@@ -1,25 +1,27 @@
 //! Finds tasks that run for too long, for `on_slow_task`.
 //!
-//! While any task is running, the timer looks at the workers' slots now and then. Nothing is stored
+//! While any task is running, the timer looks at the workers' slots now and then. No timer is set
 //! for each task, and a pool with no such hook has no watchdog.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::{Events, WorkerRegistry};
 use crate::metrics::WorkerInfo;
-use crate::task::{Flag, Header};
+use crate::task::Header;
 use crate::time::Job;
-use crate::util::sync::{AtomicBool, Mutex};
-use crate::util::{TaskId, Timestamp, unwind};
+use crate::util::sync::AtomicBool;
+use crate::util::{AtomicTimestamp, Timestamp, unwind};
 
 /// The shortest time between two looks, so that a tiny limit does not keep the timer thread busy.
 const MIN_INTERVAL: Duration = Duration::from_millis(1);
 
 /// The longest, so that the timer thread soon leaves an idle pool however long the limit is.
 const MAX_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A task's count of reports once it has ended, so that no further report is made.
+const ENDED: u16 = u16::MAX;
 
 /// A hook, with the run time at which it is called.
 pub(crate) type SlowTaskHook = (Duration, Arc<dyn Fn(&WorkerInfo) + Send + Sync>);
@@ -33,14 +35,7 @@ pub(crate) struct Watchdog {
     /// This is cleared before a look at the slots, and read after a task is put in one. So the slot's
     /// lock orders the two, and no running task is left unwatched.
     is_armed: AtomicBool,
-    state: Mutex<WatchdogState>,
-}
-
-#[derive(Default)]
-struct WatchdogState {
-    next_look: Timestamp,
-    /// How many hooks have been told of each slow task, by its id and its start.
-    reported: HashMap<(TaskId, Timestamp), usize>,
+    next_look: AtomicTimestamp,
 }
 
 impl Watchdog {
@@ -52,7 +47,7 @@ impl Watchdog {
             hooks,
             events,
             is_armed: AtomicBool::new(false),
-            state: Mutex::default(),
+            next_look: AtomicTimestamp::new(Timestamp::ZERO),
         })
     }
 
@@ -70,7 +65,7 @@ impl Watchdog {
 
     /// Logs the end of a task that was reported as slow.
     pub(crate) fn after_task(&self, task: &Header, run_time: Duration) {
-        if !task.flags.set(Flag::SlownessDecided) {
+        if task.slow_reports.swap(ENDED, Relaxed) > 0 {
             self.events.slow_task_ended(&task.info(), run_time);
         }
     }
@@ -85,37 +80,27 @@ impl Watchdog {
         if !self.is_armed.load(Relaxed) {
             return Timestamp::NEVER;
         }
-        let mut state = self.state.lock();
-        if now < state.next_look {
-            return state.next_look;
+        if now < self.next_look.get() {
+            return self.next_look.get();
         }
         self.disarm();
-        let running = workers.tasks();
-        let (mut reported, mut next_look) = (HashMap::new(), now.plus(self.interval));
-        for (task, worker) in running
-            .iter()
-            .filter(|(task, _)| task.header().has_started())
-        {
-            let (header, hooks) = (task.header(), &self.hooks);
-            let run @ (_, started) = (header.id, header.started_at());
-            let passed = hooks.partition_point(|(limit, _)| started.plus(*limit) <= now);
-            if let Some((limit, _)) = hooks.get(passed) {
-                next_look = next_look.min(started.plus(*limit));
+        let (running, mut next_look) = (workers.tasks(), now.plus(self.interval));
+        for (task, worker) in &running {
+            let header = task.header();
+            if !header.has_started() {
+                continue;
             }
-            let told = state.reported.get(&run).copied().unwrap_or(0);
-            // The flag is set already if the task has just ended.
-            if passed > 0 && (told > 0 || header.flags.set(Flag::SlownessDecided)) {
-                reported.insert(run, passed);
-                jobs.extend(
-                    (told..passed).map(|hook| self.report(hook, worker.describe(Some(task), now))),
-                );
-            }
+            let slow_at = |(limit, _): &SlowTaskHook| header.started_at().plus(*limit);
+            let passed = self.hooks.partition_point(|hook| slow_at(hook) <= now);
+            next_look = next_look.min(self.hooks.get(passed).map_or(Timestamp::NEVER, slow_at));
+            let told = header
+                .slow_reports
+                .fetch_max(passed.try_into().unwrap_or(ENDED), Relaxed);
+            let report = |hook| self.report(hook, worker.describe(Some(task), now));
+            jobs.extend((told.into()..passed).map(report));
         }
-        state.reported = reported;
-        state.next_look = next_look.max(now.plus(MIN_INTERVAL));
-        let next_look = state.next_look;
-        // `running` may hold the last reference to a task, whose destructors must run unlocked.
-        drop(state);
+        let next_look = next_look.max(now.plus(MIN_INTERVAL));
+        self.next_look.replace(next_look);
         if running.is_empty() {
             return Timestamp::NEVER;
         }

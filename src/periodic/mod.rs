@@ -80,11 +80,10 @@ pub struct Periodic<'a, F> {
 impl<'a, F: FnMut(&Tick) + Send + 'static> Periodic<'a, F> {
     #[track_caller]
     fn new(pool: &'a Pool, initial: Duration, schedule: Schedule, job: F) -> Self {
-        let location = Location::caller();
         let options = PeriodicOptions {
             schedule,
-            location,
-            name: None,
+            location: Location::caller(),
+            task: pool.options.clone(),
             timeout: None,
             continue_after_panic: false,
         };
@@ -98,7 +97,7 @@ impl<'a, F: FnMut(&Tick) + Send + 'static> Periodic<'a, F> {
 
     /// A name for hooks, metrics and logs.
     pub fn name(mut self, name: impl Into<Cow<'static, str>>) -> Self {
-        self.options.name = Some(name.into());
+        self.options.task = self.options.task.name(name);
         self
     }
 

@@ -1,7 +1,6 @@
 //! One run of a periodic job. Each is an ordinary scheduled task that owns the job and, when the
 //! job has returned, passes it on to the next. So runs cannot overlap.
 
-use std::borrow::Cow;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -43,7 +42,8 @@ impl Tick {
 pub(super) struct PeriodicOptions {
     pub(super) schedule: Schedule,
     pub(super) location: &'static Location<'static>,
-    pub(super) name: Option<Cow<'static, str>>,
+    /// The options of each run.
+    pub(super) task: TaskOptions,
     pub(super) timeout: Option<Duration>,
     pub(super) continue_after_panic: bool,
 }
@@ -53,13 +53,11 @@ type JobFn = Box<dyn FnMut(&Tick) + Send>;
 pub(super) fn start(
     pool: &Pool,
     initial: Duration,
-    options: PeriodicOptions,
+    mut options: PeriodicOptions,
     body: JobFn,
 ) -> JoinHandle<()> {
     let (job, executor) = (Arc::new(PeriodicJob::new()), pool.executor());
-    let mut task_options = pool.options.clone();
-    let settings = task_options.settings_mut();
-    settings.name = options.name.clone().or(settings.name.take());
+    let settings = options.task.settings_mut();
     settings.timeout = settings.timeout.filter(|_| options.timeout.is_none());
     settings.job = Some(Arc::clone(&job) as _);
     // A job with no deadline gets a far one. That keeps the timer thread from exiting, so the job
@@ -68,7 +66,7 @@ pub(super) fn start(
         .deadline
         .unwrap_or(Timestamp::NEVER)
         .min(Timestamp::FAR);
-    let deadline = executor.ensure_timer().then(|| {
+    let deadline = executor.arm_timer(at).then(|| {
         let mut sleep = Sleep::until(Arc::clone(executor), at);
         // If the time has passed already, the first run times out before it starts.
         let _ = sleep.poll(&mut Context::from_waker(&Arc::clone(&job).into()));
@@ -77,7 +75,6 @@ pub(super) fn start(
     let first = PeriodicRun {
         body,
         options,
-        task_options,
         job: Arc::clone(&job),
         executor: Arc::clone(executor),
         _deadline: deadline,
@@ -92,7 +89,6 @@ pub(super) fn start(
 struct PeriodicRun {
     body: JobFn,
     options: PeriodicOptions,
-    task_options: TaskOptions,
     job: Arc<PeriodicJob>,
     executor: Arc<Executor>,
     _deadline: Option<Sleep>,
@@ -104,7 +100,7 @@ struct PeriodicRun {
 impl PeriodicRun {
     fn submit(self, when: When) {
         let (executor, job) = (Arc::clone(&self.executor), Arc::clone(&self.job));
-        let (shard, options) = (Arc::clone(&self.shard), self.task_options.clone());
+        let (shard, options) = (Arc::clone(&self.shard), self.options.task.clone());
         let kind = TaskKind::Scheduled(if executor.config.periodic_after_shutdown {
             OnShutdown::Keep
         } else {
@@ -163,13 +159,13 @@ impl PeriodicRun {
             return;
         };
         let (schedule, now) = (self.options.schedule, self.executor.clock.now());
-        let deadline = self.task_options.settings().deadline;
+        let deadline = self.options.task.settings().deadline;
         let goes_on = match run.abort_reason() {
             Some(AbortReason::Rejected(rejected)) => rejected.reason() == RejectReason::SpawnFailed,
             Some(AbortReason::Plain(JoinErrorKind::TimedOut)) => deadline.is_none_or(|at| now < at),
             _ => false,
         };
-        if goes_on && self.executor.ensure_timer() {
+        if goes_on && self.executor.arm_timer(now) {
             let due = schedule.after_lost_run(run.header().ready_at(), now);
             self.submit(When::Again(due));
         }

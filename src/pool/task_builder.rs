@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::run::Run;
 use crate::error::{Rejected, TrySubmitError};
-use crate::executor::{OnFull, Refusal, When};
+use crate::executor::{OnFull, When};
 use crate::key::Key;
 use crate::pool::Pool;
 use crate::task::{Header, JoinHandle, OnShutdown, Task, TaskCell, TaskKind, TaskOptions, TaskRef};
@@ -116,7 +116,7 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
         let Err(refusal) = pool.submit_task(task, OnFull::Reject) else {
             return Ok(handle);
         };
-        let Refusal { rejected, cleanup } = *refusal;
+        let (rejected, cleanup) = *refusal;
         // If it timed out meanwhile there is no task to hand back, and the handle says why.
         let task = cleanup.into_task();
         task.map_or(Ok(handle), |task| Err(TrySubmitError { rejected, task }))
@@ -181,7 +181,7 @@ impl<T: Task<Output = ()>> TaskBuilder<'_, T> {
         // Dropped first, so that a panic is logged where it happens, in the task's span.
         drop(handle);
         let submitted = pool.submit_task(task, OnFull::Policy);
-        submitted.map_err(|refusal| refusal.rejected)
+        submitted.map_err(|refusal| refusal.0)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Work that a step leaves to be done once the lock is released (I8).
 
-use std::collections::VecDeque;
 use std::task::Waker;
+
+use smallvec::SmallVec;
 
 use crate::config::State;
 use crate::error::AbortReason;
@@ -37,9 +38,7 @@ pub(crate) enum Action {
 #[must_use = "actions that are not applied leave tasks stuck"]
 pub(crate) struct Actions {
     /// Most steps leave at most one action, and then nothing is allocated under the lock.
-    first: Option<Action>,
-    /// Empty unless there is a first.
-    rest: Option<VecDeque<Action>>,
+    pub(crate) list: SmallVec<[Action; 1]>,
     /// Whether the destructors, callbacks and hooks that these actions set off go to helper threads.
     pub(crate) defers_user_code: bool,
 }
@@ -53,31 +52,11 @@ impl Actions {
         }
     }
 
-    #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.first.is_none()
-    }
-
     pub(crate) fn push(&mut self, action: Action) {
-        if self.is_empty() {
-            self.first = Some(action);
-        } else {
-            self.rest.get_or_insert_default().push_back(action);
-        }
+        self.list.push(action);
     }
 
     pub(crate) fn abort(&mut self, task: TaskRef, reason: impl Into<AbortReason>) {
         self.push(Action::Abort(task, reason.into()));
-    }
-
-    pub(super) fn append(&mut self, other: &mut Actions) {
-        while let Some(action) = other.pop() {
-            self.push(action);
-        }
-    }
-
-    pub(crate) fn pop(&mut self) -> Option<Action> {
-        let next = self.rest.as_mut().and_then(VecDeque::pop_front);
-        std::mem::replace(&mut self.first, next)
     }
 }

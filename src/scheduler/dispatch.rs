@@ -4,12 +4,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::queue::{Cap, FirstOfKey};
+use super::queue::Cap;
 use super::{Action, RejectedTask, Scheduler, WakeToken};
 use crate::config::{Growth, Limits, State};
 use crate::error::{AbortReason, RejectReason, Rejected};
 use crate::key::Key;
-use crate::task::{Header, OnShutdown, TaskRef};
+use crate::task::TaskKind::{Enqueued, Scheduled};
+use crate::task::{Flag, Header, TaskRef};
 use crate::util::{Seq, Timestamp};
 
 /// What a worker has just done.
@@ -117,14 +118,14 @@ impl Scheduler {
             self.assign_seq(&task);
             self.queue.push(task);
         }
-        let first = match self.queue.first_of_key(task) {
-            Some(FirstOfKey::Owner(owner)) => Some(Arc::clone(owner)),
-            Some(FirstOfKey::Waiter(waiter)) => Some(Arc::clone(self.waiters.get(waiter)?.task()?)),
-            None => None,
+        let key = self.queue.key_of(task);
+        let first = match key.and_then(|key| key.next_waiter()) {
+            Some(waiter) => Some(Arc::clone(self.waiters.get(waiter)?.task()?)),
+            None => key.and_then(|key| key.owner.clone()),
         };
         let task = first.as_ref().map_or(task, |first| first.header());
         if let Some(handoff) = self.workers.remove_handoff(task.seq()) {
-            return Some(handoff.task);
+            return Some(handoff);
         }
         let cap = if task.options().tenant_key() == tenant {
             Cap::Ignore
@@ -188,15 +189,16 @@ impl Scheduler {
                 self.actions.abort(task, rejected.clone());
             }
         }
-        let handoff = handoff?;
-        let fits = self.has_idle_worker() || self.has_slot_for(handoff.task.header().options());
-        let must_not_be_lost = handoff.task.header().on_shutdown() == OnShutdown::Keep;
-        if has_workers && (handoff.past_bound || must_not_be_lost || fits) {
-            self.queue.unclaim(handoff.task);
+        let task = handoff?;
+        let header = task.header();
+        let may_pass_bound =
+            matches!(header.kind, Enqueued | Scheduled(_)) || header.flags.has(Flag::HadPermit);
+        let fits = may_pass_bound || self.has_idle_worker() || self.has_slot_for(header.options());
+        if has_workers && fits {
+            self.queue.unclaim(task);
             return None;
         }
-        self.queue.on_finish(handoff.task.header());
-        let task = handoff.task;
+        self.queue.on_finish(header);
         Some(RejectedTask { task, rejected })
     }
 

@@ -106,8 +106,8 @@ impl Scheduler {
             self.check_milestones();
         }
         self.start_autosizing_if_needed(false);
-        if !self.actions.is_empty() {
-            out.append(&mut self.actions);
+        if !self.actions.list.is_empty() {
+            out.list.append(&mut self.actions.list);
         }
         if cfg!(any(test, debug_assertions)) {
             self.check_invariants();

@@ -50,7 +50,10 @@ impl Scheduler {
         handoffs.for_each(|task| self.queue.unclaim(task));
         let mut tasks = self.queue.drain();
         // A task that got past the bound still comes after the earlier waiters of its key.
-        let is_late = |task: &mut TaskRef| self.queue.has_earlier_waiter(task.header());
+        let is_late = |task: &mut TaskRef| {
+            let key = self.queue.key_of(task.header());
+            key.is_some_and(|key| key.has_waiter_before(task.header().seq()))
+        };
         let mut waiting = Vec::from_iter(tasks.extract_if(.., is_late));
         while let Some((seq, _)) = self.waiters.oldest() {
             waiting.extend(self.remove_waiting_task(seq));
@@ -77,11 +80,11 @@ impl Scheduler {
 
     fn refuse_waiters(&mut self) {
         let rejected = self.rejection(RejectReason::Shutdown);
-        let stays = |waiter: &Waiter| match waiter {
-            Waiter::Task { task, .. } => task.header().on_shutdown() == OnShutdown::Keep,
-            Waiter::Caller { .. } => false,
-        };
-        let refused = self.waiters.iter().filter(|(_, waiter)| !stays(waiter));
+        let stays = |task: &TaskRef| task.header().on_shutdown() == OnShutdown::Keep;
+        let refused = self
+            .waiters
+            .iter()
+            .filter(|(_, waiter)| !waiter.task().is_some_and(stays));
         for seq in Vec::from_iter(refused.map(|(seq, _)| seq)) {
             self.lifecycle.refused += 1;
             match self.remove_waiter(seq) {

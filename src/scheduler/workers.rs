@@ -16,13 +16,6 @@ pub(super) const MAX_SEARCHERS: usize = match (cfg!(coremax_model), cfg!(coremax
     (true, true) => 1,
 };
 
-/// The first task of a worker whose thread is starting.
-pub(super) struct Handoff {
-    pub(super) task: TaskRef,
-    /// If the thread does not start, the task is queued even past the bound (I5).
-    pub(super) past_bound: bool,
-}
-
 /// A worker is busy or idle. An idle one is searching, parked, or still starting.
 #[repr(C)]
 pub(super) struct WorkerSet {
@@ -36,7 +29,8 @@ pub(super) struct WorkerSet {
     pub(super) auto_limit: usize,
     /// The newest is woken first, so that the oldest reach their keep-alive (P7).
     parked: SeqQueue<WakeToken>,
-    handoffs: SeqQueue<Handoff>,
+    /// The first task of each worker whose thread is starting.
+    handoffs: SeqQueue<TaskRef>,
     /// The peak of `threads` before the last exit. A thread that never started does not count.
     largest: usize,
 }
@@ -100,10 +94,10 @@ impl WorkerSet {
     }
 
     /// Counts a new worker, which is busy if it has a first task. The caller must get it started.
-    pub(super) fn add(&mut self, first: Option<Handoff>, out: &mut Actions) {
+    pub(super) fn add(&mut self, first: Option<TaskRef>, out: &mut Actions) {
         self.threads += 1;
         match first {
-            Some(first) => self.handoffs.insert(first.task.header().seq(), first),
+            Some(first) => self.handoffs.insert(first.header().seq(), first),
             None => self.idle += 1,
         }
         if self.threads == self.limits.core + 1 {
@@ -120,23 +114,21 @@ impl WorkerSet {
 
     /// Gives a starting worker its first task, unless that has been taken away.
     pub(super) fn accept_handoff(&mut self, seq: Seq) -> Option<TaskRef> {
-        Some(self.handoffs.remove(seq)?.task)
+        self.handoffs.remove(seq)
     }
 
     /// Takes a starting worker's first task away, which leaves that worker idle.
-    pub(super) fn remove_handoff(&mut self, seq: Seq) -> Option<Handoff> {
-        let handoff = self.handoffs.remove(seq)?;
-        self.idle += 1;
-        Some(handoff)
+    pub(super) fn remove_handoff(&mut self, seq: Seq) -> Option<TaskRef> {
+        self.handoffs.remove(seq).inspect(|_| self.idle += 1)
     }
 
     pub(super) fn handoffs(&self) -> impl Iterator<Item = &TaskRef> {
-        self.handoffs.values().map(|handoff| &handoff.task)
+        self.handoffs.values()
     }
 
     pub(super) fn drain_handoffs(&mut self) -> impl Iterator<Item = TaskRef> + use<> {
         self.idle += self.handoffs.len();
-        self.handoffs.drain().map(|handoff| handoff.task)
+        self.handoffs.drain()
     }
 
     pub(super) fn become_idle(&mut self) {

@@ -7,12 +7,12 @@ use std::task::{Context, Poll};
 use super::context::TaskContext;
 use super::header::Header;
 use super::join::{Cancel, Guarded, JoinState, Joinable, StopSignal, Wakers};
-use super::raw::{CancelOutcome, Cleanup, RawTask, RunEnv, RunRecord, TaskHook, TaskRef};
+use super::raw::{CancelOutcome, Cleanup, RawTask, RunEnv, RunRecord, TaskRef};
 use super::state::{Flag, Output, Stage};
 use super::token::{CancelCallback, CancelToken};
 use super::work::Task;
 use crate::error::{AbortReason, JoinError, JoinErrorKind};
-use crate::metrics::{Counters, TaskInfo};
+use crate::metrics::Counters;
 use crate::util::{Seq, TaskId, Timestamp, spend_budget, unwind};
 
 pub(crate) struct TaskCell<T: Task> {
@@ -54,7 +54,8 @@ impl<T: Task> TaskCell<T> {
     fn call(&self, task: T, token: &CancelToken, env: &RunEnv<'_>) -> (Timestamp, Timestamp) {
         let mut began = env.now;
         if !env.before.is_empty() {
-            call_hooks("a before_task hook", env.before, &self.header.info());
+            let info = self.header.info();
+            unwind::call_each("a before_task hook", env.before, |hook| hook(&info));
             began = env.clock.now();
         }
         let output = unwind::catch(|| task.run(token));
@@ -64,7 +65,7 @@ impl<T: Task> TaskCell<T> {
             let mut info = self.header.info();
             info.run_time = Some(ended.since(began));
             info.outcome = Some(outcome);
-            call_hooks("an after_task hook", env.after, &info);
+            unwind::call_each("an after_task hook", env.after, |hook| hook(&info));
         }
         (began, ended)
     }
@@ -108,12 +109,6 @@ impl<T: Task> TaskCell<T> {
                 unwind::discard(payload);
             }
         }
-    }
-}
-
-fn call_hooks(what: &'static str, hooks: &[TaskHook], info: &TaskInfo) {
-    for hook in hooks {
-        unwind::contain(what, || hook(info));
     }
 }
 

@@ -42,6 +42,8 @@ pub(crate) struct Header {
     pub(crate) flags: Flags,
     /// The time of the task's entry in `Deadlines`, or `NEVER`. Only `Deadlines` writes this.
     pub(crate) next_deadline: AtomicTimestamp,
+    /// How many `on_slow_task` hooks have been told of the task. Only `Watchdog` uses this.
+    pub(crate) slow_reports: AtomicU16,
     options: TaskOptions,
     // Each of these is written before, or under, a lock that its readers take afterwards.
     seq: AtomicU64,
@@ -65,7 +67,8 @@ impl Header {
             shard,
             kind,
             flags: Flags::new(),
-            next_deadline: AtomicTimestamp::never(),
+            next_deadline: AtomicTimestamp::new(Timestamp::NEVER),
+            slow_reports: AtomicU16::new(0),
             options,
             seq: AtomicU64::new(Seq::NONE.0),
             ready_at: AtomicU64::new(0),

@@ -46,12 +46,12 @@ pub(crate) enum Flag {
     // Notes that the pool makes on the way.
     /// The task continues work that the pool had accepted, so a draining pool still takes it.
     FollowUp,
+    /// The task came with a permit, so it is queued past the bound if its thread is refused (I5).
+    HadPermit,
     /// The handle's waker is part of the pool, so it must not wait in a batch of wake-ups.
     WakeAtOnce,
     /// The `on_reject` hooks have seen the task.
     RefusalReported,
-    /// The task has been reported as slow, or has ended and can no longer be.
-    SlownessDecided,
 }
 
 /// A task's [`Flag`]s. Access is `SeqCst`, which `Deadlines::set` relies on.

@@ -14,4 +14,4 @@ pub(crate) use self::timer::Timer;
 
 /// How long an unneeded timer or helper thread stays. It is long enough that steady traffic starts
 /// no threads, and short enough that a quiet pool soon has none.
-pub(crate) const LINGER: Duration = Duration::from_millis(500);
+const LINGER: Duration = Duration::from_millis(500);

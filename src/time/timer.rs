@@ -3,27 +3,22 @@
 use std::{io, mem};
 
 use super::LINGER;
-use crate::util::sync::{Mutex, Parker, Unparker};
+use crate::util::sync::{Mutex, MutexGuard, Parker, Unparker};
 use crate::util::{Clock, Timestamp};
 
 #[derive(Default)]
 pub(crate) struct Timer(Mutex<TimerState>);
 
+#[derive(Default)]
 struct TimerState {
+    /// When to tick next. This means nothing while there is no thread.
     next: Timestamp,
     thread: TimerThread,
 }
 
-impl Default for TimerState {
-    fn default() -> Self {
-        TimerState {
-            next: Timestamp::NEVER,
-            thread: TimerThread::Absent,
-        }
-    }
-}
-
+#[derive(Default)]
 enum TimerThread {
+    #[default]
     Absent,
     Starting,
     Running(Unparker),
@@ -39,15 +34,11 @@ impl Timer {
         start: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<()> {
         let mut state = self.0.lock();
-        if at >= state.next {
+        if at == Timestamp::NEVER || !matches!(state.thread, TimerThread::Absent) {
+            Self::bring_forward(state, at);
             return Ok(());
         }
         state.next = at;
-        let TimerThread::Absent = state.thread else {
-            drop(state);
-            self.unpark();
-            return Ok(());
-        };
         state.thread = TimerThread::Starting;
         drop(state);
         start().inspect_err(|_| {
@@ -60,22 +51,17 @@ impl Timer {
 
     /// Notes that a far deadline may be gone, so that the thread does not stay for it.
     pub(crate) fn recheck(&self, now: Timestamp) {
-        let soon = now.plus(LINGER);
-        let mut state = self.0.lock();
-        if soon < state.next && !matches!(state.thread, TimerThread::Absent) {
-            state.next = soon;
-            drop(state);
-            self.unpark();
-        }
+        Self::bring_forward(self.0.lock(), now.plus(LINGER));
     }
 
-    /// Has the thread read the clock and its next deadline again.
-    pub(crate) fn unpark(&self) {
-        let thread = match &self.0.lock().thread {
-            TimerThread::Running(thread) => thread.clone(),
-            _ => return,
-        };
-        thread.unpark();
+    fn bring_forward(mut state: MutexGuard<'_, TimerState>, at: Timestamp) {
+        let is_sooner = at < state.next;
+        state.next = state.next.min(at);
+        if is_sooner && let TimerThread::Running(thread) = &state.thread {
+            let thread = thread.clone();
+            drop(state);
+            thread.unpark();
+        }
     }
 
     /// Undoes `close`, once the thread has been joined.
@@ -119,6 +105,20 @@ impl Timer {
                 drop(state);
                 parker.park(until.timeout_from(now));
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    impl super::Timer {
+        /// Has the thread read a manual clock again.
+        pub(crate) fn unpark(&self) {
+            let thread = match &self.0.lock().thread {
+                super::TimerThread::Running(thread) => thread.clone(),
+                _ => return,
+            };
+            thread.unpark();
         }
     }
 }

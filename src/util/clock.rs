@@ -60,8 +60,8 @@ impl From<Instant> for Timestamp {
 pub(crate) struct AtomicTimestamp(AtomicU64);
 
 impl AtomicTimestamp {
-    pub(crate) fn never() -> AtomicTimestamp {
-        AtomicTimestamp(AtomicU64::new(Timestamp::NEVER.0))
+    pub(crate) fn new(at: Timestamp) -> AtomicTimestamp {
+        AtomicTimestamp(AtomicU64::new(at.0))
     }
 
     #[inline]

@@ -6,7 +6,7 @@
 //!
 //! tracing does not promise any of this. `tests/isolated/tracing_core.rs` checks each assumption.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -55,25 +55,6 @@ pub(crate) fn current() -> Current {
 /// dispatcher as on a thread that has none, so the public API cannot tell the two apart.
 pub(crate) fn is_inside_subscriber() -> bool {
     tracing_core::dispatcher::get_current(|_| ()).is_none()
-}
-
-/// Calls `emit`, unless this thread is known to be inside a subscriber. A layer that uses the pool
-/// would otherwise be called for the events that it causes, without end.
-pub(crate) fn unless_reentered(emit: impl FnOnce()) {
-    thread_local!(static EMITTING: Cell<bool> = const { Cell::new(false) });
-
-    struct Reset;
-
-    impl Drop for Reset {
-        fn drop(&mut self) {
-            EMITTING.set(false);
-        }
-    }
-
-    if !is_inside_subscriber() && !EMITTING.replace(true) {
-        let _reset = Reset;
-        emit();
-    }
 }
 
 fn classify() -> Current {

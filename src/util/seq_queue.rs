@@ -1,7 +1,6 @@
 //! A first-in, first-out queue whose entries can also be removed from the middle.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::task::Waker;
 
 /// This many holes are never swept, so that a short queue is not swept at every removal. The models
@@ -118,8 +117,7 @@ impl<T, K: Copy + Ord> SeqQueue<T, K> {
 
     #[inline]
     pub(crate) fn oldest(&self) -> Option<(K, &T)> {
-        let (seq, entry) = self.slots.front()?;
-        Some((*seq, entry.as_ref()?))
+        Self::live(self.slots.front()?)
     }
 
     /// Whether an entry with this key would go at the back.
@@ -128,8 +126,12 @@ impl<T, K: Copy + Ord> SeqQueue<T, K> {
         self.slots.back().is_none_or(|(last, _)| *last < seq)
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (K, &T)> {
+        self.slots.iter().filter_map(Self::live)
+    }
+
     pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
-        self.slots.iter().filter_map(|(_, entry)| entry.as_ref())
+        self.iter().map(|(_, entry)| entry)
     }
 
     pub(crate) fn get(&self, seq: K) -> Option<&T> {
@@ -153,18 +155,13 @@ impl<T, K: Copy + Ord> SeqQueue<T, K> {
         Some(entry)
     }
 
-    /// The entries with their keys, oldest first.
-    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = (K, &T)> {
-        self.range(0..self.slots.len())
-    }
-
     /// The first entries, whose keys are `is_before`, and the others.
     pub(crate) fn split(
         &self,
         is_before: impl Fn(K) -> bool,
     ) -> [impl DoubleEndedIterator<Item = (K, &T)>; 2] {
         let at = self.slots.partition_point(|(seq, _)| is_before(*seq));
-        [self.range(0..at), self.range(at..self.slots.len())]
+        [self.slots.range(..at), self.slots.range(at..)].map(|slots| slots.filter_map(Self::live))
     }
 
     pub(crate) fn drain(&mut self) -> impl Iterator<Item = T> + use<T, K> {
@@ -180,16 +177,11 @@ impl<T, K: Copy + Ord> SeqQueue<T, K> {
         self.slots.shrink_to(IDLE_CAPACITY);
     }
 
-    fn range(&self, indexes: Range<usize>) -> impl DoubleEndedIterator<Item = (K, &T)> {
-        let slots = self.slots.range(indexes);
-        slots.filter_map(|(seq, entry)| Some((*seq, entry.as_ref()?)))
+    fn live((seq, entry): &(K, Option<T>)) -> Option<(K, &T)> {
+        Some((*seq, entry.as_ref()?))
     }
 
     fn index_of(&self, seq: K) -> Option<usize> {
-        // The oldest is the one that is wanted most often.
-        if self.slots.front()?.0 == seq {
-            return Some(0);
-        }
         self.slots.binary_search_by_key(&seq, |(seq, _)| *seq).ok()
     }
 

@@ -1,6 +1,7 @@
 //! Keeping users' panics away from the pool's own code (P3).
 
 use std::any::Any;
+use std::cell::Cell;
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 
@@ -15,6 +16,13 @@ pub(crate) fn contain<R>(what: &'static str, f: impl FnOnce() -> R) -> Option<R>
     catch(f).map_err(|payload| report(what, payload)).ok()
 }
 
+/// Calls each of the `hooks` through `call`. A panic in one does not stop the rest.
+pub(crate) fn call_each<H>(what: &'static str, hooks: &[H], call: impl Fn(&H)) {
+    hooks
+        .iter()
+        .for_each(|hook| _ = contain(what, || call(hook)));
+}
+
 #[cold]
 pub(crate) fn report(what: &'static str, payload: PanicPayload) {
     let panic = message(&payload);
@@ -23,9 +31,14 @@ pub(crate) fn report(what: &'static str, payload: PanicPayload) {
 }
 
 /// Emits a `tracing` event. The subscriber is user code too, but its panic cannot be logged.
+///
+/// Nothing is emitted inside a subscriber. A layer that uses the pool would otherwise be called for
+/// the events that it causes, without end.
 pub(crate) fn log(event: impl FnOnce()) {
-    if let Err(payload) = catch(|| super::dispatch::unless_reentered(event)) {
-        discard(payload);
+    thread_local!(static IS_LOGGING: Cell<bool> = const { Cell::new(false) });
+    if !super::dispatch::is_inside_subscriber() && !IS_LOGGING.replace(true) {
+        catch(event).unwrap_or_else(discard);
+        IS_LOGGING.set(false);
     }
 }
 

@@ -1,11 +1,20 @@
 //! Long chains of tasks, in which ending or joining one calls into the next.
 
-use coremax::{JoinHandle, Pool, RejectionPolicy, TaskSet, cancellable};
+use std::cell::Cell;
+use std::sync::{Arc, Mutex};
+use std::thread;
 
-use crate::support::{Counter, Gate, HOUR, bounded, finish, join, occupy};
+use coremax::{Builder, JoinHandle, Pool, RejectionPolicy, TaskSet, Unstarted, cancellable};
+
+use crate::support::{
+    Counter, Gate, HOUR, Journal, OnDrop, bounded, finish, join, occupy, thread_name,
+};
 
 /// Far more links than one stack can hold.
 const LINKS: usize = 30_000;
+
+/// The default of musl, and the smallest in common use.
+const SMALL_STACK: usize = 128 * 1024;
 
 /// Builds a chain of tasks behind a stuck worker, each owning the one before, and drops the last.
 fn drop_chain(link: impl Fn(&Pool, Box<dyn Send>) -> Box<dyn Send>) {
@@ -77,16 +86,88 @@ fn p3_a_chain_of_cancel_callbacks() {
     assert_eq!(pool.metrics().running_cancelled(), TASKS);
 }
 
-#[test]
-fn p3_a_chain_of_inline_joins() {
-    let pool = Pool::fixed(1);
+/// Runs a chain of tasks that each join the one before, and returns how many ran.
+fn join_chain(pool: &Pool, first: fn() -> usize) -> usize {
     let inner = pool.clone();
     let root = pool.submit(move || {
         let link =
             |previous: JoinHandle<usize>, _| inner.submit(|| previous.blocking_join().unwrap() + 1);
-        (0..LINKS).fold(inner.submit(|| 0), link).blocking_join()
+        (0..LINKS).fold(inner.submit(first), link).blocking_join()
     });
-    assert_eq!(join(root).unwrap().unwrap(), LINKS);
+    join(root).unwrap().unwrap()
+}
+
+#[test]
+fn p3_a_chain_of_inline_joins() {
+    assert_eq!(join_chain(&Pool::fixed(1), || 0), LINKS);
+}
+
+fn small_stack() -> Builder {
+    Pool::builder().max_threads(1).stack_size(SMALL_STACK)
+}
+
+#[test]
+fn p3_chains_fit_a_small_stack() {
+    let pool = small_stack().build().unwrap();
+    assert_eq!(join_chain(&pool, || 0), LINKS);
+    join(pool.submit(p3_a_chain_of_cancel_on_drop)).unwrap();
+    let thread = thread::Builder::new().stack_size(SMALL_STACK).spawn(|| {
+        p3_a_chain_of_results_that_hold_handles();
+        p3_a_chain_of_tasks_that_the_caller_runs();
+    });
+    thread.unwrap().join().unwrap();
+}
+
+#[test]
+fn a_thread_that_goes_on_with_a_chain_has_the_workers_name_and_hooks() {
+    thread_local!(static IS_SET_UP: Cell<bool> = const { Cell::new(false) });
+    let (starts, stops) = (Counter::default(), Counter::default());
+    let pool = small_stack().on_thread_start(|| IS_SET_UP.set(true));
+    let pool = pool
+        .on_thread_start(starts.calls())
+        .on_thread_stop(stops.calls());
+    let pool = pool.build().unwrap();
+    let deepest = || usize::from(IS_SET_UP.get() && thread_name() == "coremax-1");
+    assert_eq!(join_chain(&pool, deepest), LINKS + 1);
+    assert_eq!(finish(&pool).largest_threads(), 1);
+    assert!(starts.get() > 1 && starts.get() == stops.get());
+}
+
+/// Nothing here is deep enough to need another stack, or to make a destructor wait.
+#[test]
+fn short_chains_stay_on_a_small_stack_and_keep_their_order() {
+    let (pool, journal) = (small_stack().build().unwrap(), Journal::default());
+    let (inner, shared) = (pool.clone(), journal.clone());
+    let task = move || {
+        let here = thread::current().id();
+        let joined = inner.submit(|| thread::current().id()).blocking_join();
+        assert_eq!(joined.unwrap(), here);
+        let first = inner.schedule(HOUR, OnDrop::new(shared.note("inner drop")).in_task());
+        let note = shared.note("outer drop");
+        let outer = OnDrop::new(move || _ = (first.cancel(), note()));
+        inner.schedule(HOUR, outer.in_task()).cancel();
+    };
+    join(pool.submit(task)).unwrap();
+    assert_eq!(journal.entries(), ["inner drop", "outer drop"]);
+}
+
+#[test]
+fn p3_a_chain_of_tasks_that_were_handed_back() {
+    let (pool, runs) = (Pool::fixed(1), Counter::default());
+    let _gate = occupy(&pool, 1);
+    let left = Arc::new(Mutex::new(Vec::<Unstarted>::new()));
+    let run_next = |left: &Mutex<Vec<Unstarted>>| {
+        let next = left.lock().unwrap().pop();
+        next.into_iter().for_each(Unstarted::run);
+    };
+    for _ in 0..LINKS {
+        let (left, runs) = (Arc::clone(&left), runs.clone());
+        pool.execute(move || _ = (runs.add(), run_next(&left)))
+            .unwrap();
+    }
+    *left.lock().unwrap() = pool.shutdown_now();
+    run_next(&left);
+    assert_eq!(runs.get(), LINKS);
 }
 
 #[test]

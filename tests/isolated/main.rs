@@ -6,6 +6,7 @@ mod support;
 mod dispatchers;
 mod global;
 mod span_chains;
+mod tracing_core;
 mod worker_local;
 
 use std::env;

@@ -9,7 +9,6 @@ pub(super) use self::waiters::Waiter;
 
 use super::autosize::Autosizing;
 use super::queue::Cap;
-use super::workers::Handoff;
 use super::{Action, External, Scheduler};
 use crate::config::MAX_THREADS;
 use crate::error::{AbortReason, RejectReason, Rejected};
@@ -92,6 +91,7 @@ impl Scheduler {
 
         if has_permit {
             self.release_permit(task.header().options());
+            task.header().flags.set(Flag::HadPermit);
         }
         if self.autosizing == Autosizing::Failed {
             self.autosizing = Autosizing::Off;
@@ -113,7 +113,7 @@ impl Scheduler {
             When::At(due) | When::Again(due) => self.schedule(task, due, now),
             When::Now(_) if has_permit || self.has_room(task.header().options()) => {
                 self.assign_seq(&task);
-                let first = self.place(task, has_permit);
+                let first = self.place(task);
                 return first.map_or(AdmitResult::Done, AdmitResult::StartWorker);
             }
             When::Now(on_full) => return self.admit_when_full(task, on_full),
@@ -121,19 +121,13 @@ impl Scheduler {
         AdmitResult::Done
     }
 
+    /// Whether a pool that is shut down still takes `task`, because it drains.
     fn accepts_after_shutdown(&self, task: &TaskRef, when: When, now: Timestamp) -> bool {
         let (header, is_draining) = (task.header(), self.lifecycle.honours_waiters());
-        match when {
-            When::Now(on_full) => {
-                is_draining && (header.flags.has(Flag::FollowUp) || on_full == OnFull::UsePermit)
-            }
-            When::At(due) | When::Again(due) => {
-                let is_due = due <= now && header.on_shutdown() != OnShutdown::Cancel;
-                is_draining
-                    && header.flags.has(Flag::FollowUp)
-                    && (is_due || self.outlives_shutdown(task))
-            }
-        }
+        let is_due = header.ready_at() <= now && header.on_shutdown() != OnShutdown::Cancel;
+        let may_run = !header.is_scheduled() || is_due || self.outlives_shutdown(task);
+        let has_permit = matches!(when, When::Now(OnFull::UsePermit));
+        is_draining && may_run && (has_permit || header.flags.has(Flag::FollowUp))
     }
 
     fn reject(&self, task: TaskRef, reason: RejectReason) -> AdmitResult {
@@ -175,11 +169,10 @@ impl Scheduler {
 
     /// Queues an accepted task that has its number. Returns that if it gets a new worker instead.
     #[inline]
-    fn place(&mut self, task: TaskRef, past_bound: bool) -> Option<Seq> {
+    fn place(&mut self, task: TaskRef) -> Option<Seq> {
         let (seq, options) = (task.header().seq(), task.header().options());
         if self.needs_new_worker(options) && self.queue.try_claim(&task, Cap::Enforce) {
-            let first = Handoff { task, past_bound };
-            self.workers.add(Some(first), &mut self.actions);
+            self.workers.add(Some(task), &mut self.actions);
             return Some(seq);
         }
         self.queue.push(task);
@@ -188,8 +181,7 @@ impl Scheduler {
 
     /// Places a task, and leaves the start of any new worker to an action.
     fn place_and_start(&mut self, task: TaskRef) {
-        let past_bound = task.header().is_scheduled();
-        if let Some(first) = self.place(task, past_bound) {
+        if let Some(first) = self.place(task) {
             self.actions.push(Action::StartWorker(Some(first)));
         }
     }

@@ -38,12 +38,6 @@ pub(super) enum Cap {
     Ignore,
 }
 
-/// Who has a serial key, or is next in line for it.
-pub(super) enum FirstOfKey<'a> {
-    Owner(&'a TaskRef),
-    Waiter(Seq),
-}
-
 /// A task starts only through [`pop`](Self::pop), [`take`](Self::take) or
 /// [`try_claim`](Self::try_claim). Each is followed by one [`on_finish`](Self::on_finish), even if
 /// the task never ran, or else by [`unclaim`](Self::unclaim).
@@ -219,18 +213,9 @@ impl RunQueue {
         tenant.queue.victim_for(newcomer, tenant.served(unserved))
     }
 
-    pub(super) fn first_of_key(&self, task: &Header) -> Option<FirstOfKey<'_>> {
-        let key = self.keys.get(task.options().serial_key()?)?;
-        match &key.owner {
-            Some(owner) => Some(FirstOfKey::Owner(owner)),
-            None => key.waiters.oldest().map(|(seq, _)| FirstOfKey::Waiter(seq)),
-        }
-    }
-
-    /// Whether a waiter that came before `task` has the same serial key.
-    pub(super) fn has_earlier_waiter(&self, task: &Header) -> bool {
-        let (_, key) = self.entries_of(task.options());
-        key.is_some_and(|key| key.has_waiter_before(task.seq()))
+    /// The line of the tasks that have the serial key of `task`.
+    pub(super) fn key_of(&self, task: &Header) -> Option<&SerialQueue> {
+        self.keys.get(task.options().serial_key()?)
     }
 
     /// Every queued task, in no order.

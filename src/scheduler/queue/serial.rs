@@ -7,9 +7,9 @@ use crate::util::{Seq, SeqQueue};
 
 #[derive(Default)]
 #[repr(C)]
-pub(super) struct SerialQueue {
+pub(crate) struct SerialQueue {
     /// The task that has the key. It is in its tenant's queue, or has left that to be run.
-    pub(super) owner: Option<TaskRef>,
+    pub(crate) owner: Option<TaskRef>,
     /// Queued tasks that wait for the key.
     pub(super) held: SeqQueue<TaskRef>,
     /// The waiters that have this key, each with its tenant. Only the first can be let in.
@@ -39,6 +39,11 @@ impl SerialQueue {
             && !self.has_waiter_before(seq)
     }
 
+    /// The waiter that is next in line for the key, if no task has the key.
+    pub(crate) fn next_waiter(&self) -> Option<Seq> {
+        self.owner.is_none().then_some(self.waiters.oldest()?.0)
+    }
+
     /// Gives the key to `task`, which is numbered `seq`, if it is free for it.
     #[inline]
     pub(super) fn try_own(&mut self, task: &TaskRef, seq: Seq) -> bool {
@@ -49,7 +54,7 @@ impl SerialQueue {
         is_free
     }
 
-    pub(super) fn has_waiter_before(&self, seq: Seq) -> bool {
+    pub(crate) fn has_waiter_before(&self, seq: Seq) -> bool {
         self.waiters.oldest().is_some_and(|(first, _)| first < seq)
     }
 

@@ -131,8 +131,8 @@ impl Sim {
         (result, out)
     }
 
-    fn apply(&mut self, mut out: Actions) {
-        while let Some(action) = out.pop() {
+    fn apply(&mut self, out: Actions) {
+        for action in out.list {
             match action {
                 Action::Unpark(_) => {
                     let seq = self.parked.pop().expect("a parked worker");

@@ -120,9 +120,7 @@ impl Test {
             Action::Terminate => Some("terminate"),
             _ => None,
         };
-        std::iter::from_fn(|| self.out.pop())
-            .filter_map(kind)
-            .collect()
+        self.out.list.drain(..).filter_map(kind).collect()
     }
 
     fn refuse_thread(&mut self, first: &TaskRef) -> bool {
