@@ -1,4 +1,4 @@
-//! Whether the cost of a task stays flat as the queue grows.
+//! Whether the cost of a task stays flat as the queue grows, or as the stacks shrink.
 
 mod harness;
 
@@ -42,6 +42,16 @@ fn cancel_at_random(order: Order, tasks: usize) -> Vec<f64> {
     vec![nanos_each(start.elapsed(), tasks)]
 }
 
+/// Each task's result is dropped on the worker, where the pool guards against deep recursion.
+fn with_stack(bytes: usize) -> Vec<f64> {
+    const TASKS: usize = 200_000;
+    let pool = Pool::builder().max_threads(1).stack_size(bytes);
+    let (pool, start) = (pool.build().unwrap(), Instant::now());
+    (0..TASKS).for_each(|n| _ = pool.enqueue(move || Box::new(n)));
+    pool.shutdown().blocking_wait();
+    vec![nanos_each(start.elapsed(), TASKS)]
+}
+
 fn main() {
     let cancel = |order| {
         Row::new(format!("cancel at random, {order:?}"))
@@ -55,5 +65,9 @@ fn main() {
         .metric("ns", &[(Rival::Best, 0.8)])
         .contender("10,000,000 tasks", || fill_and_drain(10_000_000))
         .contender("1,000,000 tasks", || fill_and_drain(1_000_000));
-    harness::run(&[cancel(Order::Fifo), cancel(Order::Priority), drain]);
+    let stack = Row::new("stack size")
+        .metric("ns", &[(Rival::Best, 0.95)])
+        .contender("128 KB", || with_stack(128 * 1024))
+        .contender("2 MB", || with_stack(2 * 1024 * 1024));
+    harness::run(&[cancel(Order::Fifo), cancel(Order::Priority), drain, stack]);
 }

@@ -126,6 +126,21 @@ pub enum RejectionPolicy {
     Wait(Duration),
 }
 
+/// How a pool's workers share the CPUs with the program's other threads; see
+/// [`Builder::thread_priority`](crate::Builder::thread_priority).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ThreadPriority {
+    /// The same as the process's main thread.
+    #[default]
+    Normal,
+    /// The workers give way to the runtime's threads, and still use all the CPU time that is left.
+    ///
+    /// On Linux and Android this is 10 nice levels down, and needs no privilege. On other systems,
+    /// or if the system refuses, the pool works as usual and logs one warning.
+    Low,
+}
+
 /// One tenant's share of a pool; see [`TaskOptions::tenant`](crate::TaskOptions::tenant).
 ///
 /// ```
@@ -237,10 +252,7 @@ pub(crate) struct Config {
     pub(crate) order: Order,
     pub(crate) tenant_defaults: TenantLimits,
     pub(crate) fixed_size: bool,
-    /// Whether threads must park at once. Tests set this, since a spin needs a clock that moves.
-    pub(crate) no_spin: bool,
-    /// Whether `poll` must return at once instead of waiting a moment for a short task.
-    pub(crate) no_spin_in_poll: bool,
+    pub(crate) thread_priority: ThreadPriority,
 
     pub(crate) report_interval: Option<Duration>,
     pub(crate) delayed_after_shutdown: bool,

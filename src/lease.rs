@@ -13,7 +13,7 @@ use crate::local::WorkerLocal;
 use crate::pool::{Pool, Run};
 use crate::task::{CancelToken, Nesting, cancellable};
 use crate::util::{spend_budget, unwind};
-use crate::wait::{Channel, PollSpin};
+use crate::wait::{Backoff, Channel};
 
 impl Pool {
     /// Holds one worker and its value of `local` for a series of calls, such as a transaction that
@@ -56,14 +56,17 @@ impl Pool {
         local: &WorkerLocal<V, E>,
     ) -> impl Future<Output = Result<Result<Lease<V>, E>, JoinError>> + Send + use<V, E> {
         let (report, built) = oneshot::channel();
-        let requests = Arc::new(Channel::new(usize::MAX, !self.executor().config.no_spin));
+        let requests = Arc::new(Channel::new(
+            usize::MAX,
+            Arc::clone(&self.executor().spinner),
+        ));
         let (local, received) = (local.clone(), Arc::clone(&requests));
         let task = cancellable(move |token| serve(&local, report, &received, token));
         let mut lease = Lease {
             run: self.run(task),
             error: None,
             requests,
-            spin: PollSpin::default(),
+            backoff: Backoff::default(),
         };
         async move {
             let built = lease.reply(built).await?;
@@ -87,7 +90,7 @@ pub struct Lease<V: 'static> {
     /// Why the task ended early, once a call has reported that.
     error: Option<JoinError>,
     requests: Arc<Channel<Request<V>>>,
-    spin: PollSpin,
+    backoff: Backoff,
 }
 
 impl<V> Lease<V> {
@@ -148,9 +151,9 @@ impl<V> Lease<V> {
         if let Some(error) = &self.error {
             return Err(error.duplicate());
         }
-        let pool = self.run.pool().executor();
-        let may_spin = !pool.config.no_spin_in_poll && self.run.is_submitted();
-        let mut waited = may_spin.then(|| self.spin.wait(|| !reply.is_empty()));
+        let spinner = &self.run.pool().executor().spinner;
+        let spin = || spinner.wait_in_poll(&self.backoff, || !reply.is_empty());
+        let mut waited = self.run.is_submitted().then(spin);
         poll_fn(|cx| {
             // A reply comes first, even after a timeout, because the call has had its effect.
             if !reply.is_terminated()

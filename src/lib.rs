@@ -91,7 +91,9 @@ extern crate self as coremax;
 mod tests;
 
 pub use batch::{Failure, InvokeAll, InvokeAny, InvokeAnyError, InvokeAnyErrorKind, TaskSet};
-pub use config::{Growth, MAX_THREADS, Order, Queue, RejectionPolicy, State, TenantLimits};
+pub use config::{
+    Growth, MAX_THREADS, Order, Queue, RejectionPolicy, State, TenantLimits, ThreadPriority,
+};
 pub use error::{ConfigError, JoinError, JoinErrorKind, RejectReason, Rejected, TrySubmitError};
 pub use executor::ShutdownReport;
 pub use global::{global, set_global, spawn_blocking};

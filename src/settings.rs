@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::config::{Growth, Limits, Order, Queue, RejectionPolicy};
+use crate::config::{Growth, Limits, Order, Queue, RejectionPolicy, ThreadPriority};
 
 /// A pool's settings as plain data. `None` leaves a setting as it is.
 ///
@@ -32,7 +32,7 @@ use crate::config::{Growth, Limits, Order, Queue, RejectionPolicy};
 ///
 /// An unknown field or value is an error that lists the known ones. The
 /// [manual](crate::manual::operating) has every field's values.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Settings {
     /// See [`Builder::core_threads`](crate::Builder::core_threads).
@@ -53,6 +53,33 @@ pub struct Settings {
     pub max_waiters: Option<usize>,
     /// See [`Builder::max_queue_wait`](crate::Builder::max_queue_wait). `Duration::MAX` lifts it.
     pub max_queue_wait: Option<Duration>,
+    /// See [`Builder::thread_priority`](crate::Builder::thread_priority). It cannot change once the
+    /// pool is built.
+    pub thread_priority: Option<ThreadPriority>,
+    /// See [`Builder::spin`](crate::Builder::spin).
+    pub spin: Option<bool>,
+}
+
+/// For `thread_priority` and `spin`, `None` equals the default. So settings that give all the other
+/// fields are equal to those of the pool that they build, as they were before these two existed.
+impl PartialEq for Settings {
+    fn eq(&self, other: &Settings) -> bool {
+        let [ours, theirs] = [self, other].map(|all| {
+            let threads = (
+                all.core_threads,
+                all.max_threads,
+                all.keep_alive,
+                all.growth,
+            );
+            let queue = (all.queue, all.order, all.max_waiters, all.max_queue_wait);
+            let cpu = (
+                all.thread_priority.unwrap_or_default(),
+                all.spin != Some(false),
+            );
+            (threads, queue, all.rejection, cpu)
+        });
+        ours == theirs
+    }
 }
 
 impl Settings {

@@ -50,7 +50,7 @@ impl Pool {
         buffer: usize,
         produce: impl FnOnce(&Sender<T>) -> Result<(), E> + Send + 'static,
     ) -> TaskStream<T, E> {
-        let channel = Arc::new(Channel::new(buffer, !self.executor().config.no_spin));
+        let channel = Arc::new(Channel::new(buffer, Arc::clone(&self.executor().spinner)));
         let shared = Arc::clone(&channel);
         let task = cancellable(move |token| {
             let on_cancel = Arc::clone(&shared);

@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use coremax::{Growth, Order, Pool, Queue, RejectionPolicy, Settings};
+use coremax::{Growth, Order, Pool, Queue, RejectionPolicy, Settings, ThreadPriority};
 
 fn toml_error(text: &str) -> String {
     let error = toml::from_str::<Settings>(text).expect_err(text);
@@ -43,6 +43,8 @@ fn every_field_is_read_from_toml_and_json() {
     expected.rejection = Some(RejectionPolicy::Wait(Duration::from_millis(1500)));
     expected.max_waiters = Some(1000);
     expected.max_queue_wait = Some(Duration::MAX);
+    expected.thread_priority = Some(ThreadPriority::Low);
+    expected.spin = Some(false);
     let toml = r#"
         core_threads = 2
         max_threads = 8
@@ -53,12 +55,14 @@ fn every_field_is_read_from_toml_and_json() {
         rejection = { wait = "1.5s" }
         max_waiters = 1_000
         max_queue_wait = "never"
+        thread_priority = "low"
+        spin = false
     "#;
     assert_eq!(toml::from_str(toml), Ok(expected.clone()));
     let json = r#"{
         "core_threads": 2, "max_threads": 8, "keep_alive": "90 seconds", "queue": 64,
         "order": "adaptive", "growth": "threads_first", "rejection": { "wait": "1500ms" },
-        "max_waiters": 1000, "max_queue_wait": "never"
+        "max_waiters": 1000, "max_queue_wait": "never", "thread_priority": "low", "spin": false
     }"#;
     assert_eq!(serde_json::from_str::<Settings>(json).unwrap(), expected);
 }
@@ -112,7 +116,7 @@ fn the_settings_of_any_pool_survive_a_round_trip() {
 #[test]
 fn a_wrong_value_names_its_field_and_what_that_accepts() {
     // Each value is valid syntax in both languages.
-    let mistakes: [(&str, &[&str], &str); 9] = [
+    let mistakes: [(&str, &[&str], &str); 11] = [
         ("core_threads", &["-1", "2.5", "true"], "a whole number"),
         ("max_threads", &[r#""64""#, "[8]", "{}"], "without quotes"),
         ("keep_alive", &["30", r#""30""#, r#""-5s""#], r#""30s""#),
@@ -120,6 +124,8 @@ fn a_wrong_value_names_its_field_and_what_that_accepts() {
         ("order", &[r#""Adaptive""#, "1"], r#""adaptive""#),
         ("growth", &[r#""threads-first""#], r#""threads_first""#),
         ("rejection", &[r#""wait""#, "{}"], r#"{ wait = "5s" }"#),
+        ("thread_priority", &[r#""high""#, "10"], r#""low""#),
+        ("spin", &[r#""no""#, "0"], "true or false"),
         ("max_waiters", &["-1", "1e3"], r#""unbounded""#),
         (
             "max_queue_wait",

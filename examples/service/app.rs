@@ -3,7 +3,9 @@
 use std::path::Path;
 use std::time::Duration;
 
-use coremax::{Growth, Pool, Queue, ShutdownReport, TaskOptions, WorkerLocal, cancellable};
+use coremax::{
+    Growth, Pool, Queue, ShutdownReport, TaskOptions, ThreadPriority, WorkerLocal, cancellable,
+};
 use futures::future::join_all;
 use rusqlite::Connection;
 use tokio::net::TcpListener;
@@ -58,18 +60,20 @@ impl App {
                 .queue(Queue::Bounded(queue))
                 .growth(Growth::ThreadsFirst)
                 .keep_alive(KEEP_ALIVE)
-                .build()
         };
         store::create(database)?;
         let database = database.to_owned();
-        let db = pool("db", DB_THREADS, DB_QUEUE)?;
+        let db = pool("db", DB_THREADS, DB_QUEUE).build()?;
+        // Hashes fill the CPUs, so they give way to the threads that answer the other requests.
+        let hashing =
+            pool("hashing", HASH_THREADS, HASH_QUEUE).thread_priority(ThreadPriority::Low);
         let view = |name, deadline| db.with(TaskOptions::new().name(name).timeout(deadline));
         Ok(App {
             queries: view("query", timing.query_deadline),
             transfers: view("transfer", timing.query_deadline),
             exports: view("export", timing.export_deadline),
             db,
-            hashing: pool("hashing", HASH_THREADS, HASH_QUEUE)?,
+            hashing: hashing.build()?,
             connection: WorkerLocal::new(move || Connection::open(&database)),
             approver,
             timing,

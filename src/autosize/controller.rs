@@ -19,12 +19,12 @@ const MIN_STEP: f64 = 1.2;
 /// The limit over the useful threads. Throughput levels off gradually, so some more still help.
 /// Being under `STEP`, it leaves the point where they stop helping within the next trial.
 const HEADROOM: f64 = 1.5;
-/// If this share of a trial's extra threads was useful, still more may help. At the right limit
-/// the share is a third, so this and the next lie about halfway from there to all and to none.
+/// At the ideal size, a third of a trial's extra threads are useful. If more than this share was,
+/// the pool grows further.
 const MOSTLY_USEFUL: f64 = 0.6;
 /// If less than this share was useful, the gain is taken for noise.
 const HARDLY_USEFUL: f64 = 0.17;
-/// The same on full CPUs, where a real gain is rare. It is not ruled out, because it may be other
+/// `HARDLY_USEFUL` on full CPUs, where a real gain is rare. A gain is not ruled out, because it may be other
 /// parts of the process that fill them.
 const HARDLY_USEFUL_ON_FULL_CPUS: f64 = 0.35;
 
@@ -32,11 +32,11 @@ const HARDLY_USEFUL_ON_FULL_CPUS: f64 = 0.35;
 const MIN_WINDOW: Duration = Duration::from_millis(40);
 /// A measurement needs this many tasks for each busy thread, since they tend to finish in waves.
 const TASKS_PER_THREAD: f64 = 2.0;
-/// It needs this many in all, so that one more or less matters little.
+/// A measurement needs this many tasks in all, so that one more or less matters little.
 const MIN_TASKS: u64 = 32;
-/// With tasks of unequal length, it goes on until its error is well under `HARDLY_USEFUL`.
+/// With tasks of unequal length, a measurement goes on until its error is well under `HARDLY_USEFUL`.
 const MAX_ERROR: f64 = 0.06;
-/// After this long it does without the last two, or slow tasks would hold it up for minutes.
+/// After this long a measurement does without `MIN_TASKS` and `MAX_ERROR`, or slow tasks would hold it up for minutes.
 const SLOW_WINDOW: Duration = Duration::from_millis(600);
 
 /// The time between trials. A change of work must be noticed, and followed, within three seconds.
@@ -174,6 +174,7 @@ impl Controller {
         is_complete.then(|| mem::take(&mut self.window))
     }
 
+    /// Starts a trial of more or fewer threads, if either could be better than the size in `window`.
     fn choose_trial(&mut self, window: Window, sample: &Sample) -> Option<(f64, Reason)> {
         let can_grow = window.has_backlog() && sample.limit < sample.max;
         let can_shrink = !is_near_min(window.busy(), sample);
@@ -192,6 +193,7 @@ impl Controller {
         }
     }
 
+    /// Remembers what to compare the next measurement with, and returns `threads`.
     fn start_trial(&mut self, threads: f64, baseline: Window, sample: &Sample) -> f64 {
         self.trial = Some(Trial {
             is_larger: threads > baseline.busy(),
@@ -222,12 +224,14 @@ impl Controller {
         } else {
             HARDLY_USEFUL
         };
+        // `useful` is how many threads would give the larger size's throughput at the smaller one's pace.
         let gain = large.throughput() / small.throughput() * bias;
         let useful = (few * gain).max(few).min(many);
         if many < few * MIN_STEP {
             return (self.settle(useful * HEADROOM, &large), Reason::Settled);
         }
 
+        // `share` is the part of the extra threads that raised the throughput.
         let share = (useful - few) / (many - few);
         let can_grow = large.has_backlog() && many * MIN_STEP <= sample.max as f64;
         let threads = if share >= MOSTLY_USEFUL && can_grow {
@@ -282,6 +286,7 @@ impl Controller {
     }
 }
 
+/// Whether a trial of fewer threads would be too small a step to measure.
 fn is_near_min(threads: f64, sample: &Sample) -> bool {
     threads < sample.min as f64 * MIN_STEP
 }

@@ -69,13 +69,14 @@ impl Executor {
         if let Some(job) = header.job() {
             job.on_end(header);
         }
-        self.poll_spin
-            .after_task(record.run_nanos, work_ahead.is_none());
+        self.spinner
+            .after_task(record.run_nanos, work_ahead.is_none(), record.ended_at);
+        let work_ahead = work_ahead.unwrap_or(0);
         // A paused clock is released with the task, and would jump before a later wake-up.
-        let may_batch = WakeBatch::suits(record.run_nanos)
+        let may_batch = WakeBatch::suits(record.run_nanos, work_ahead)
             && !header.flags.has(Flag::WakeAtOnce)
             && !self.hooks.context.hold_paused_clock;
-        if may_batch && let Some(work_ahead @ 1..) = work_ahead {
+        if may_batch {
             if let Some(waker) = waker
                 && let Some(at) = self.wake_batch.push(waker, work_ahead, record.ended_at)
             {

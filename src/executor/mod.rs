@@ -48,7 +48,7 @@ use crate::task::{Cleanup, PoolShard};
 use crate::time::{Deadlines, Helpers, QueueLimit, Timer};
 use crate::util::sync::CachePadded;
 use crate::util::{Clock, ThreadSet, unwind};
-use crate::wait::{PollSpin, WakeBatch};
+use crate::wait::{Spinner, WakeBatch};
 
 /// What an [`Executor`] is made from.
 #[derive(Default)]
@@ -60,6 +60,7 @@ pub(crate) struct Parts {
     pub(crate) hooks: Hooks,
     pub(crate) on_slow_task: Vec<SlowTaskHook>,
     pub(crate) spawner: Spawner,
+    pub(crate) spinner: Box<Spinner>,
     pub(crate) clock: Clock,
 }
 
@@ -82,7 +83,7 @@ pub(crate) struct Executor {
     backend: Box<dyn Backend>,
     spawner: Spawner,
     registry: WorkerRegistry,
-    poll_spin: Arc<CachePadded<PollSpin>>,
+    pub(crate) spinner: Arc<Spinner>,
     wake_batch: Arc<WakeBatch>,
 
     // Time. Every submitter reads the queue limit, so what is written often is kept apart from it.
@@ -114,7 +115,7 @@ impl Executor {
             backend,
             spawner: parts.spawner,
             registry: WorkerRegistry::default(),
-            poll_spin: Arc::default(),
+            spinner: parts.spinner.into(),
             wake_batch: Arc::default(),
             queue_limit: QueueLimit::new(parts.max_queue_wait),
             deadlines: CachePadded::default(),
@@ -135,7 +136,7 @@ impl Executor {
             pool_name: Arc::clone(&self.name),
             counters: Arc::clone(counters),
             names: Arc::clone(&self.recorder.names),
-            poll_spin: Arc::clone(&self.poll_spin),
+            spinner: Arc::clone(&self.spinner),
             wake_batch: Arc::clone(&self.wake_batch),
         };
         let counters = self.recorder.counters.iter();

@@ -1,5 +1,6 @@
 //! Reading and changing the settings of a pool that is running.
 
+use std::fmt::Debug;
 use std::time::Duration;
 
 use super::Executor;
@@ -23,19 +24,20 @@ impl Executor {
             max_waiters: Some(limits.max_waiters),
             // Not `None`, or these settings could not lift a limit that is set later.
             max_queue_wait: Some(self.queue_limit.get().unwrap_or(Duration::MAX)),
+            thread_priority: Some(self.config.thread_priority),
+            spin: Some(self.spinner.is_on()),
         }
     }
 
     /// Makes every change in one step, or none if the result would be invalid.
     pub(crate) fn reconfigure(&self, settings: &Settings) -> Result<(), ConfigError> {
-        let (current, old_limit) = (self.config.order, self.queue_limit.get());
-        if let Some(wanted) = settings.order.filter(|order| *order != current) {
-            let message = format!(
-                "order cannot change from {current:?} to {wanted:?} while the pool runs; \
-                 leave it out of the settings, or build a new pool"
-            );
-            return Err(ConfigError::new(&self.name, message));
-        }
+        self.check_unchanged("order", self.config.order, settings.order)?;
+        self.check_unchanged(
+            "thread_priority",
+            self.config.thread_priority,
+            settings.thread_priority,
+        )?;
+        let old_limit = self.queue_limit.get();
         let tasks = self.step(|scheduler| {
             let (old, mut new) = (*scheduler.limits(), *scheduler.limits());
             settings.apply_to(&mut new);
@@ -44,6 +46,7 @@ impl Executor {
             }
             check_limits(&self.name, &new)?;
             scheduler.set_limits(new);
+            self.spinner.switch(settings.spin);
             Ok(match settings.max_queue_wait {
                 Some(limit) if self.queue_limit.replace(limit) => scheduler.stored_tasks(),
                 _ => Vec::new(),
@@ -63,6 +66,23 @@ impl Executor {
         // A limit that was lifted may have left the timer with nothing to wait for.
         self.timer.recheck(now);
         Ok(())
+    }
+
+    /// Refuses a change of a setting that is fixed when the pool is built.
+    fn check_unchanged<T: Debug + PartialEq>(
+        &self,
+        name: &str,
+        current: T,
+        wanted: Option<T>,
+    ) -> Result<(), ConfigError> {
+        let Some(wanted) = wanted.filter(|wanted| *wanted != current) else {
+            return Ok(());
+        };
+        let message = format!(
+            "{name} cannot change from {current:?} to {wanted:?} while the pool runs; \
+             leave it out of the settings, or build a new pool"
+        );
+        Err(ConfigError::new(&self.name, message))
     }
 
     /// `None` restores the defaults.

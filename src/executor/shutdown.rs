@@ -107,6 +107,7 @@ impl Executor {
         }
     }
 
+    /// Joins every thread, calls the `on_terminated` hooks, and marks the pool as terminated.
     fn join_threads(&self, after_hooks: fn()) {
         self.spawner.threads.join_all();
         call_each("an on_terminated hook", &self.hooks.on_terminated, |hook| {

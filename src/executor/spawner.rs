@@ -9,7 +9,7 @@ use crate::util::sync::{JoinHandle, Mutex, ThreadBuilder};
 use crate::util::{ThreadMain, ThreadSet, unwind};
 
 type ThreadFactory =
-    Box<dyn Fn(ThreadBuilder, ThreadMain) -> io::Result<JoinHandle<()>> + Send + Sync>;
+    Arc<dyn Fn(ThreadBuilder, ThreadMain) -> io::Result<JoinHandle<()>> + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Spawner {
@@ -37,8 +37,9 @@ impl Spawner {
         if let Some(bytes) = self.stack_size {
             builder = builder.stack_size(bytes);
         }
-        let spawn = |main: ThreadMain| {
-            let spawn = || match &self.factory {
+        let factory = self.factory.clone();
+        let spawn = move |main: ThreadMain| {
+            let spawn = || match factory {
                 Some(factory) => factory(builder, main),
                 None => builder.spawn(main),
             };
@@ -48,10 +49,10 @@ impl Spawner {
         let guard = Arc::new(SpawnGuard(Mutex::new(Some((body, lost)))));
         let on_thread = Arc::clone(&guard);
         // A factory may choose any size, unless the pool has been given one.
-        let default_size = self.factory.is_none().then_some(stack::DEFAULT_SIZE);
+        let default_size = self.factory.is_none().then(stack::default_size);
         let stack_size = self.stack_size.or(default_size);
         let main = move || {
-            let _first = Link::for_thread(stack_size);
+            let _first = stack_size.map(Link::for_thread);
             if let Some((body, _)) = on_thread.take() {
                 body();
             }

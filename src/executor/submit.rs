@@ -86,13 +86,15 @@ impl Executor {
                 scheduler.runnable() > 0 && scheduler.unserved() == 0,
             )
         });
-        if matches!(when, When::Now(_)) && !self.config.no_spin_in_poll {
-            self.poll_spin.after_submit(id, has_idle_worker);
+        if matches!(when, When::Now(_)) {
+            self.spinner.after_submit(id, has_idle_worker);
         }
         match result {
             AdmitResult::Done => Ok(()),
             AdmitResult::Rejected(task) => match (when, task.rejected.reason) {
                 (When::Now(OnFull::Policy), RejectReason::Full) => self.apply_policy(task),
+                // Finding out whether one of the pool's tasks is submitting is slow, so that is
+                // asked only after a refusal.
                 (_, RejectReason::Shutdown)
                     if self.may_follow_up() && task.task.header().flags.set(Flag::FollowUp) =>
                 {
@@ -118,6 +120,7 @@ impl Executor {
         }
     }
 
+    /// Reports a task that has found the pool full, and offers it again as the policy says.
     #[cold]
     fn apply_policy(&self, full: RejectedTask) -> Result<(), RejectedTask> {
         self.report(&full.task, &full.rejected);

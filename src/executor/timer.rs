@@ -136,7 +136,7 @@ impl Executor {
             body(&pool);
             local::drop_all();
         };
-        let spawned = threads.start(|main| builder.spawn(main), body);
+        let spawned = threads.start(move |main| builder.spawn(main), body);
         spawned.inspect_err(|error| self.events.spawn_failed(error))
     }
 }

@@ -4,20 +4,23 @@ use std::io;
 use std::sync::Arc;
 
 use super::{Executor, RejectedTask, role};
+use crate::config::ThreadPriority;
 use crate::local;
 use crate::observe::WorkerSlot;
 use crate::scheduler::{Actions, External, WorkerCommand, WorkerEvent};
 use crate::task::{Nesting, TaskRef};
 use crate::time::Job;
+use crate::util::priority::Starter;
 use crate::util::sync::Parker;
 use crate::util::unwind::call_each;
 use crate::util::{Seq, Timestamp};
-use crate::wait::WorkerSpin;
+use crate::wait::Search;
 
 impl Executor {
+    /// A worker's life: it tells the scheduler what it has just done, and does what it is told next.
     pub(super) fn worker_loop(&self, slot: &WorkerSlot, first: Option<Seq>) {
         let parker = Parker::new();
-        let mut spinner = WorkerSpin::default();
+        let mut search = Search::default();
         let mut idle_since = self.clock.now();
         let (mut event, mut finished) = (WorkerEvent::Started(first), None);
         loop {
@@ -31,12 +34,12 @@ impl Executor {
                     let idle_for = now.nanos_since(idle_since);
                     let done = finished.insert(self.run_task(task, slot, now, Nesting::Outermost));
                     idle_since = done.record.as_ref().map_or(now, |record| record.ended_at);
-                    spinner.after_task(idle_for, idle_since);
+                    search.after_task(idle_for, idle_since);
                     WorkerEvent::Finished { park: false }
                 }
                 WorkerCommand::Search => {
                     let has_work = || self.core.has_work();
-                    let found = !self.config.no_spin && spinner.search(&self.clock, has_work);
+                    let found = search.run(&self.spinner, &self.clock, has_work);
                     WorkerEvent::Searched { gave_up: !found }
                 }
                 WorkerCommand::Park(sleep_seq, keep_alive) => {
@@ -46,7 +49,7 @@ impl Executor {
                         parker.park(until.timeout_from(now));
                     }
                     let now = self.clock.now();
-                    spinner.after_park(now);
+                    search.after_park(now);
                     WorkerEvent::Woke(sleep_seq, now.since(idle_since))
                 }
                 WorkerCommand::Exit => return,
@@ -123,8 +126,29 @@ impl Executor {
             lost_pool.registry.remove(key);
             lost(&lost_pool, error);
         };
-        let spawned = self.spawner.spawn(name, body, lost);
+        let spawned = self.spawn_thread(name, body, lost);
         spawned.inspect_err(|_| self.registry.remove(key))
+    }
+
+    /// Starts a thread that runs tasks, at the pool's priority. For `lost`, see `Spawner::spawn`.
+    fn spawn_thread(
+        &self,
+        name: String,
+        body: impl FnOnce() + Send + 'static,
+        lost: impl FnOnce(io::Error) + Send + 'static,
+    ) -> io::Result<()> {
+        let is_low = self.config.thread_priority == ThreadPriority::Low;
+        let (starter, events) = (is_low.then(Starter::get), Arc::clone(&self.events));
+        let body = move || {
+            let lower = |starter: Arc<Starter>| starter.lower_this_thread().map(|()| starter);
+            let _starter = starter.map(|starter| {
+                starter
+                    .and_then(lower)
+                    .inspect_err(|error| events.priority_unchanged(error))
+            });
+            body();
+        };
+        self.spawner.spawn(name, body, lost)
     }
 
     /// Runs a task on a thread of its own, for `NewThread`.
@@ -139,10 +163,11 @@ impl Executor {
         };
         let (pool, lost_task) = (self.arc(), Arc::clone(&task));
         let lost = move |error| drop(pool.reject(pool.undo_overflow(lost_task, error)));
-        let spawned = self.spawner.spawn(name, body, lost);
+        let spawned = self.spawn_thread(name, body, lost);
         spawned.map_err(|error| self.undo_overflow(task, error))
     }
 
+    /// Stops counting a task whose overflow thread did not start, and makes that its refusal.
     fn undo_overflow(&self, task: TaskRef, error: io::Error) -> RejectedTask {
         self.events.spawn_failed(&error);
         self.step(|scheduler| {
@@ -153,6 +178,7 @@ impl Executor {
         })
     }
 
+    /// Calls `body` between the start and the stop hooks of a thread that runs tasks.
     pub(super) fn with_thread_hooks(&self, name: &str, body: impl FnOnce()) {
         self.events.thread_started(name);
         call_each(

@@ -10,7 +10,7 @@ use serde::de::{self, DeserializeSeed, MapAccess, Unexpected, Visitor};
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::config::{Growth, Order, Queue, RejectionPolicy};
+use crate::config::{Growth, Order, Queue, RejectionPolicy, ThreadPriority};
 use crate::settings::Settings;
 
 /// How one kind of setting is spelt.
@@ -22,6 +22,7 @@ struct Format<T: 'static> {
 
 /// A value that has no word.
 enum Quantity {
+    Switch(bool),
     Count(usize),
     Time(Duration),
     /// A table such as `{ wait = "5s" }`.
@@ -41,6 +42,7 @@ trait Value: Copy + PartialEq {
 
 impl Value for Order {}
 impl Value for Growth {}
+impl Value for ThreadPriority {}
 
 /// Says that the values of `$type` which match `$value` are spelt as the quantity `$kind`.
 macro_rules! quantity {
@@ -64,10 +66,24 @@ macro_rules! quantity {
     };
 }
 
+quantity!(bool, Switch(is_on) => is_on);
 quantity!(usize, Count(count) => count);
 quantity!(Duration, Time(time) => time);
 quantity!(Queue, Count(slots) => Queue::Bounded(slots));
 quantity!(RejectionPolicy, Wait(limit) => RejectionPolicy::Wait(limit));
+
+const SWITCH: Format<bool> = Format {
+    accepts: "true or false, without quotes",
+    words: &[],
+};
+
+const PRIORITY: Format<ThreadPriority> = Format {
+    accepts: r#""normal" or "low""#,
+    words: &[
+        ("normal", ThreadPriority::Normal),
+        ("low", ThreadPriority::Low),
+    ],
+};
 
 const COUNT: Format<usize> = Format {
     accepts: "a whole number without quotes, such as 8",
@@ -136,6 +152,7 @@ impl<T: Value> Serialize for Writer<T> {
             .to_quantity()
             .expect("every value has a word or a quantity")
         {
+            Quantity::Switch(is_on) => out.serialize_bool(is_on),
             Quantity::Count(count) => match i64::try_from(count) {
                 Ok(count) => out.serialize_i64(count),
                 // TOML's integers end at `i64::MAX`, so a larger one is written as text.
@@ -174,6 +191,10 @@ impl<'de, T: Value> Visitor<'de> for Reader<T> {
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}` to be {}", self.1, self.0.accepts)
+    }
+
+    fn visit_bool<E: de::Error>(self, is_on: bool) -> Result<Option<T>, E> {
+        self.convert(Some(Quantity::Switch(is_on)), Unexpected::Bool(is_on))
     }
 
     fn visit_u64<E: de::Error>(self, number: u64) -> Result<Option<T>, E> {
@@ -297,4 +318,6 @@ fields! {
     rejection: REJECTION,
     max_waiters: COUNT_OR_UNBOUNDED,
     max_queue_wait: DURATION,
+    thread_priority: PRIORITY,
+    spin: SWITCH,
 }

@@ -16,7 +16,8 @@ pub struct Histogram {
     count: u64,
     max: u64,
     sum: u128,
-    buckets: [u64; BUCKETS],
+    /// Boxed, since an unoptimised build would copy these 2 KB into many frames of a small stack.
+    buckets: Box<[u64; BUCKETS]>,
 }
 
 impl Default for Histogram {
@@ -25,7 +26,7 @@ impl Default for Histogram {
             count: 0,
             max: 0,
             sum: 0,
-            buckets: [0; BUCKETS],
+            buckets: Box::new([0; BUCKETS]),
         }
     }
 }
@@ -88,7 +89,7 @@ impl Histogram {
         self.count += other.count;
         self.max = self.max.max(other.max);
         self.sum += other.sum;
-        for (sum, count) in self.buckets.iter_mut().zip(&other.buckets) {
+        for (sum, count) in self.buckets.iter_mut().zip(&*other.buckets) {
             *sum += count;
         }
     }

@@ -3,7 +3,7 @@
 //! Users filter on the targets, so these are fixed and do not follow the module paths.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -28,6 +28,7 @@ pub(crate) struct Events {
     /// The dispatcher of the thread that built the pool, for threads that have none.
     dispatch: Option<Dispatch>,
     next_report: AtomicU64,
+    has_warned_of_priority: AtomicBool,
 }
 
 impl Events {
@@ -36,6 +37,7 @@ impl Events {
             pool,
             dispatch: has_subscriber().then(Dispatch::default),
             next_report: AtomicU64::new(0),
+            has_warned_of_priority: AtomicBool::new(false),
         }
     }
 
@@ -53,6 +55,15 @@ impl Events {
 
     pub(crate) fn spawn_failed(&self, error: &io::Error) {
         self.emit(|pool| warn!(target: SPAWN, pool, %error, "could not start a thread"));
+    }
+
+    /// Warns once for each pool, since every further thread would fail in the same way.
+    pub(crate) fn priority_unchanged(&self, error: &io::Error) {
+        if !self.has_warned_of_priority.swap(true, Relaxed) {
+            self.emit(
+                |pool| warn!(target: WORKER, pool, %error, "could not lower a thread's priority"),
+            );
+        }
     }
 
     pub(crate) fn slow_task(&self, worker: &WorkerInfo) {

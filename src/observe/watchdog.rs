@@ -47,7 +47,7 @@ impl Watchdog {
             hooks,
             events,
             is_armed: AtomicBool::new(false),
-            next_look: AtomicTimestamp::new(Timestamp::ZERO),
+            next_look: AtomicTimestamp::default(),
         })
     }
 

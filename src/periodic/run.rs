@@ -4,7 +4,7 @@
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::Context;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use super::job::PeriodicJob;
@@ -60,27 +60,17 @@ pub(super) fn start(
     let settings = options.task.settings_mut();
     settings.timeout = settings.timeout.filter(|_| options.timeout.is_none());
     settings.job = Some(Arc::clone(&job) as _);
-    // A job with no deadline gets a far one. That keeps the timer thread from exiting, so the job
-    // does not depend on a new one starting.
-    let at = settings
-        .deadline
-        .unwrap_or(Timestamp::NEVER)
-        .min(Timestamp::FAR);
-    let deadline = executor.arm_timer(at).then(|| {
-        let mut sleep = Sleep::until(Arc::clone(executor), at);
-        // If the time has passed already, the first run times out before it starts.
-        let _ = sleep.poll(&mut Context::from_waker(&Arc::clone(&job).into()));
-        sleep
-    });
-    let first = PeriodicRun {
+    let at = settings.deadline.unwrap_or(Timestamp::NEVER);
+    let mut first = PeriodicRun {
         body,
         options,
         job: Arc::clone(&job),
         executor: Arc::clone(executor),
-        _deadline: deadline,
+        deadline: Sleep::until(Arc::clone(executor), at.min(Timestamp::FAR)),
         shard: pool.shard(),
         context: pool.current_context(),
     };
+    first.set_deadline();
     first.submit(When::At(executor.clock.now().plus(initial)));
     JoinHandle::new(job)
 }
@@ -91,13 +81,27 @@ struct PeriodicRun {
     options: PeriodicOptions,
     job: Arc<PeriodicJob>,
     executor: Arc<Executor>,
-    _deadline: Option<Sleep>,
+    /// A job with no deadline gets a far one. That keeps the timer thread from exiting, so the job
+    /// does not depend on a new one starting.
+    deadline: Sleep,
     shard: Arc<PoolShard>,
     /// The context of whoever started the job. A run's own would include what the hooks entered.
     context: TaskContext,
 }
 
 impl PeriodicRun {
+    /// Returns false if the system refuses the timer thread.
+    fn set_deadline(&mut self) -> bool {
+        let waker = match self.options.task.settings().deadline {
+            Some(_) => Arc::clone(&self.job).into(),
+            None => Waker::noop().clone(),
+        };
+        let has_timer = self.executor.arm_timer(self.executor.clock.now());
+        // If the time has passed already, the next run times out before it starts.
+        let _ = has_timer.then(|| self.deadline.poll(&mut Context::from_waker(&waker)));
+        has_timer
+    }
+
     fn submit(self, when: When) {
         let (executor, job) = (Arc::clone(&self.executor), Arc::clone(&self.job));
         let (shard, options) = (Arc::clone(&self.shard), self.options.task.clone());
@@ -130,7 +134,9 @@ impl PeriodicRun {
             token: token.clone(),
             stopped: AtomicBool::new(false),
         };
-        if let Err(payload) = unwind::catch(|| (self.body)(&tick)) {
+        let result = unwind::catch(|| (self.body)(&tick));
+        self.executor.limit_run_time(run, Timestamp::NEVER);
+        if let Err(payload) = result {
             header.log_panic(&payload, "a periodic job panicked");
             Arc::clone(run).cancel(AbortReason::Plain(JoinErrorKind::Panicked));
             if !self.options.continue_after_panic {
@@ -154,7 +160,7 @@ impl PeriodicRun {
     }
 
     /// Deals with a run that never started. If it only lacked a worker, the job goes on.
-    fn skip(self) {
+    fn skip(mut self) {
         let Some(run) = self.job.live_run() else {
             return;
         };
@@ -165,7 +171,7 @@ impl PeriodicRun {
             Some(AbortReason::Plain(JoinErrorKind::TimedOut)) => deadline.is_none_or(|at| now < at),
             _ => false,
         };
-        if goes_on && self.executor.arm_timer(now) {
+        if goes_on && self.set_deadline() {
             let due = schedule.after_lost_run(run.header().ready_at(), now);
             self.submit(When::Again(due));
         }

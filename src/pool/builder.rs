@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use crate::config::{CPUS, Growth, MAX_THREADS, Order, Queue, RejectionPolicy, TenantLimits};
+use crate::config::{
+    CPUS, Growth, MAX_THREADS, Order, Queue, RejectionPolicy, TenantLimits, ThreadPriority,
+};
 use crate::error::{ConfigError, Rejected, check_limits};
 use crate::executor::{Backend, Executor, Parts, ThreadBackend};
 use crate::metrics::{TaskInfo, WorkerInfo};
@@ -56,6 +58,23 @@ impl Pool {
     pub fn auto() -> Pool {
         let builder = Pool::builder().max_threads(AUTO_MAX_THREADS);
         builder.growth(Growth::Auto).build_preset()
+    }
+
+    /// A pool for work that computes: one [low-priority](Builder::thread_priority) thread per CPU,
+    /// an unbounded queue, and the name `compute`.
+    ///
+    /// The runtime's threads go first, so other requests stay quick while this pool fills the CPUs.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
+    /// let hashing = coremax::Pool::compute();
+    /// let hash = hashing.run(|| (1..=1_000_000_u64).fold(0, |hash, n| hash ^ n)).await?;
+    /// assert_eq!(hash, 1_000_000);
+    /// # Ok(()) }
+    /// ```
+    pub fn compute() -> Pool {
+        let builder = Pool::builder().name("compute");
+        builder.thread_priority(ThreadPriority::Low).build_preset()
     }
 
     /// One thread that runs tasks in order. [`resize`](Pool::resize) is refused.
@@ -190,7 +209,10 @@ impl Builder {
         self.core = settings.core_threads.or(self.core);
         self.max = settings.max_threads.or(self.max);
         self.growth = settings.growth.or(self.growth);
-        self.parts.config.order = settings.order.unwrap_or(self.parts.config.order);
+        let config = &mut self.parts.config;
+        config.order = settings.order.unwrap_or(config.order);
+        config.thread_priority = settings.thread_priority.unwrap_or(config.thread_priority);
+        self.parts.spinner.switch(settings.spin);
         self.parts.max_queue_wait = settings.max_queue_wait.or(self.parts.max_queue_wait);
         self
     }
@@ -208,6 +230,28 @@ impl Builder {
         self
     }
 
+    /// How the workers share the CPUs with other threads. Default [`ThreadPriority::Normal`].
+    ///
+    /// Use `Low` for work that computes, so that the runtime answers other requests first. Do not
+    /// use it for tasks that hold a lock which async code needs, since a low thread may be kept off
+    /// the CPU for a long time.
+    ///
+    /// Only the threads that run tasks are low. The pool's timer and helpers are not, and nor is a
+    /// thread of any pool that starts because a low task submitted to it. For that, the process has
+    /// one more thread while it has low workers, and [`thread_factory`](Self::thread_factory) may be
+    /// called there. Any other thread that a low task starts is low too, also one of tokio's.
+    ///
+    /// ```
+    /// use coremax::{Pool, Queue, ThreadPriority};
+    ///
+    /// let hashing = Pool::builder().thread_priority(ThreadPriority::Low).queue(Queue::Bounded(32));
+    /// # hashing.build().unwrap();
+    /// ```
+    pub fn thread_priority(mut self, priority: ThreadPriority) -> Self {
+        self.parts.config.thread_priority = priority;
+        self
+    }
+
     /// Starts the worker threads. `f` is given a builder with the name and stack size set, and
     /// must start a thread that calls the closure. An error or a panic counts as a refused thread.
     #[doc(alias = "ThreadFactory")]
@@ -218,7 +262,7 @@ impl Builder {
         + Sync
         + 'static,
     ) -> Self {
-        self.parts.spawner.factory = Some(Box::new(f));
+        self.parts.spawner.factory = Some(Arc::new(f));
         self
     }
 
@@ -315,6 +359,25 @@ impl Builder {
         self
     }
 
+    /// Whether threads may watch for what they need for a moment before they park. Default true.
+    ///
+    /// Parking and waking cost more than a short task does. So while tasks come quickly, an idle
+    /// worker spins for up to 40 µs, and so does the thread of a lease or a stream. A caller does
+    /// too; see [`spin_in_poll`](Self::spin_in_poll). A spinning thread yields the CPU between
+    /// looks, and all of this stops by itself while the CPUs are full.
+    ///
+    /// With `false`, no caller, worker, lease or stream of this pool ever spins or yields.
+    ///
+    /// ```
+    /// let frugal = coremax::Pool::builder().spin(false).build()?;
+    /// assert_eq!(frugal.settings().spin, Some(false));
+    /// # Ok::<(), coremax::ConfigError>(())
+    /// ```
+    pub fn spin(self, yes: bool) -> Self {
+        self.parts.spinner.switch(Some(yes));
+        self
+    }
+
     /// Whether polling a task's handle may wait up to 30 µs for its outcome. Default true.
     ///
     /// That is cheaper than parking the tokio worker and waking it again. It happens only on a
@@ -323,10 +386,10 @@ impl Builder {
     /// tasks were long, a submitter instead yields the CPU once, so that an idle worker can start.
     ///
     /// The wait counts against tokio's cooperative budget, and becomes rarer after each miss. It
-    /// yields the CPU between looks, so on an overloaded machine the system may keep the thread
-    /// away for longer. Turn it off if the thread's other async tasks must not be delayed at all.
+    /// yields the CPU between looks, and one such yield can take a time slice. All spinning then
+    /// rests while the CPUs stay full. Turn it off if the thread's other async tasks must not be delayed at all.
     pub fn spin_in_poll(mut self, yes: bool) -> Self {
-        self.parts.config.no_spin_in_poll = !yes;
+        self.parts.spinner.is_off_in_poll = !yes;
         self
     }
 
@@ -408,7 +471,6 @@ impl Builder {
         let (name, sizes) = (self.parts.name(), self.sizes());
         let limits = &mut self.parts.limits;
         (limits.core, limits.max) = sizes;
-        self.parts.config.no_spin_in_poll |= *CPUS == 1;
         let follows_the_jdk = self.core.is_some() && limits.queue != Queue::Unbounded;
         limits.growth = match self.growth {
             Some(growth) => growth,

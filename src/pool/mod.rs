@@ -175,8 +175,8 @@ impl Pool {
     ///
     /// # Errors
     ///
-    /// As for [`Builder::build`]; also a different `order`, or other sizes for a pool that cannot be
-    /// resized.
+    /// As for [`Builder::build`]; also a different `order` or `thread_priority`, or other sizes for
+    /// a pool that cannot be resized.
     pub fn reconfigure(&self, settings: &Settings) -> Result<(), ConfigError> {
         self.executor().reconfigure(settings)
     }

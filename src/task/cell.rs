@@ -248,7 +248,9 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
     fn poll_awaited(&self, cx: &mut Context<'_>) -> Poll<()> {
         let shard = &self.header.shard;
         if !self.is_finished() {
-            let waited = shard.poll_spin.wait_for(self.id(), || self.is_finished());
+            let waited = shard
+                .spinner
+                .wait_for_task(self.id(), || self.is_finished());
             if !self.is_finished() {
                 return self.join.poll(cx, |_| self.is_finished());
             }

@@ -7,8 +7,7 @@ use super::header::Header;
 use super::raw::{CancelOutcome, TaskRef};
 use crate::error::AbortReason;
 use crate::metrics::{Counters, NameTable};
-use crate::util::sync::CachePadded;
-use crate::wait::{PollSpin, WakeBatch};
+use crate::wait::{Spinner, WakeBatch};
 
 /// What a task asks its pool to do.
 pub(crate) trait TaskHost: Send + Sync {
@@ -31,6 +30,6 @@ pub(crate) struct PoolShard {
     pub(crate) pool_name: Arc<str>,
     pub(crate) counters: Arc<Counters>,
     pub(crate) names: Arc<NameTable>,
-    pub(crate) poll_spin: Arc<CachePadded<PollSpin>>,
+    pub(crate) spinner: Arc<Spinner>,
     pub(crate) wake_batch: Arc<WakeBatch>,
 }

@@ -74,7 +74,7 @@ impl Wakers {
     #[inline]
     pub(crate) fn wake(self) {
         if let Some(stopped) = self.stopped {
-            unwind::dispose(stopped);
+            unwind::contain("a waker", || drop(stopped));
         }
         unwind::wake(self.handle);
     }

@@ -142,16 +142,22 @@ enum CallbackState {
 
 impl CancelCallback {
     pub(super) fn call(self: Arc<Self>) {
-        // A callback may cancel a task whose callback does the same, and so on.
-        stack::call_flat(move || {
-            let running = CallbackState::RunningOn(thread::current().id());
-            let previous = mem::replace(&mut *self.state.lock(), running);
-            if let CallbackState::Waiting(f) = previous {
-                unwind::contain("an on_cancel callback", f);
-            }
-            *self.state.lock() = CallbackState::Done;
-            self.done.notify_all();
-        });
+        if self.only_wakes {
+            self.call_now();
+        } else {
+            // A callback may cancel a task whose callback does the same, and so on.
+            stack::call_flat(move || self.call_now());
+        }
+    }
+
+    fn call_now(&self) {
+        let running = CallbackState::RunningOn(thread::current().id());
+        let previous = mem::replace(&mut *self.state.lock(), running);
+        if let CallbackState::Waiting(f) = previous {
+            unwind::contain("an on_cancel callback", f);
+        }
+        *self.state.lock() = CallbackState::Done;
+        self.done.notify_all();
     }
 }
 

@@ -29,6 +29,8 @@ impl Unstarted {
 
     /// Runs the task on this thread, unless it has been cancelled since. Its handle gets the value
     /// or the panic. The pool's hooks and the task's timeout no longer apply.
+    ///
+    /// In a very long chain of tasks that each run the next, it goes on in a new thread.
     pub fn run(self) {
         let (link, task) = (Link::enter(), &self.task);
         let env = RunEnv {

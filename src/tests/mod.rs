@@ -12,15 +12,14 @@ mod reference;
 #[cfg(not(coremax_model))]
 #[path = "../../tests/support/mod.rs"]
 #[allow(unreachable_pub, reason = "it is shared with the integration tests")]
-mod support;
+pub(crate) mod support;
 #[cfg(not(coremax_model))]
 mod timing;
 
 impl crate::Builder {
     /// Time stands still unless the test moves it, so nothing may spin until a deadline.
-    fn manual_clock(mut self) -> Self {
+    pub(crate) fn manual_clock(mut self) -> Self {
         self.parts.clock = crate::util::Clock::manual();
-        self.parts.config.no_spin = true;
-        self.spin_in_poll(false)
+        self.spin(false)
     }
 }

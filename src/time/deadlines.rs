@@ -42,10 +42,14 @@ impl Deadlines {
     /// Replaces the entry of `task`, unless the task is past the stage that `limit` applies to.
     pub(crate) fn set(&self, task: &TaskRef, at: Timestamp, limit: Limit) -> bool {
         let (header, mut entries) = (task.header(), self.0.lock());
-        // The time is written before the stage is read, and `clear` comes after a change of stage.
-        // So either this sees the new stage, or `clear` sees that there is an entry.
+        let is_past = || header.is_aborted() || (limit == Limit::Start && header.has_started());
+        if is_past() {
+            return false;
+        }
+        // The time is written before the stage is read again, and `clear` comes after a change of
+        // stage. So either this sees the new stage, or `clear` sees that there is an entry.
         let previous = header.next_deadline.replace(at);
-        if header.is_aborted() || (limit == Limit::Start && header.has_started()) {
+        if at != Timestamp::NEVER && is_past() {
             header.next_deadline.replace(previous);
             return false;
         }

@@ -57,10 +57,11 @@ impl From<Instant> for Timestamp {
 }
 
 /// A time that threads share. Access is `SeqCst`.
+#[derive(Default)]
 pub(crate) struct AtomicTimestamp(AtomicU64);
 
 impl AtomicTimestamp {
-    pub(crate) fn new(at: Timestamp) -> AtomicTimestamp {
+    pub(crate) const fn new(at: Timestamp) -> AtomicTimestamp {
         AtomicTimestamp(AtomicU64::new(at.0))
     }
 

@@ -3,6 +3,7 @@
 mod clock;
 mod coop;
 pub(crate) mod dispatch;
+pub(crate) mod priority;
 mod seq_queue;
 mod sorted;
 pub(crate) mod stack;

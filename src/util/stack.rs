@@ -7,13 +7,18 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
-use std::{io, panic, ptr, thread};
+use std::{env, io, panic, ptr, thread};
 
 /// The allowance on a stack of unknown size. It is half of the smallest in common use, 128 KB.
 const SMALL_ALLOWANCE: usize = 64 * 1024;
 
-/// The standard library's default for a new thread.
-pub(crate) const DEFAULT_SIZE: usize = 2 * 1024 * 1024;
+/// The stack that the standard library gives a new thread.
+pub(crate) fn default_size() -> usize {
+    let chosen = env::var("RUST_MIN_STACK")
+        .ok()
+        .and_then(|bytes| bytes.parse().ok());
+    chosen.unwrap_or(2 * 1024 * 1024)
+}
 
 /// The stack of a thread that goes on with a chain. Only the pages that are used cost memory.
 const CHAIN_SIZE: usize = 16 * 1024 * 1024;
@@ -42,10 +47,10 @@ impl Link {
         Link::with_allowance(SMALL_ALLOWANCE)
     }
 
-    /// The first link on a new thread, whose stack has `size` bytes if that is known. Chains get half
+    /// The first link on a new thread, whose stack is known to have `size` bytes. Chains get half
     /// of the stack, so the last task of a chain still has the other half.
-    pub(crate) fn for_thread(size: Option<usize>) -> Link {
-        Link::with_allowance(size.map_or(SMALL_ALLOWANCE, |size| size / 2))
+    pub(crate) fn for_thread(size: usize) -> Link {
+        Link::with_allowance(size / 2)
     }
 
     #[inline]
@@ -115,7 +120,7 @@ pub(crate) fn on_new_thread(f: impl FnOnce() + Send) -> io::Result<()> {
     }
     thread::scope(|scope| {
         let thread = builder.spawn_scoped(scope, || {
-            let _first = Link::for_thread(Some(CHAIN_SIZE));
+            let _first = Link::for_thread(CHAIN_SIZE);
             f();
         });
         thread?

@@ -6,7 +6,7 @@ use std::{io, mem};
 use slab::Slab;
 
 use crate::util::sync::{self, Condvar, JoinHandle, Mutex, thread};
-use crate::util::{thread_name, unwind};
+use crate::util::{priority, thread_name, unwind};
 
 pub(crate) type ThreadMain = Box<dyn FnOnce() + Send>;
 
@@ -26,19 +26,19 @@ struct ThreadSetState {
 }
 
 impl ThreadSet {
-    /// Runs `body` on the thread that `spawn` starts. `spawn` must not panic.
+    /// Runs `body` on the thread that `spawn` starts, at normal priority. `spawn` must not panic.
     pub(crate) fn start(
         self: &Arc<Self>,
-        spawn: impl FnOnce(ThreadMain) -> io::Result<JoinHandle<()>>,
+        spawn: impl FnOnce(ThreadMain) -> io::Result<JoinHandle<()>> + Send + 'static,
         body: impl FnOnce() + Send + 'static,
     ) -> io::Result<()> {
         let key = self.state.lock().handles.insert(None);
         let threads = Arc::clone(self);
-        let spawned = spawn(Box::new(move || {
+        let spawned = priority::spawn_normal(spawn, move || {
             thread_name::keep_suffix_visible();
             body();
             threads.exit(key);
-        }));
+        });
 
         let mut state = self.state.lock();
         let result = spawned.map(|handle| state.handles[key] = Some(handle));

@@ -2,11 +2,17 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::sync::Arc;
 use std::task::{Context, Waker};
+use std::time::Duration;
 
-use super::spin::spin_for_caller;
+use super::Spinner;
 use crate::util::sync::{self, Condvar, Mutex, MutexGuard};
 use crate::util::unwind;
+
+/// A sender that finds the channel full waits until it is half empty, or for this long. If it went
+/// on at the first free place, the two threads would take turns, or fight for the lock, at every item.
+const REFILL_DELAY: Duration = Duration::from_millis(1);
 
 /// A bounded queue of which one end may block, and the other is async.
 ///
@@ -15,7 +21,7 @@ use crate::util::unwind;
 pub(crate) struct Channel<T> {
     state: Mutex<State<T>>,
     changed: Condvar,
-    may_spin: bool,
+    spinner: Arc<Spinner>,
 }
 
 struct State<T> {
@@ -28,6 +34,7 @@ struct State<T> {
     is_closed: bool,
 }
 
+type Locked<'a, T> = MutexGuard<'a, State<T>>;
 type Condition<T> = fn(&State<T>) -> bool;
 
 impl<T> State<T> {
@@ -36,13 +43,17 @@ impl<T> State<T> {
         self.items.len() < self.capacity || self.receiver.is_some() || self.is_closed
     }
 
+    fn is_half_empty(&self) -> bool {
+        self.may_send() && (self.items.len() <= self.capacity / 2 || self.is_closed)
+    }
+
     fn may_receive(&self) -> bool {
         !self.items.is_empty() || self.is_closed
     }
 }
 
 impl<T> Channel<T> {
-    pub(crate) fn new(capacity: usize, may_spin: bool) -> Channel<T> {
+    pub(crate) fn new(capacity: usize, spinner: Arc<Spinner>) -> Channel<T> {
         let state = Mutex::new(State {
             items: VecDeque::new(),
             capacity,
@@ -53,13 +64,16 @@ impl<T> Channel<T> {
         Channel {
             state,
             changed: Condvar::new(),
-            may_spin,
+            spinner,
         }
     }
 
     /// Blocks while the channel is full. A closed channel gives the item back.
     pub(crate) fn send(&self, item: T) -> Result<(), T> {
-        let mut state = self.lock_when(State::may_send);
+        let mut state = self.state.lock();
+        if !state.may_send() {
+            state = self.wait_for_room(state);
+        }
         if state.is_closed {
             return Err(item);
         }
@@ -72,7 +86,10 @@ impl<T> Channel<T> {
 
     /// Blocks while the channel is empty and open.
     pub(crate) fn receive(&self) -> Option<T> {
-        self.lock_when(State::may_receive).items.pop_front()
+        let state = self.spin_until(self.state.lock(), State::may_receive);
+        self.block_until(state, State::may_receive)
+            .items
+            .pop_front()
     }
 
     pub(crate) fn try_receive(&self) -> Option<T> {
@@ -108,14 +125,27 @@ impl<T> Channel<T> {
         result
     }
 
-    #[inline]
-    fn lock_when(&self, is_met: Condition<T>) -> MutexGuard<'_, State<T>> {
-        let mut state = self.state.lock();
-        if !is_met(&state) && self.may_spin {
-            drop(state);
-            spin_for_caller(|| is_met(&self.state.lock()));
-            state = self.state.lock();
+    fn wait_for_room<'a>(&'a self, state: Locked<'a, T>) -> Locked<'a, T> {
+        let mut state = self.spin_until(state, State::is_half_empty);
+        // A smaller channel is half empty as soon as it has any room.
+        if state.capacity > 2 && !state.is_half_empty() {
+            // Another sender may be waiting for any room, which comes first.
+            state.awaited.get_or_insert(State::is_half_empty);
+            state = sync::wait_timeout(&self.changed, state, REFILL_DELAY);
         }
+        self.block_until(state, State::may_send)
+    }
+
+    fn spin_until<'a>(&'a self, state: Locked<'a, T>, is_met: Condition<T>) -> Locked<'a, T> {
+        if is_met(&state) {
+            return state;
+        }
+        drop(state);
+        self.spinner.wait_for_caller(|| is_met(&self.state.lock()));
+        self.state.lock()
+    }
+
+    fn block_until<'a>(&self, mut state: Locked<'a, T>, is_met: Condition<T>) -> Locked<'a, T> {
         while !is_met(&state) {
             state.awaited = Some(is_met);
             state = sync::wait(&self.changed, state);
@@ -125,7 +155,7 @@ impl<T> Channel<T> {
 
     /// Releases the lock, and then wakes the blocked threads if they may go on.
     #[inline]
-    fn unlock(&self, mut state: MutexGuard<'_, State<T>>) {
+    fn unlock(&self, mut state: Locked<'_, T>) {
         if state.awaited.is_some_and(|is_met| is_met(&state)) {
             state.awaited = None;
             drop(state);

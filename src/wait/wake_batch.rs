@@ -27,6 +27,9 @@ const TIMER_DELAY: Duration = Duration::from_micros(900);
 /// often, but the callers must have time to refill the queue before it runs out.
 const MAX_SIZE_PER_QUEUED_TASK: usize = 2;
 
+/// With less work ahead, batches are too small to pay for their timer, and only delay their callers.
+const MIN_WORK_AHEAD: usize = 8;
+
 /// How long batching stays off after the system has refused the timer thread.
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -53,8 +56,8 @@ struct BatchState {
 impl WakeBatch {
     /// Whether the caller of a task that ran for so long may be woken in a batch.
     #[inline]
-    pub(crate) fn suits(run_nanos: u64) -> bool {
-        run_nanos < MAX_AGE
+    pub(crate) fn suits(run_nanos: u64, work_ahead: usize) -> bool {
+        run_nanos < MAX_AGE && work_ahead >= MIN_WORK_AHEAD
     }
 
     /// Adds a waker, and wakes the batch if it is old, or large beside `work_ahead`. If this returns

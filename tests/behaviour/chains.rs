@@ -7,7 +7,7 @@ use std::thread;
 use coremax::{Builder, JoinHandle, Pool, RejectionPolicy, TaskSet, Unstarted, cancellable};
 
 use crate::support::{
-    Counter, Gate, HOUR, Journal, OnDrop, bounded, finish, join, occupy, thread_name,
+    Counter, Gate, HOUR, Journal, OnDrop, bounded, finish, join, occupy, resolve, thread_name,
 };
 
 /// Far more links than one stack can hold.
@@ -149,6 +149,37 @@ fn short_chains_stay_on_a_small_stack_and_keep_their_order() {
     };
     join(pool.submit(task)).unwrap();
     assert_eq!(journal.entries(), ["inner drop", "outer drop"]);
+}
+
+#[test]
+fn a_destructor_at_the_end_of_a_chain_can_stop_a_task_and_wait_for_it() {
+    let (other, gate) = (Pool::fixed(1), Gate::default());
+    let arrive = gate.wait();
+    let sleeper = other.submit(cancellable(move |token| (arrive(), token.sleep(HOUR))));
+    gate.await_arrivals(1);
+    gate.open();
+    let first = OnDrop::new(move || _ = (sleeper.cancel(), resolve(sleeper.stopped())));
+    let pool = Pool::fixed(1);
+    let _gate = occupy(&pool, 1);
+    let link = |previous: Box<dyn Send>, _| Box::new(pool.run(move || drop(previous))) as _;
+    drop((0..LINKS).fold(Box::new(first) as _, link));
+    assert_eq!(finish(&other).completed(), 1);
+}
+
+#[test]
+fn a_tasks_own_frames_do_not_count_on_a_stack_of_unknown_size() {
+    let pool = Pool::builder()
+        .max_threads(1)
+        .thread_factory(|thread, main| thread.spawn(main));
+    let pool = pool.build().unwrap();
+    let inner = pool.clone();
+    let task = move || {
+        let frame = std::hint::black_box([0_u8; 2 * SMALL_STACK]);
+        let joined = inner.submit(|| thread::current().id()).blocking_join();
+        std::hint::black_box(&frame);
+        joined.unwrap() == thread::current().id()
+    };
+    assert!(join(pool.submit(task)).unwrap());
 }
 
 #[test]

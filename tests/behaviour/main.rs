@@ -22,6 +22,7 @@ mod limit_latch;
 mod metrics;
 mod overload;
 mod panics;
+mod priority;
 #[cfg(feature = "prometheus")]
 mod prometheus;
 mod reconfigure;

@@ -5,6 +5,8 @@ mod support;
 
 mod dispatchers;
 mod global;
+#[cfg(target_os = "linux")]
+mod priority;
 mod span_chains;
 mod tracing_core;
 mod worker_local;

@@ -57,6 +57,7 @@ pub(crate) struct RejectedTask {
 }
 
 impl Scheduler {
+    /// Offers the pool a task that has been prepared.
     #[inline]
     pub(crate) fn admit(&mut self, task: TaskRef, when: When, now: Timestamp) -> AdmitResult {
         let header = task.header();
@@ -85,6 +86,7 @@ impl Scheduler {
                 .has_ample_room(options, reserved, limits.queue.capacity())
     }
 
+    /// `admit` in full. It is kept out of line, so that the shortcut stays small.
     #[inline(never)]
     fn admit_any(&mut self, task: TaskRef, when: When, now: Timestamp) -> AdmitResult {
         let has_permit = matches!(when, When::Now(OnFull::UsePermit));
@@ -135,6 +137,7 @@ impl Scheduler {
         AdmitResult::Rejected(RejectedTask { task, rejected })
     }
 
+    /// Deals with a task that has found no room, as its submitter asked.
     fn admit_when_full(&mut self, task: TaskRef, on_full: OnFull) -> AdmitResult {
         self.note_full();
         let threads = self.workers.len().max(self.limits().max) + self.lifecycle.overflow_threads();

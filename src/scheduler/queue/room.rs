@@ -152,14 +152,15 @@ impl RunQueue {
         key.held.len() + key.permits + usize::from(owner)
     }
 
-    /// How many due tasks there are, if they would all start after a waiter. `seq` and `options` are
+    /// How many due tasks there are, if they came later than a waiter or rank below one. `seq` and `options` are
     /// those of the oldest waiter.
     pub(crate) fn due_after_waiters(&self, seq: Seq, options: &TaskOptions) -> usize {
         let Some(first_due) = self.due.first() else {
             return 0;
         };
         let first = self.tenants[NO_TENANT].queue.waiters.first();
-        let is_ahead = SortKey::new(self.order(), options, seq) < *first_due
+        let is_ahead = seq < first_due.seq
+            || SortKey::new(self.order(), options, seq) < *first_due
             || first.is_some_and(|(place, _)| place < *first_due);
         if is_ahead { self.due.len() } else { 0 }
     }

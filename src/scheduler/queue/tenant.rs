@@ -84,7 +84,7 @@ impl Tenant {
         self.time_per_nano = SCALE / u64::from(self.limits.weight);
     }
 
-    /// How many of its queued tasks may start now.
+    /// How many of the tenant's queued tasks may start now.
     pub(super) fn runnable(&self) -> usize {
         self.queue
             .len()
@@ -117,12 +117,12 @@ impl Tenant {
         self.running + self.queue.len() + others < self.limits.max_running
     }
 
-    /// How many of its tasks are sure to have an idle worker, if `unserved` of the pool's have none.
+    /// How many of the tenant's tasks are sure to have an idle worker, if `unserved` of the pool's have none.
     pub(super) fn served(&self, unserved: usize) -> usize {
         self.runnable().saturating_sub(unserved)
     }
 
-    /// How many queue slots it holds, or `usize::MAX` if it may take no more.
+    /// How many queue slots the tenant holds, or `usize::MAX` if it may take no more.
     pub(super) fn slots(&self, unserved: usize) -> usize {
         // Scheduled tasks are queued past the bound, so they do not count.
         let tasks = self.queue.submitted() + self.behind_keys - self.due_behind_keys;
@@ -134,6 +134,7 @@ impl Tenant {
         }
     }
 
+    /// Moves the estimate of the next task's length towards that of one which has just ended.
     pub(super) fn record_run_time(&mut self, nanos: u64) {
         self.estimate -= self.estimate / ESTIMATE_SMOOTHING;
         self.estimate += nanos / ESTIMATE_SMOOTHING;
@@ -149,21 +150,22 @@ impl Tenant {
         self.queue.release_memory();
     }
 
-    /// Whether there is nothing to remember about it.
+    /// Whether there is nothing to remember about the tenant.
     pub(super) fn is_unused(&self) -> bool {
         !self.has_tasks() && self.permits == 0 && !self.has_own_limits
     }
 
-    /// Whether it would use another thread if it got one.
+    /// Whether the tenant would use another thread if it got one.
     pub(super) fn is_competing(&self) -> bool {
         self.running < self.limits.max_running && (self.queue.len() > 0 || self.queue.has_waiters())
     }
 
-    /// Its virtual time, with its running tasks charged up to `clock`.
+    /// The tenant's virtual time, with its running tasks charged up to `clock`.
     pub(super) fn virtual_time_at(&self, clock: u64) -> u128 {
         self.virtual_time + self.cost(clock - self.charged_until)
     }
 
+    /// Adds the running tasks' time since the last charge to `virtual_time`.
     pub(super) fn charge(&mut self, clock: u64) {
         self.virtual_time = self.virtual_time_at(clock);
         self.charged_until = clock;
@@ -173,7 +175,7 @@ impl Tenant {
         self.running == 0 || self.charged_until == clock
     }
 
-    /// Its place in the line for `wants`, if it is in that line.
+    /// The tenant's place in the line for `wants`, if it is in that line.
     #[inline]
     pub(super) fn rank(&self, wants: Wants) -> Option<Rank> {
         let slots = match wants {
@@ -191,7 +193,7 @@ impl Tenant {
         })
     }
 
-    /// `nanos` on each of its threads, in virtual time.
+    /// `nanos` on each of the tenant's threads, in virtual time.
     fn cost(&self, nanos: u64) -> u128 {
         let per_nano = self.running as u64 * self.time_per_nano;
         u128::from(nanos) * u128::from(per_nano)

@@ -32,6 +32,16 @@ pub(crate) fn wait<'a, T>(condvar: &Condvar, guard: MutexGuard<'a, T>) -> MutexG
     condvar.wait(guard).unwrap_or_else(PoisonError::into_inner)
 }
 
+/// A model checker's wait never times out.
+pub(crate) fn wait_timeout<'a, T>(
+    condvar: &Condvar,
+    guard: MutexGuard<'a, T>,
+    limit: Duration,
+) -> MutexGuard<'a, T> {
+    let woken = condvar.wait_timeout(guard, limit);
+    woken.unwrap_or_else(PoisonError::into_inner).0
+}
+
 /// Parks this thread until `poll` is ready. `before_wait` may put a limit on each wait.
 ///
 /// Unlike an executor's `block_on`, this nests, which inline joins need.

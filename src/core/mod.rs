@@ -1,5 +1,8 @@
 //! The pool's lock.
 
+#[cfg(coremax_lock_time)]
+mod testing;
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::scheduler::{Actions, Scheduler};
@@ -24,6 +27,8 @@ impl Core {
     #[inline]
     pub(crate) fn step<R>(&self, out: &mut Actions, f: impl FnOnce(&mut Scheduler) -> R) -> R {
         let mut scheduler = self.scheduler.lock();
+        #[cfg(coremax_lock_time)]
+        let _timed = testing::TimedStep::begin();
         let result = f(&mut scheduler);
         if let Some(has_work) = scheduler.rebalance(out) {
             self.has_work.store(has_work, Relaxed);
