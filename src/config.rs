@@ -70,20 +70,22 @@ pub enum Order {
     /// Higher [priority](crate::TaskBuilder::priority) first; ties first in, first out.
     #[doc(alias = "PriorityBlockingQueue")]
     Priority,
-    /// Higher priority first. Within a priority, oldest first; but once tasks have been waiting
-    /// without a break for 100 ms, newest first until none waits.
+    /// Higher priority first. Within a priority it is oldest first, but newest first while callers
+    /// keep giving up: by a timeout, a cancel or a dropped future.
     ///
     /// Under overload, first in, first out starts every task just as its caller gives up. This
     /// order keeps answering the recent callers in time. Callers that wait for room follow it too.
-    /// It drops nothing: the oldest tasks wait until the overload ends, or until a timeout or
-    /// [`max_queue_wait`](crate::Builder::max_queue_wait) ends them.
+    /// A long queue alone does not turn it, and nor does
+    /// [`max_queue_wait`](crate::Builder::max_queue_wait). It drops nothing, and tasks with no time
+    /// limit or with a busy serial key still get turns.
     ///
     /// ```
     /// use std::time::Duration;
-    /// use coremax::{Order, Pool};
+    /// use coremax::{Order, Pool, TaskOptions};
     ///
-    /// let pool = Pool::builder().order(Order::Adaptive).max_queue_wait(Duration::from_secs(5));
-    /// # pool.build().unwrap();
+    /// let pool = Pool::builder().order(Order::Adaptive).build()?;
+    /// let requests = pool.with(TaskOptions::new().timeout(Duration::from_secs(5)));
+    /// # Ok::<(), coremax::ConfigError>(())
     /// ```
     Adaptive,
 }
@@ -99,7 +101,7 @@ pub enum Growth {
     /// Beyond the core size, the pool keeps as many threads as raise its throughput, and gives back
     /// the rest. If tasks are queued and none has finished for a while it adds threads anyway, so
     /// tasks that wait for each other never deadlock below the maximum. An idle pool runs no
-    /// controller. See [`Pool::auto`](crate::Pool::auto).
+    /// controller. The default maximum is 512. See [`Pool::auto`](crate::Pool::auto).
     Auto,
 }
 

@@ -75,7 +75,7 @@ manual! {
         guarantees: "guarantees.md",
         internals: "internals.md",
         operating: "operating.md" needs "serde",
-        performance: "performance.md" shows "peers.svg",
+        performance: "performance.md" shows "hashing.svg" shows "peers.svg",
         scheduling: "scheduling.md",
         sharing: "sharing.md" shows "sharing.svg",
         shutdown: "shutdown.md",

@@ -10,10 +10,10 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use coremax::{Pool, Queue, RejectReason};
+use coremax::{Growth, Pool, Queue, RejectReason};
 use futures::executor::block_on;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use support::{Counter, Gate, HOUR, finish, join};
+use support::{Counter, Gate, HOUR, finish, join, occupy};
 
 /// So large that the limit stops stacks long before it stops the heap.
 const STACK: u64 = 1 << 30;
@@ -43,6 +43,21 @@ fn wait_with_no_timer() {
     assert!(!terminated && start.elapsed() >= limit);
     assert!(polls <= 25, "{polls} polls");
     assert!(pool.metrics().spawn_failures() > 0);
+}
+
+/// The controller needs the timer thread, and must get it with no further submit.
+fn grow_after_a_refused_timer() {
+    let builder = Pool::builder().core_threads(1).growth(Growth::Auto);
+    let pool = builder.build().unwrap();
+    let (first, meeting) = (occupy(&pool, 1), Gate::default());
+    leave_room_for(Some(0));
+    (0..2).for_each(|_| pool.execute(meeting.wait()).unwrap());
+    assert!(pool.metrics().spawn_failures() > 0);
+    leave_room_for(None);
+    first.open();
+    meeting.await_arrivals(2);
+    meeting.open();
+    finish(&pool);
 }
 
 fn exhaust_and_recover() {
@@ -83,6 +98,7 @@ fn exhaust_and_recover() {
     assert_eq!(direct.prestart_all().unwrap(), 7);
     finish(&direct);
     finish(&queued);
+    grow_after_a_refused_timer();
 }
 
 #[test]

@@ -32,6 +32,9 @@ pub fn print(lines: &[Line], with_targets: bool) {
 }
 
 fn cell(Summary { median, spread, .. }: &Summary) -> String {
+    if median.is_nan() {
+        return "none".to_owned();
+    }
     let decimals = if *median < DECIMALS_BELOW { 2 } else { 0 };
     format!("{median:.decimals$} ±{:.0}%", spread * 100.0)
 }

@@ -4,6 +4,7 @@
 
 mod chart;
 mod load;
+mod open_loop;
 mod work;
 
 use std::path::Path;
@@ -19,7 +20,7 @@ use work::{CPUS, Work, compute_until};
 
 type Part = fn(&mut Table);
 
-const PARTS: [(&str, Part); 8] = [
+const PARTS: [(&str, Part); 11] = [
     ("cold", cold),
     ("changes", changes),
     ("mixed", mixed),
@@ -28,6 +29,9 @@ const PARTS: [(&str, Part); 8] = [
     ("slow", slow),
     ("barrier", barrier),
     ("endless", endless),
+    ("arrivals", open_loop::arrivals),
+    ("blocked", open_loop::blocked),
+    ("outage", open_loop::outage),
 ];
 /// Not a default part, as it takes a minute and a half.
 const ALL_CHANGES: &str = "all-changes";
@@ -205,13 +209,19 @@ fn neighbour(table: &mut Table) {
         let auto = run(Pool::auto(), work, COLD_START, MEASURE);
         table.row(work, "beside a busy process", &auto, fixed.throughput());
     }
+    let (work, seconds) = (Work::LongComputing, 8.0);
+    let most = run(Pool::auto(), work, 0.0, seconds).most_threads();
+    table.note(&format!(
+        "Tasks {}, beside a busy process: at most {most} threads in {seconds} s.",
+        work.name()
+    ));
     other.kill().unwrap();
     other.wait().unwrap();
 }
 
 fn be_neighbour() {
     /// It ends by itself, in case the benchmark is interrupted.
-    const LIFETIME: Duration = Duration::from_secs(15);
+    const LIFETIME: Duration = Duration::from_secs(25);
     let end = Instant::now() + LIFETIME;
     thread::scope(|scope| (0..*CPUS).for_each(|_| _ = scope.spawn(|| compute_until(end))));
 }

@@ -26,6 +26,7 @@ pub enum Work {
     Connections,
     MixedComputing,
     MixedSleeping,
+    LongComputing,
     SlowComputing,
     SlowSleeping,
 }
@@ -48,6 +49,7 @@ impl Work {
             Work::Connections => "4 ms on one of 12 connections",
             Work::MixedComputing => "computing 1 ms, a tenth 100 ms",
             Work::MixedSleeping => "sleeping 1 ms, a tenth 100 ms",
+            Work::LongComputing => "computing 300 ms",
             Work::SlowComputing => "computing 2 s",
             Work::SlowSleeping => "sleeping 2 s",
         }
@@ -56,7 +58,9 @@ impl Work {
     /// The fixed size beyond which more threads gain next to nothing.
     pub fn enough(self) -> usize {
         match self {
-            Work::Computing | Work::MixedComputing | Work::SlowComputing => *CPUS,
+            Work::Computing | Work::MixedComputing | Work::LongComputing | Work::SlowComputing => {
+                *CPUS
+            }
             Work::Sleeping | Work::MixedSleeping | Work::SlowSleeping => CALLERS,
             Work::Both => CALLERS.min(16 * *CPUS),
             Work::Mutex => 2,
@@ -83,6 +87,7 @@ impl Work {
             }
             Work::Connections => with_connection(|| sleep(4.0)),
             Work::MixedSleeping => sleep(length),
+            Work::LongComputing => compute(300.0),
             Work::SlowComputing => compute(2000.0),
             Work::SlowSleeping => sleep(2000.0),
         }

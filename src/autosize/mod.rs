@@ -2,7 +2,9 @@
 
 mod controller;
 mod cpu_time;
+mod pace;
 mod sample;
+mod search;
 mod stall;
 
 #[cfg(all(test, not(coremax_model)))]
@@ -21,6 +23,7 @@ use crate::core::Core;
 use crate::observe::{Events, WorkerRegistry};
 use crate::scheduler::{Action, Actions, Load, Scheduler};
 use crate::util::sync::Mutex;
+use crate::util::system_thread::SystemThread;
 use crate::util::{Clock, Timestamp};
 
 /// Gives the shortest measurement four samples. Each costs a wake-up and a lock for each worker.
@@ -28,6 +31,9 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(10);
 /// How long the pool must be quiet for the sampling to stop. A busy pool can look quiet for a
 /// moment, and with a short queue it often does.
 const QUIET_BEFORE_STOP: Duration = Duration::from_millis(100);
+
+/// How many workers' states a sample reads, at about 10 µs each. The next sample reads others.
+const THREADS_PER_SAMPLE: usize = 8;
 
 /// The autosizer's lock is taken before the registry's and the scheduler's.
 #[derive(Default)]
@@ -42,6 +48,23 @@ struct AutosizerState {
     last: Reading,
     /// `None` before the first reading since a start, which has none to be compared with.
     quiet_for: Option<Duration>,
+    /// Where among the busy workers the next sample begins to read.
+    next_thread: usize,
+}
+
+impl AutosizerState {
+    /// The share of `threads` that are runnable, judged by a few of them.
+    fn runnable_share(&mut self, threads: &[SystemThread]) -> Option<f64> {
+        let first = self.next_thread.checked_rem(threads.len())?;
+        self.next_thread = first + THREADS_PER_SAMPLE;
+        let chosen = threads[first..]
+            .iter()
+            .chain(&threads[..first])
+            .take(THREADS_PER_SAMPLE);
+        let states = Vec::from_iter(chosen.filter_map(|thread| thread.is_runnable()));
+        let runnable = states.iter().filter(|is_runnable| **is_runnable).count();
+        (!states.is_empty()).then(|| runnable as f64 / states.len() as f64)
+    }
 }
 
 /// The running totals, whose differences make a [`Sample`].
@@ -66,6 +89,7 @@ impl Reading {
             completed: self.completed - last.completed,
             run_time: self.run_time.saturating_sub(last.run_time),
             cpu_share,
+            runnable: None,
             cpus: *CPUS,
             has_backlog: load.backlog > 0 || self.times_full > last.times_full,
             busy: load.busy,
@@ -96,25 +120,23 @@ impl Autosizer {
         if state.due.is_none_or(|due| clock.now() < due) {
             return state.due.unwrap_or(Timestamp::NEVER);
         }
-        let (load, (completed, run_time)) = (core.read(Scheduler::load), workers.completed());
+        let (load, activity) = (core.read(Scheduler::load), workers.activity());
         let reading = Reading {
             // The clock is read again, since the locks above may have taken a while.
             at: clock.now(),
-            completed,
-            run_time,
+            completed: activity.completed,
+            run_time: activity.run_time,
             cpu_time: cpu_time(),
             times_full: load.times_full,
         };
         let last = mem::replace(&mut state.last, reading);
         let next = *state.due.insert(reading.at.plus(SAMPLE_INTERVAL));
+        let mut sample = reading.since(&last, &load);
         let Some(quiet_for) = state.quiet_for.replace(Duration::ZERO) else {
-            if reading.completed > last.completed {
-                state.controller.forget_stall();
-            }
+            state.controller.resume(sample.completed, sample.run_time);
             return next;
         };
 
-        let sample = reading.since(&last, &load);
         if sample.is_quiet() {
             state.quiet_for = Some(quiet_for + sample.elapsed);
         }
@@ -123,9 +145,16 @@ impl Autosizer {
             && core.step(out, Scheduler::try_stop_autosizing)
         {
             (state.due, state.quiet_for) = (None, None);
+            let limit = state.controller.suspend(load.limit);
+            core.step(out, |scheduler| scheduler.set_thread_limit(limit));
             return Timestamp::NEVER;
         }
-        let decision = state.controller.update(&sample);
+        if sample.has_backlog {
+            let share = state.runnable_share(&activity.busy_threads);
+            sample.runnable = share.map(|share| share * load.busy as f64);
+        }
+        let ages = Vec::from_iter(activity.starts.iter().map(|start| reading.at.since(*start)));
+        let decision = state.controller.update(&sample, &ages);
         // The subscriber is user code, which may submit a task.
         drop(state);
         if let Some(decision) = decision {

@@ -49,11 +49,23 @@ pub(super) struct Outcome {
     /// The threads that were running tasks, at each sample.
     pub(super) busy: Vec<usize>,
     pub(super) decisions: usize,
+    /// How long each task of the open loop waited, in milliseconds.
+    pub(super) waits: Vec<f64>,
 }
 
 impl Outcome {
     pub(super) fn mean_busy(&self) -> f64 {
         self.busy.iter().sum::<usize>() as f64 / self.busy.len() as f64
+    }
+
+    pub(super) fn most_busy(&self) -> usize {
+        self.busy.iter().copied().max().unwrap_or(0)
+    }
+
+    /// The wait that this `share` of the tasks stayed within.
+    pub(super) fn wait(&mut self, share: f64) -> f64 {
+        self.waits.sort_by(f64::total_cmp);
+        self.waits[((self.waits.len() - 1) as f64 * share) as usize]
     }
 
     pub(super) fn share_above(&self, threads: usize) -> f64 {
@@ -64,7 +76,7 @@ impl Outcome {
 /// When the present stage of a task ends, when the task started, and how long it sleeps.
 type Stage = Reverse<(u64, u64, u64)>;
 
-/// Callers in a closed loop on a pool. A test may change the public fields between runs.
+/// Callers in a closed loop, or arrivals in an open one, on a pool. A test may change the public fields between runs.
 pub(super) struct Simulation {
     pub(super) work: Work,
     pub(super) callers: usize,
@@ -76,12 +88,29 @@ pub(super) struct Simulation {
     pub(super) foreign_threads: usize,
     pub(super) sibling_threads: usize,
     pub(super) endless_tasks: usize,
+    /// Tasks in the pool that stay blocked.
+    pub(super) blocked_tasks: usize,
+    /// The share of the CPUs that the process may use.
+    pub(super) quota: f64,
+    /// Tasks a second that arrive at random, whatever the pool does.
+    pub(super) arrival_rate: f64,
+    /// When each task of the open loop that has not started arrived.
+    pub(super) queue: VecDeque<f64>,
+    /// Whether what the tasks wait for answers nothing.
+    pub(super) is_down: bool,
+    /// With this many calls at once, what the tasks wait for is at its best. More slow it down.
+    pub(super) best_concurrency: f64,
     pub(super) has_cpu_clock: bool,
+    pub(super) has_thread_states: bool,
     /// The chance that a free slot goes to the newest task, as it does with a real mutex.
     pub(super) unfairness: f64,
     pub(super) limit: usize,
     cpus: usize,
     controller: Controller,
+    next_arrival: f64,
+    waits: Vec<f64>,
+    /// When each of the endless and the blocked tasks started.
+    lasting: Vec<f64>,
     random: u64,
     speed: f64,
     /// The machine's own time, which runs at `speed`.
@@ -105,11 +134,21 @@ impl Simulation {
             foreign_threads: 0,
             sibling_threads: 0,
             endless_tasks: 0,
+            blocked_tasks: 0,
+            quota: 1.0,
+            arrival_rate: 0.0,
+            queue: VecDeque::new(),
+            is_down: false,
+            best_concurrency: f64::INFINITY,
             has_cpu_clock: true,
+            has_thread_states: true,
             unfairness: 0.0,
             limit: 0,
             cpus,
             controller: Controller::default(),
+            next_arrival: 0.0,
+            waits: Vec::new(),
+            lasting: Vec::new(),
             random: seed.wrapping_mul(0x9e37_79b9_7f4a_7c15),
             speed: 1.0,
             now: 0.0,
@@ -125,7 +164,7 @@ impl Simulation {
         while elapsed < seconds {
             self.limit = self.limit.clamp(self.min, self.max);
             let sample = self.next_sample();
-            if let Some(decision) = self.controller.update(&sample) {
+            if let Some(decision) = self.controller.update(&sample, &self.ages()) {
                 assert!((self.min..=self.max).contains(&decision.limit));
                 self.limit = decision.limit;
                 outcome.decisions += 1;
@@ -135,7 +174,28 @@ impl Simulation {
             outcome.busy.push(sample.busy);
         }
         outcome.throughput = completed as f64 / elapsed;
+        outcome.waits = std::mem::take(&mut self.waits);
         outcome
+    }
+
+    /// Sets whether the system tells of its CPU time and of its threads' states.
+    pub(super) fn set_signals(&mut self, has_signals: bool) {
+        (self.has_cpu_clock, self.has_thread_states) = (has_signals, has_signals);
+    }
+
+    /// Adds `count` tasks to the open loop at once.
+    pub(super) fn burst(&mut self, count: usize) {
+        self.queue.extend(vec![self.now; count]);
+    }
+
+    fn ages(&self) -> Vec<Duration> {
+        let staged = self.computing.iter().chain(&self.sleeping);
+        let starts = (staged.map(|Reverse((_, started, _))| started))
+            .chain(self.waiting.iter().map(|(started, _)| started))
+            .map(|started| *started as f64 / TICKS)
+            .chain(self.lasting.iter().copied());
+        let age = |start: f64| Duration::from_secs_f64((self.now - start).max(0.0) / 1e3);
+        starts.map(age).collect()
     }
 
     fn next_sample(&mut self) -> Sample {
@@ -149,15 +209,24 @@ impl Simulation {
             self.start_tasks();
             // Every thread that computes gets an equal share of the CPUs.
             let own = self.computing.len() + self.endless_tasks + self.sibling_threads;
-            let pace = (self.cpus as f64 / (own + self.foreign_threads) as f64).min(1.0);
+            let cpus = self.cpus as f64 * self.quota;
+            let pace = (cpus / (own + self.foreign_threads) as f64).min(1.0);
             let computed = self.now + (first_end(&self.computing) - self.cpu_clock) / pace;
             let slept = first_end(&self.sleeping);
-            let next = computed.min(slept).min(end);
+            let arrives = if self.arrival_rate > 0.0 {
+                self.next_arrival.max(self.now)
+            } else {
+                f64::INFINITY
+            };
+            let next = computed.min(slept).min(arrives).min(end);
             self.cpu_clock += (next - self.now) * pace;
             cpu_time += (next - self.now) * pace * own as f64;
             self.now = next;
             if next == end {
                 break;
+            } else if next == arrives {
+                self.queue.push_back(next);
+                self.next_arrival = next - (1.0 - self.uniform()).ln() * 1e3 / self.arrival_rate;
             } else if next == computed {
                 let Reverse((_, started, sleep)) = self.computing.pop().unwrap();
                 self.waiting.push_back((started, sleep));
@@ -167,14 +236,17 @@ impl Simulation {
                 run_time += (next - started as f64 / TICKS).max(0.0) / self.speed;
             }
         }
+        let has_backlog = self.running() < self.callers || !self.queue.is_empty();
+        let runnable = self.computing.len() + self.endless_tasks;
         Sample {
+            runnable: (self.has_thread_states && has_backlog).then_some(runnable as f64),
             elapsed: Duration::from_secs_f64(elapsed / 1e3),
             completed,
             run_time: Duration::from_secs_f64(run_time / 1e3),
             cpu_share: (self.has_cpu_clock).then(|| cpu_time / (end - start) / self.cpus as f64),
             cpus: self.cpus,
-            has_backlog: self.running() < self.callers,
-            busy: self.running() + self.endless_tasks,
+            has_backlog,
+            busy: self.running() + self.lasting.len(),
             limit: self.limit,
             min: self.min,
             max: self.max,
@@ -187,9 +259,18 @@ impl Simulation {
 
     fn start_tasks(&mut self) {
         let threads = self.limit.min(self.allowed_threads);
-        let room = threads.saturating_sub(self.endless_tasks).min(self.callers);
+        let free = threads.saturating_sub(self.running());
+        let lasting = (self.endless_tasks + self.blocked_tasks).min(free.max(self.lasting.len()));
+        self.lasting.resize(lasting, self.now);
+        let room = threads.saturating_sub(lasting);
         let now = (self.now * TICKS) as u64;
         while self.running() < room {
+            if self.running() >= self.callers {
+                let Some(arrived) = self.queue.pop_front() else {
+                    break;
+                };
+                self.waits.push(self.now - arrived);
+            }
             let (share, factor) = self.work.long;
             let length = if self.uniform() < share { factor } else { 1.0 };
             let scale = length * self.vary(TASK_NOISE) * TICKS;
@@ -201,10 +282,15 @@ impl Simulation {
                 self.computing.push(Reverse((end as u64, now, sleep)));
             }
         }
-        while self.sleeping.len() < self.work.slots
+        // Past its best, what the tasks wait for gets through less and less.
+        let calls = (self.sleeping.len() + self.waiting.len()) as f64;
+        let slowdown = (calls / self.best_concurrency).max(1.0).powi(2);
+        while !self.is_down
+            && self.sleeping.len() < self.work.slots
             && let Some((started, sleep)) = self.next_waiting()
         {
-            self.sleeping.push(Reverse((now + sleep, started, 0)));
+            let end = now + (sleep as f64 * slowdown) as u64;
+            self.sleeping.push(Reverse((end, started, 0)));
         }
     }
 

@@ -53,21 +53,21 @@ fn assert_fits(outcome: &Outcome, (work, enough): (Work, usize), cpus: usize, ca
     );
 }
 
-fn check_cold_starts(has_cpu_clock: bool) {
+fn check_cold_starts(has_signals: bool) {
     for cpus in CPU_COUNTS {
         for (seed, kind) in (1..).zip(kinds(cpus)) {
             let mut simulation = Simulation::new(cpus, kind.0, seed);
-            simulation.has_cpu_clock = has_cpu_clock;
+            simulation.set_signals(has_signals);
             simulation.run(1.0);
             assert_fits(&simulation.run(2.0), kind, cpus, "cold");
         }
     }
 }
 
-fn check_changes(cpus: usize, has_cpu_clock: bool) {
+fn check_changes(cpus: usize, has_signals: bool) {
     let kinds = kinds(cpus);
     let mut simulation = Simulation::new(cpus, kinds[0].0, 1);
-    simulation.has_cpu_clock = has_cpu_clock;
+    simulation.set_signals(has_signals);
     simulation.run(1.0);
     // Five steps of each stride lead back to the start, and together they make all 20 changes.
     for stride in 1..kinds.len() {
@@ -79,6 +79,13 @@ fn check_changes(cpus: usize, has_cpu_clock: bool) {
             assert_fits(&simulation.run(2.0), kind, cpus, &case);
         }
     }
+}
+
+/// A pool on 2 CPUs whose tasks come only from the open loop.
+fn open_loop(work: Work, arrival_rate: f64, seed: u64) -> Simulation {
+    let mut simulation = Simulation::new(2, work, seed);
+    (simulation.callers, simulation.arrival_rate) = (0, arrival_rate);
+    simulation
 }
 
 #[test]
@@ -166,7 +173,7 @@ fn sizes_for_tasks_of_several_seconds() {
 fn gives_back_what_long_computations_add_without_a_cpu_clock() {
     let work = Work::new(1e3, 0.0, UNLIMITED);
     let mut simulation = Simulation::new(2, work, 1);
-    simulation.has_cpu_clock = false;
+    simulation.set_signals(false);
     simulation.run(1000.0);
     assert_fits(&simulation.run(100.0), (work, 2), 2, "slow");
 }
@@ -226,9 +233,10 @@ fn grows_for_waiting_work_while_the_rest_of_the_process_fills_the_cpus() {
 #[test]
 fn a_barrier_of_100_fills_within_two_seconds() {
     for cpus in CPU_COUNTS {
-        for has_cpu_clock in [true, false] {
+        for has_signals in [true, false] {
             let mut simulation = Simulation::new(cpus, BLOCKED, 1);
-            (simulation.callers, simulation.has_cpu_clock) = (100, has_cpu_clock);
+            simulation.callers = 100;
+            simulation.set_signals(has_signals);
             assert_eq!(simulation.run(1.7).busy.last(), Some(&100));
         }
     }
@@ -282,5 +290,93 @@ fn refused_threads_do_not_drive_the_limit_up() {
         assert!((5..=20).contains(&simulation.limit), "{}", simulation.limit);
         simulation.allowed_threads = UNLIMITED;
         assert!(simulation.run(3.0).busy.contains(&200));
+    }
+}
+
+#[test]
+fn computations_get_few_threads_under_a_quota_or_beside_busy_processes() {
+    for cpus in CPU_COUNTS {
+        for millis in [1.0, 30.0, 300.0, 1000.0] {
+            for (quota, foreign_threads) in [(0.25, 0), (1.0, 1), (1.0, 4 * cpus)] {
+                let mut simulation = Simulation::new(cpus, Work::new(millis, 0.0, UNLIMITED), 1);
+                (simulation.quota, simulation.foreign_threads) = (quota, foreign_threads);
+                let most = simulation.run(30.0).most_busy();
+                let case = (cpus, millis, quota, foreign_threads);
+                assert!(most <= bound(cpus, cpus), "{case:?}: {most} threads");
+            }
+        }
+    }
+}
+
+#[test]
+fn slow_blocking_arrivals_hardly_wait() {
+    for (seed, (millis, rate)) in (1..).zip([(1000.0, 100.0), (100.0, 1000.0), (5000.0, 20.0)]) {
+        let mut simulation = open_loop(Work::new(0.0, millis, UNLIMITED), rate, seed);
+        let wait = simulation.run(60.0).wait(0.99);
+        assert!(wait < 50.0, "tasks of {millis} ms waited {wait} ms");
+    }
+}
+
+#[test]
+fn slow_arrivals_get_their_threads_after_quick_ones() {
+    let mut simulation = open_loop(Work::new(0.0, 1.0, UNLIMITED), 100.0, 1);
+    simulation.run(1.0);
+    simulation.work.sleep = 1000.0;
+    simulation.run(4.0);
+    let wait = simulation.run(20.0).wait(0.5);
+    assert!(wait < 50.0, "{wait} ms");
+}
+
+#[test]
+fn a_burst_of_blocking_tasks_gets_its_threads_at_once() {
+    let mut simulation = open_loop(Work::new(0.0, 100.0, UNLIMITED), 0.0, 1);
+    simulation.burst(400);
+    assert_eq!(simulation.run(0.4).waits.len(), 400);
+}
+
+#[test]
+fn quick_tasks_do_not_wait_beside_tasks_that_stay_blocked() {
+    for rate in [100.0, 1500.0, 20_000.0] {
+        let mut simulation = open_loop(Work::new(0.0, 1.0, UNLIMITED), rate, 1);
+        simulation.blocked_tasks = 12;
+        simulation.run(2.0);
+        let wait = simulation.run(30.0).wait(1.0);
+        assert!(wait < 100.0, "at {rate} a second: {wait} ms");
+    }
+}
+
+#[test]
+fn one_slow_task_does_not_make_the_pool_patient() {
+    for quick_tasks in [0, 3, 1000] {
+        let mut simulation = open_loop(Work::new(0.0, 1.0, UNLIMITED), 0.0, 1);
+        for (count, sleep) in [(quick_tasks, 1.0), (1, 2500.0)] {
+            simulation.work.sleep = sleep;
+            simulation.burst(count);
+            simulation.run(4.0);
+        }
+        simulation.blocked_tasks = simulation.limit;
+        simulation.burst(1);
+        assert_eq!(simulation.run(1.0).waits.len(), 1, "after {quick_tasks}");
+    }
+}
+
+#[test]
+fn an_outage_does_not_outlast_its_cause() {
+    for (seed, (millis, concurrency)) in (1..).zip([(5.0, 8.0), (10.0, 16.0), (50.0, 16.0)]) {
+        // Half of what the downstream can take.
+        let rate = 0.5 * concurrency * 1e3 / millis;
+        let mut simulation = open_loop(Work::new(0.0, millis, UNLIMITED), rate, seed);
+        simulation.best_concurrency = concurrency;
+        simulation.run(5.0);
+        simulation.is_down = true;
+        simulation.run(2.0);
+        simulation.is_down = false;
+        // Slower calls take longer to measure.
+        simulation.run(6.0_f64.max(millis / 4.0));
+        let after = simulation.run(2.0);
+        let (throughput, threads) = (after.throughput, after.most_busy());
+        let case = format!("calls of {millis} ms: {throughput} of {rate}, {threads} threads");
+        assert!(throughput >= TARGET * rate, "{case}");
+        assert!(threads as f64 <= 4.0 * concurrency, "{case}");
     }
 }

@@ -100,6 +100,9 @@ impl Executor {
         let deadline = task.header().next_deadline.get();
         if deadline <= now {
             // The timer may be running late, but an expired task must not start.
+            if now < task.header().expires_at() {
+                task.forbid_start();
+            }
             Arc::clone(&task).cancel(AbortReason::TIMED_OUT);
         } else if deadline != Timestamp::NEVER && deadline < task.header().expires_at() {
             // That deadline was the queue limit, which ends here.

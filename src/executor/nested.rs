@@ -7,9 +7,12 @@ use std::time::Duration;
 
 use super::{Executor, RejectedTask, role};
 use crate::error::AbortReason;
+use crate::key::Key;
+use crate::local;
 use crate::observe::WorkerSlot;
 use crate::scheduler::{Scheduler, WorkerCommand};
 use crate::task::{CancelOutcome, FinishedTask, Header, Nesting, TaskHost, TaskOptions, TaskRef};
+use crate::util::TaskId;
 use crate::util::stack::{self, Link};
 
 /// How often a worker that has joined a task looks whether it may run that task by now. The task's
@@ -33,14 +36,14 @@ impl TaskHost for Executor {
         if task.is_waiting() && task.ready_at() > now {
             return task.ready_at().timeout_from(now);
         }
-        // The thread counts towards the cap of the joiner's tenant already.
-        let joiner = slot.state.lock().tasks.last().cloned();
-        let tenant = joiner
-            .as_ref()
-            .and_then(|joiner| joiner.header().options().tenant_key());
-        let claim = |scheduler: &mut Scheduler| scheduler.claim(task, tenant, now);
-        while task.is_waiting() && self.run_one(&slot, Nesting::Nested, claim) {}
-        let is_held = task.options().is_shared() && task.is_waiting();
+        let run_for = |waiting: &[Key]| {
+            let claim = |scheduler: &mut Scheduler| scheduler.claim(task, waiting, now);
+            while task.is_waiting() && self.run_one(&slot, Nesting::Nested, task.id, claim) {}
+            task.options().is_shared() && task.is_waiting()
+        };
+        let own = Vec::from_iter(slot.state.lock().tenants());
+        let is_held = run_for(&own) && run_for(&self.registry.tenants_waiting_for(&slot));
+        slot.state.lock().joined = Some(task.id);
         (is_held || task.job().is_some()).then_some(LOOK_AGAIN)
     }
 }
@@ -49,8 +52,9 @@ impl Executor {
     /// Runs a task that `CallerRuns` or `NewThread` has given to this thread.
     pub(super) fn run_external(&self, task: TaskRef, nesting: Nesting) {
         role::as_external(self, Arc::clone(&task), || {
+            let id = task.header().id;
             let claim = |scheduler: &mut Scheduler| Some(scheduler.claim_external(task));
-            self.run_one(&self.registry.external_slot, nesting, claim);
+            self.run_one(&self.registry.external_slot, nesting, id, claim);
         });
     }
 
@@ -61,11 +65,12 @@ impl Executor {
     }
 
     /// Runs the task that `take` gives, if any, without changing the counts of workers. Returns
-    /// whether there was one.
+    /// whether there was one. That is the `wanted` task, or one that is before it on its serial key.
     fn run_one(
         &self,
         slot: &WorkerSlot,
         nesting: Nesting,
+        wanted: TaskId,
         take: impl FnOnce(&mut Scheduler) -> Option<TaskRef>,
     ) -> bool {
         let command = self.next_task(slot, None, |scheduler| {
@@ -75,7 +80,9 @@ impl Executor {
             return false;
         };
         let link = Link::enter();
-        let finished = if link.is_too_deep() {
+        // Another caller's task may need the `WorkerLocal` that this thread is using.
+        let needs_own_values = task.header().id != wanted && local::has_loans();
+        let finished = if link.is_too_deep() || needs_own_values {
             self.run_on_new_stack(task, slot)
         } else {
             self.run_task(task, slot, self.clock.now(), nesting)
@@ -84,7 +91,7 @@ impl Executor {
         true
     }
 
-    /// Goes on with a long chain of nested tasks on a new thread, which takes over this thread's
+    /// Runs a nested task on a new thread, which takes over this thread's
     /// role and context while this one waits. If the system refuses the thread, the task is refused.
     #[cold]
     fn run_on_new_stack(&self, task: TaskRef, slot: &WorkerSlot) -> FinishedTask {

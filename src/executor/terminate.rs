@@ -2,7 +2,7 @@
 
 use super::Executor;
 use crate::error::AbortReason;
-use crate::scheduler::{Actions, Scheduler};
+use crate::scheduler::Actions;
 use crate::task::{CancelOutcome, Cleanup, Flag, TaskRef};
 use crate::time::Job;
 
@@ -26,7 +26,7 @@ impl Executor {
             let is_deferred = out.defers_user_code && cleanup.has_user_code;
             let was_early = self.core.step(out, |scheduler| {
                 if is_deferred {
-                    scheduler.begin_cleanup();
+                    scheduler.begin_cleanup(header.options().tenant_key());
                 }
                 scheduler.remove(header)
             });
@@ -47,7 +47,8 @@ impl Executor {
         let (pool, is_urgent) = (self.arc(), cleanup.outcome == CancelOutcome::WhileRunning);
         Some(Job::new(is_urgent, move || {
             pool.report_if_rejected(&cleanup);
-            cleanup.run(|| pool.step(Scheduler::end_cleanup));
+            let tenant = cleanup.task.header().options().tenant_key().cloned();
+            cleanup.run(|| pool.step(|scheduler| scheduler.end_cleanup(tenant.as_ref())));
         }))
     }
 

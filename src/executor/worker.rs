@@ -12,6 +12,7 @@ use crate::task::{Nesting, TaskRef};
 use crate::time::Job;
 use crate::util::priority::Starter;
 use crate::util::sync::Parker;
+use crate::util::system_thread::SystemThread;
 use crate::util::unwind::call_each;
 use crate::util::{Seq, Timestamp};
 use crate::wait::Search;
@@ -116,6 +117,9 @@ impl Executor {
         let (pool, lost_pool) = (self.arc(), self.arc());
         let body = move || {
             role::set_worker(Some((&pool, &slot)));
+            if let Some(thread) = SystemThread::current() {
+                slot.thread.get_or_init(|| thread);
+            }
             pool.with_thread_hooks(&slot.name, || {
                 body(&pool, &slot);
                 role::set_worker(None);

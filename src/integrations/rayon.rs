@@ -9,6 +9,7 @@ use std::sync::{Arc, PoisonError, RwLock, mpsc};
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
+use crate::config::Growth;
 use crate::error::ConfigError;
 use crate::executor::{Backend, Executor, slot_in};
 use crate::local;
@@ -47,10 +48,12 @@ impl Builder {
     ///
     /// As for [`build`](Self::build), or if a thread cannot start.
     pub fn build_work_stealing(self) -> Result<Pool, ConfigError> {
-        let (core, max) = self.sizes();
+        // This pool never grows, so `Growth::Auto` must not give it that growth's maximum.
+        let builder = self.growth(Growth::ThreadsFirst);
+        let (core, max) = builder.sizes();
         let backend = RayonBackend::default();
         // A core size above the maximum is still an error.
-        let builder = self.fix_size(max).core_threads(core.max(max));
+        let builder = builder.fix_size(max).core_threads(core.max(max));
         let executor = builder.build_executor(Box::new(backend.clone()))?;
         let refused = |error: &dyn Error| {
             let message = format!(

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub(crate) use self::loan::Loan;
 use self::owner::Owner;
-pub(crate) use self::table::{drop_all, drop_orphans};
+pub(crate) use self::table::{drop_all, drop_orphans, has_loans};
 
 /// One lazily built value per thread, such as a database connection.
 ///
@@ -48,7 +48,8 @@ pub(crate) use self::table::{drop_all, drop_orphans};
 /// hold, have `init` take a permit from a semaphore, and keep that in the value.
 ///
 /// It cannot be re-entered, not even through an inline join: inside `with`, do not `blocking_join`
-/// a task that uses the same `WorkerLocal`, since that task may run on this thread.
+/// a task that uses the same `WorkerLocal`, since that task may run on this thread. Earlier tasks
+/// of the joined task's serial key are safe: they get a thread, and a value, of their own.
 pub struct WorkerLocal<V, E> {
     shared: Arc<Shared<V, E>>,
 }

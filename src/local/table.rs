@@ -99,6 +99,11 @@ pub(super) fn give_back(key: LocalId, value: Box<dyn Any>) {
     });
 }
 
+/// Whether this thread is using any of its values.
+pub(crate) fn has_loans() -> bool {
+    with_table(|table| table.slots.values().any(|slot| slot.value.is_none())) == Some(true)
+}
+
 pub(super) fn remove(key: LocalId) {
     drop(with_table(|table| table.slots.remove(&key)));
 }

@@ -6,7 +6,8 @@ use super::WorkerRegistry;
 use crate::config::CPUS;
 use crate::core::Core;
 use crate::error::JoinErrorKind;
-use crate::metrics::{Counters, Histogram, Metrics, NameTable};
+use crate::key::KeyMap;
+use crate::metrics::{Counters, Gauges, Histogram, Metrics, NameTable, TenantMetrics};
 use crate::task::Header;
 use crate::util::Timestamp;
 use crate::util::sync::Mutex;
@@ -58,7 +59,24 @@ impl Recorder {
         // The submissions are read after the outcomes, so that the outcomes never outnumber them.
         metrics.submitted = self.counters.iter().map(|shard| shard.submitted()).sum();
         metrics.abandoned_wait = self.abandoned_wait.lock().clone();
-        metrics.gauges = core.read(|scheduler| scheduler.gauges(now));
+        metrics.gauges = gauges(core, now);
         metrics
+    }
+}
+
+/// Reads the gauges. With many tenants or keys it takes the lock several times, so that tasks go on.
+fn gauges(core: &Core, now: Timestamp) -> Gauges {
+    let (mut gauges, mut survey) =
+        core.read(|scheduler| (scheduler.gauges(now), scheduler.survey(usize::MAX)));
+    let mut tenants = KeyMap::default();
+    loop {
+        gauges.longest_waiting = gauges.longest_waiting.max(now.since(survey.oldest));
+        let with_key = |tenant: TenantMetrics| (tenant.key.clone(), tenant);
+        tenants.extend(survey.tenants.into_iter().map(with_key));
+        if survey.rest == 0 {
+            gauges.tenants = tenants.into_values().rev().collect();
+            return gauges;
+        }
+        survey = core.read(|scheduler| scheduler.survey(survey.rest));
     }
 }

@@ -1,17 +1,19 @@
 //! What each worker is running and has run, on cache lines that only it writes.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use slab::Slab;
 
+use crate::key::Key;
 use crate::metrics::{
     Counters, HighWater, Metrics, NameMetrics, Outcomes, TaskInfo, Timings, WorkerInfo,
     duration_from_nanos,
 };
 use crate::task::{FinishedTask, TaskRef};
-use crate::util::Timestamp;
 use crate::util::sync::Mutex;
+use crate::util::system_thread::SystemThread;
+use crate::util::{TaskId, Timestamp};
 
 /// One worker's tasks and statistics.
 ///
@@ -20,6 +22,8 @@ use crate::util::sync::Mutex;
 pub(crate) struct WorkerSlot {
     pub(crate) name: String,
     pub(crate) counters: Counters,
+    /// The system's id of the worker's thread, where the system has a use for one.
+    pub(crate) thread: OnceLock<SystemThread>,
     pub(crate) state: Mutex<SlotState>,
 }
 
@@ -27,10 +31,18 @@ pub(crate) struct WorkerSlot {
 pub(crate) struct SlotState {
     /// The tasks taken here and not yet finished, outermost first.
     pub(crate) tasks: Vec<TaskRef>,
+    /// The task that this worker last waited for in `blocking_join`.
+    pub(crate) joined: Option<TaskId>,
     timings: Timings,
 }
 
 impl SlotState {
+    /// The tenants of the tasks that this worker is in the middle of.
+    pub(crate) fn tenants(&self) -> impl Iterator<Item = Key> {
+        let tenant = |task: &TaskRef| task.header().options().tenant_key().cloned();
+        self.tasks.iter().filter_map(tenant)
+    }
+
     /// Removes a task, and records its times if it ran.
     #[inline]
     pub(crate) fn remove(&mut self, finished: &FinishedTask, is_external: bool) {
@@ -50,6 +62,17 @@ impl SlotState {
             }
         }
     }
+}
+
+/// What the workers have done so far, and what they are doing.
+#[derive(Default)]
+pub(crate) struct Activity {
+    /// How many tasks they have run to their end, and how long those took in all.
+    pub(crate) completed: u64,
+    pub(crate) run_time: Duration,
+    /// When each busy worker began its task.
+    pub(crate) starts: Vec<Timestamp>,
+    pub(crate) busy_threads: Vec<SystemThread>,
 }
 
 #[derive(Default)]
@@ -94,6 +117,24 @@ impl WorkerRegistry {
         tasks
     }
 
+    /// The tenants of the tasks that wait for the worker of `slot`, through any chain of joins.
+    pub(crate) fn tenants_waiting_for(&self, slot: &WorkerSlot) -> Vec<Key> {
+        let mut joiners = Vec::new();
+        self.for_each_slot(|other| {
+            let state = other.state.lock();
+            joiners.extend(state.joined.map(|joined| (joined, state.tasks.clone())));
+        });
+        let (mut waiting, mut tenants) = (slot.state.lock().tasks.clone(), Vec::new());
+        while let Some(task) = waiting.pop() {
+            let task = task.header();
+            tenants.extend(task.options().tenant_key().cloned());
+            // The join of an aborted task has returned, although the task is still running.
+            let waits = |(joined, _): &mut (TaskId, _)| *joined == task.id && !task.is_aborted();
+            waiting.extend(joiners.extract_if(.., waits).flat_map(|(_, tasks)| tasks));
+        }
+        tenants
+    }
+
     fn for_each_slot(&self, mut f: impl FnMut(&Arc<WorkerSlot>)) {
         self.state.lock().slots.iter().for_each(|(_, slot)| f(slot));
         f(&self.external_slot);
@@ -128,17 +169,27 @@ impl WorkerRegistry {
         metrics
     }
 
-    /// How many tasks the workers have run to their end, and how long those took in all.
-    pub(crate) fn completed(&self) -> (u64, Duration) {
+    pub(crate) fn activity(&self) -> Activity {
         let state = self.state.lock();
-        let exited = &state.exited_timings.run_time;
-        let (mut count, mut sum) = (exited.count(), exited.sum());
+        let mut activity = Activity::default();
+        activity.add(&state.exited_timings);
         for (_, slot) in &state.slots {
-            let run_time = &slot.state.lock().timings.run_time;
-            count += run_time.count();
-            sum = sum.saturating_add(run_time.sum());
+            let state = slot.state.lock();
+            activity.add(&state.timings);
+            let task = state.tasks.first().map(|task| task.header());
+            if let Some(task) = task.filter(|task| task.has_started()) {
+                activity.starts.push(task.started_at());
+                activity.busy_threads.extend(slot.thread.get());
+            }
         }
-        (count, sum)
+        activity
+    }
+}
+
+impl Activity {
+    fn add(&mut self, timings: &Timings) {
+        self.completed += timings.run_time.count();
+        self.run_time = self.run_time.saturating_add(timings.run_time.sum());
     }
 }
 

@@ -56,8 +56,7 @@ impl Pool {
     /// # Ok(()) }
     /// ```
     pub fn auto() -> Pool {
-        let builder = Pool::builder().max_threads(AUTO_MAX_THREADS);
-        builder.growth(Growth::Auto).build_preset()
+        Pool::builder().growth(Growth::Auto).build_preset()
     }
 
     /// A pool for work that computes: one [low-priority](Builder::thread_priority) thread per CPU,
@@ -130,6 +129,7 @@ impl Builder {
     }
 
     /// The most workers. Default: the core size (at least 1) if that is set, or else the CPUs.
+    /// Under [`Growth::Auto`] the default is 512.
     #[doc(alias = "maximumPoolSize", alias = "max_blocking_threads")]
     pub fn max_threads(mut self, n: usize) -> Self {
         self.max = Some(n);
@@ -188,6 +188,7 @@ impl Builder {
     }
 
     /// How many may wait for room; the next is refused as `Full`. Default 1,048,576.
+    /// A tenant may take a place only while it holds fewer than are free.
     pub fn max_waiters(mut self, n: usize) -> Self {
         self.parts.limits.max_waiters = n;
         self
@@ -449,10 +450,11 @@ impl Builder {
 
     /// The core and maximum sizes, with the defaults filled in.
     pub(crate) fn sizes(&self) -> (usize, usize) {
-        let max = self
-            .max
-            .or(self.core.map(|core| core.max(1)))
-            .unwrap_or(*CPUS);
+        let default_max = match self.growth {
+            Some(Growth::Auto) => self.core.unwrap_or(0).max(AUTO_MAX_THREADS),
+            _ => self.core.map_or(*CPUS, |core| core.max(1)),
+        };
+        let max = self.max.unwrap_or(default_max);
         (self.core.unwrap_or(max.min(*CPUS)), max)
     }
 

@@ -8,7 +8,7 @@ use crate::config::Growth;
 pub(super) enum Autosizing {
     Off,
     On,
-    /// The timer thread could not start. The next submission tries again.
+    /// The timer thread could not start. The next task that is submitted or finishes tries again.
     Failed,
 }
 
@@ -44,6 +44,13 @@ impl Scheduler {
         {
             self.autosizing = Autosizing::On;
             self.actions.push(Action::StartAutosizing);
+        }
+    }
+
+    #[inline]
+    pub(super) fn retry_autosizing(&mut self) {
+        if self.autosizing == Autosizing::Failed {
+            self.autosizing = Autosizing::Off;
         }
     }
 

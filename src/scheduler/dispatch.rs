@@ -101,12 +101,12 @@ impl Scheduler {
     }
 
     /// Gives `task` to a worker that has joined it, if it is stored here and may start. If another
-    /// task must have its serial key first, this gives that one. The worker is running a task of
-    /// `tenant`.
+    /// task must have its serial key first, this gives that one. Each of the `waiting` tenants has a
+    /// task that cannot go on before this one ends, and so lends that task's place under its cap.
     pub(crate) fn claim(
         &mut self,
         task: &Header,
-        tenant: Option<&Key>,
+        waiting: &[Key],
         now: Timestamp,
     ) -> Option<TaskRef> {
         self.queue.set_time(now);
@@ -127,7 +127,8 @@ impl Scheduler {
         if let Some(handoff) = self.workers.remove_handoff(task.seq()) {
             return Some(handoff);
         }
-        let cap = if task.options().tenant_key() == tenant {
+        let tenant = task.options().tenant_key();
+        let cap = if tenant.is_none_or(|tenant| waiting.contains(tenant)) {
             Cap::Ignore
         } else {
             Cap::Enforce
@@ -154,6 +155,7 @@ impl Scheduler {
     pub(crate) fn on_finish(&mut self, task: &Header, now: Timestamp) {
         self.queue.set_time(now);
         self.queue.on_finish(task);
+        self.retry_autosizing();
     }
 
     /// Counts one more idle worker if the pool is below its core size. The caller must start it.
@@ -183,6 +185,12 @@ impl Scheduler {
         self.workers.undo_add();
         let rejected = self.on_spawn_failure(error);
         let has_workers = self.workers.len() > 0;
+        let was_optional =
+            self.limits().growth == Growth::Auto && self.workers.len() >= self.limits().core;
+        if was_optional {
+            // Until the controller asks again, no more tasks are admitted counting on a new thread.
+            self.workers.auto_limit = self.workers.len();
+        }
         if !has_workers {
             // These were accepted counting on a worker that never came (I10).
             for task in self.queue.drain() {
@@ -191,8 +199,9 @@ impl Scheduler {
         }
         let task = handoff?;
         let header = task.header();
-        let may_pass_bound =
-            matches!(header.kind, Enqueued | Scheduled(_)) || header.flags.has(Flag::HadPermit);
+        let may_pass_bound = was_optional
+            || matches!(header.kind, Enqueued | Scheduled(_))
+            || header.flags.has(Flag::HadPermit);
         let fits = may_pass_bound || self.has_idle_worker() || self.has_slot_for(header.options());
         if has_workers && fits {
             self.queue.unclaim(task);

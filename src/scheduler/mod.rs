@@ -28,7 +28,7 @@ pub(crate) use self::lifecycle::{External, Milestone};
 use self::admission::Waiter;
 use self::autosize::Autosizing;
 use self::lifecycle::Lifecycle;
-use self::queue::RunQueue;
+use self::queue::{RunQueue, Survey};
 use self::timers::Timers;
 use self::workers::WorkerSet;
 use crate::config::{Config, Limits, State, TenantLimits};
@@ -152,19 +152,21 @@ impl Scheduler {
         }
         if self.workers.remove_handoff(seq).is_some() {
             self.queue.on_finish(task);
-        } else if self.remove_waiter(seq).is_none() {
+        } else if self.remove_failed_waiter(seq).is_none() {
             self.queue.remove(task);
         }
         false
     }
 
     /// Keeps a removed task's room until `end_cleanup`, so that the bounds also bound the captures.
-    pub(crate) fn begin_cleanup(&mut self) {
+    pub(crate) fn begin_cleanup(&mut self, tenant: Option<&Key>) {
         self.cleanups += 1;
+        self.queue.change_cleanups(tenant, |cleanups| cleanups + 1);
     }
 
-    pub(crate) fn end_cleanup(&mut self) {
+    pub(crate) fn end_cleanup(&mut self, tenant: Option<&Key>) {
         self.cleanups -= 1;
+        self.queue.change_cleanups(tenant, |cleanups| cleanups - 1);
     }
 
     /// `None` restores the defaults.
@@ -213,9 +215,11 @@ impl Scheduler {
             .collect()
     }
 
+    /// The gauges, without what only a [`survey`](Self::survey) of the queue can tell.
     pub(crate) fn gauges(&self, now: Timestamp) -> Gauges {
-        let queued = self.queue.oldest().chain(self.workers.handoffs());
-        let waiting_since = queued
+        let waiting_since = self
+            .workers
+            .handoffs()
             .map(|task| task.header().ready_at())
             .chain(self.waiters.values().take(1).map(Waiter::since));
         Gauges {
@@ -230,8 +234,13 @@ impl Scheduler {
             waiting_for_room: self.waiters.len(),
             scheduled: self.scheduled.len(),
             spawn_failures: self.spawn_failures,
-            tenants: self.queue.tenant_metrics(self.unserved()),
+            tenants: Vec::new(),
         }
+    }
+
+    /// Reads some of the `rest` tenants and keys that earlier surveys have left.
+    pub(crate) fn survey(&self, rest: usize) -> Survey {
+        self.queue.survey(rest, self.unserved())
     }
 
     fn rejection(&self, reason: RejectReason) -> Rejected {

@@ -83,6 +83,6 @@ impl Scheduler {
 
     fn pop_expired_waiter(&mut self, now: Timestamp) -> Option<TaskRef> {
         let seq = self.wait_limits.pop_due(now)?;
-        self.remove_waiting_task(seq)
+        self.remove_failed_waiter(seq)?.task().cloned()
     }
 }

@@ -287,8 +287,11 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
         }
         let mut guard = self.join.lock();
         self.header.flags.set(Flag::HandleDone);
-        let (unwanted, _waker) = (guard.state.take_output(), guard.wakers.handle.take());
+        let (unwanted, waker) = (guard.state.take_output(), guard.wakers.handle.take());
         drop(guard);
+        if waker.is_some() {
+            self.header.flags.set(Flag::Abandoned);
+        }
         self.drop_unwanted(unwanted);
     }
 }

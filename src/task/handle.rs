@@ -119,6 +119,7 @@ impl<T> JoinHandle<T> {
     ///
     /// A task with a [serial key](crate::TaskOptions::serial) still runs in its turn, so the queued
     /// tasks of its key run inline before it. If the calling task has that key, this fails at once.
+    /// While this thread is using a `WorkerLocal`, those earlier tasks run on a new thread instead.
     ///
     /// ```
     /// let pool = coremax::Pool::single();

@@ -177,6 +177,11 @@ impl Header {
         limits.fold(Timestamp::NEVER, Timestamp::min)
     }
 
+    /// Whether a long wait can harm the task, because it has a time limit or a caller may leave.
+    pub(crate) fn may_give_up(&self) -> bool {
+        self.kind != TaskKind::Enqueued || self.next_deadline.get() != Timestamp::NEVER
+    }
+
     /// Describes a task that has started.
     pub(crate) fn info(&self) -> TaskInfo {
         TaskInfo {

@@ -29,7 +29,7 @@ pub(crate) enum Flag {
     // The task's stage. These are set under the task's lock.
     /// The task is counted as submitted, so its outcome must be counted too.
     Submitted,
-    /// The task is about to be cancelled, and must not start.
+    /// The task must not start. It has met a limit on its wait, or is about to be cancelled.
     Forbidden,
     /// `shutdown_now` has handed the task back and counted it. Only its `Unstarted` may run it.
     Returned,
@@ -50,6 +50,8 @@ pub(crate) enum Flag {
     HadPermit,
     /// The handle's waker is part of the pool, so it must not wait in a batch of wake-ups.
     WakeAtOnce,
+    /// The handle was dropped while a caller was waiting on it, so that caller has given up.
+    Abandoned,
     /// The `on_reject` hooks have seen the task.
     RefusalReported,
 }

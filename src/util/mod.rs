@@ -8,6 +8,7 @@ mod seq_queue;
 mod sorted;
 pub(crate) mod stack;
 pub(crate) mod sync;
+pub(crate) mod system_thread;
 mod task_id;
 pub(crate) mod thread_name;
 mod thread_set;

@@ -8,7 +8,9 @@ use std::time::Instant;
 
 use coremax::{Builder, Growth, Pool, Queue};
 
-use crate::support::{Counter, Gate, Logs, OnDrop, Outage, SOON, WATCHDOG, finish, occupy};
+use crate::support::{
+    Counter, Gate, Logs, OnDrop, Outage, SOON, WATCHDOG, finish, occupy, pending, woken,
+};
 
 fn auto(core: usize, max: usize) -> Builder {
     let builder = Pool::builder().core_threads(core).max_threads(max);
@@ -200,4 +202,27 @@ fn a_pool_with_no_room_to_grow_runs_no_controller() {
     assert!(pool.metrics().queued() > 0);
     gate.open();
     finish(&pool);
+}
+
+#[test]
+fn with_no_maximum_it_has_that_of_pool_auto() {
+    for builder in [Pool::builder(), Pool::builder().core_threads(1)] {
+        let pool = builder.growth(Growth::Auto).build().unwrap();
+        assert_eq!(pool.settings().max_threads, Some(512));
+    }
+}
+
+#[test]
+fn waiting_callers_do_not_fail_for_a_thread_that_the_pool_only_tried() {
+    let (outage, done) = (Outage::default(), Counter::default());
+    let builder = auto(2, 64).queue(Queue::Bounded(4));
+    let pool = outage.affect(builder).build().unwrap();
+    pool.prestart_all().unwrap();
+    outage.set(true);
+    let gate = occupy(&pool, 2);
+    let runs = Vec::from_iter((0..300).map(|_| pending(pool.run(done.calls()))));
+    wait_until(|| pool.metrics().spawn_failures() >= 3);
+    gate.open();
+    runs.into_iter().for_each(|run| woken(run).unwrap());
+    assert_eq!(done.get(), 300);
 }

@@ -257,3 +257,21 @@ fn a_tower_service_waits_for_the_views_key() {
     gate.open();
     assert_eq!(futures::executor::block_on(call).unwrap(), 7);
 }
+
+#[test]
+fn a_join_inside_a_worker_local_leaves_anothers_task_its_value() {
+    let (pool, gate) = (Pool::single(), Gate::default());
+    let local = coremax::WorkerLocal::new(|| Ok::<_, ()>(1));
+    let (inner, own, wait) = (pool.clone(), local.clone(), gate.wait());
+    let outer = pool.submit(move || {
+        wait();
+        own.with(|_| Ok(inner.task(|| 2).serial("key").submit().blocking_join()))
+    });
+    let stranger = pool
+        .task(move || local.with(|one| Ok(*one)))
+        .serial("key")
+        .submit();
+    gate.open();
+    assert_eq!(join(stranger).unwrap(), Ok(1));
+    assert_eq!(join(outer).unwrap().unwrap().unwrap(), 2);
+}

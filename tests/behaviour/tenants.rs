@@ -291,3 +291,24 @@ fn a_weight_of_zero_panics() {
 fn a_cap_of_zero_panics() {
     let _ = TenantLimits::new().max_running(0);
 }
+
+#[test]
+fn a_chain_of_joins_back_to_a_capped_tenant_does_not_deadlock() {
+    // With more threads, the task in the middle is on another one.
+    for (threads, is_middle_elsewhere) in [(1, false), (2, true)] {
+        let pool = Pool::fixed(threads);
+        pool.set_tenant("a", TenantLimits::new().max_running(1));
+        let (plain, started) = (pool.clone(), Counter::default());
+        let outer = move || {
+            let (capped, has_started) = (plain.clone(), started.calls());
+            let middle = plain.submit(move || {
+                has_started();
+                capped.task(|| 7).tenant("a").submit().blocking_join()
+            });
+            until(|| !is_middle_elsewhere || started.get() == 1);
+            middle.blocking_join()
+        };
+        let outcome = join(pool.task(outer).tenant("a").submit());
+        assert_eq!(outcome.unwrap().unwrap().unwrap(), 7);
+    }
+}

@@ -7,7 +7,6 @@ pub(super) use self::room::Room;
 pub(crate) use self::waiters::PermitRequest;
 pub(super) use self::waiters::Waiter;
 
-use super::autosize::Autosizing;
 use super::queue::Cap;
 use super::{Action, External, Scheduler};
 use crate::config::MAX_THREADS;
@@ -95,9 +94,7 @@ impl Scheduler {
             self.release_permit(task.header().options());
             task.header().flags.set(Flag::HadPermit);
         }
-        if self.autosizing == Autosizing::Failed {
-            self.autosizing = Autosizing::Off;
-        }
+        self.retry_autosizing();
         // Whoever aborted the task may have looked for it already, and found nothing (I7).
         if task.header().is_aborted() {
             return AdmitResult::Done;
@@ -142,7 +139,7 @@ impl Scheduler {
         self.note_full();
         let threads = self.workers.len().max(self.limits().max) + self.lifecycle.overflow_threads();
         match on_full {
-            OnFull::WaitUntil(until) if self.may_wait() => {
+            OnFull::WaitUntil(until) if self.may_wait(task.header().options()) => {
                 let seq = self.assign_seq(&task);
                 self.add_waiter(seq, Waiter::Task { task, until });
             }

@@ -42,9 +42,11 @@ impl Scheduler {
     pub(super) fn room(&self, runnable: usize, permits: usize) -> Room {
         let (idle, capacity) = (self.workers.available(), self.limits().queue.capacity());
         let unstarted = self.workers.limit().saturating_sub(self.workers.len());
+        let (unserved, overhang) = (runnable.saturating_sub(idle), self.queue.overhang());
+        let runnable = runnable.saturating_sub(overhang.runnable);
         let workers = idle.saturating_sub(runnable) + unstarted;
-        let unserved = runnable.saturating_sub(idle);
-        let slots = capacity.saturating_sub(unserved + self.queue.held() + self.cleanups);
+        let others = self.queue.held() - overhang.held + self.cleanups - overhang.cleanups;
+        let slots = capacity.saturating_sub(runnable.saturating_sub(idle) + others);
         Room {
             spare_workers: workers.saturating_sub(permits),
             free_slots: slots.saturating_sub(permits.saturating_sub(workers)),

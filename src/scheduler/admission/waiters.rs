@@ -9,7 +9,7 @@ use std::task::{Poll, Waker};
 use crate::config::Order;
 use crate::error::{RejectReason, Rejected};
 use crate::scheduler::{Action, Scheduler};
-use crate::task::{TaskOptions, TaskRef};
+use crate::task::{Flag, TaskOptions, TaskRef};
 use crate::util::{Seq, Timestamp};
 
 pub(crate) enum Waiter {
@@ -58,10 +58,13 @@ pub(crate) struct PermitRequest {
 
 impl Scheduler {
     /// Whether there may be one more waiter. Clean-ups that the queue has no slot for count too.
-    pub(crate) fn may_wait(&self) -> bool {
+    /// As with slots, a tenant must hold fewer places than are free.
+    pub(crate) fn may_wait(&self, options: &TaskOptions) -> bool {
         let limits = self.limits();
         let past_bound = self.slots_taken().saturating_sub(limits.queue.capacity());
-        self.waiters.len() + past_bound.min(self.cleanups) < limits.max_waiters
+        let cleanups = self.cleanups - self.queue.overhang().cleanups;
+        let taken = self.waiters.len() + past_bound.min(cleanups);
+        taken + self.queue.waiters_of(options) < limits.max_waiters
     }
 
     pub(crate) fn add_waiter(&mut self, seq: Seq, waiter: Waiter) {
@@ -70,7 +73,8 @@ impl Scheduler {
         {
             self.wait_limits.set(until, seq, seq, &mut self.actions);
         }
-        self.queue.add_waiter(seq, waiter.options());
+        let may_give_up = waiter.task().is_none_or(|task| task.header().may_give_up());
+        self.queue.add_waiter(seq, waiter.options(), may_give_up);
         self.waiters.insert(seq, waiter);
     }
 
@@ -83,6 +87,17 @@ impl Scheduler {
         }
         self.queue.remove_waiter(seq, waiter.options());
         Some(waiter)
+    }
+
+    /// Removes a waiter that was cancelled, or has waited for as long as it may.
+    pub(crate) fn remove_failed_waiter(&mut self, seq: Seq) -> Option<Waiter> {
+        let waiter = self.waiters.get(seq)?;
+        let has_caller_left = waiter.task().is_none_or(|task| {
+            task.header().is_aborted() && !task.header().flags.has(Flag::Forbidden)
+        });
+        self.queue
+            .note_failed_waiter(seq, waiter.options(), has_caller_left);
+        self.remove_waiter(seq)
     }
 
     pub(crate) fn remove_waiting_task(&mut self, seq: Seq) -> Option<TaskRef> {
@@ -150,7 +165,7 @@ impl Scheduler {
                 self.grant_permit(&request.options);
                 return Poll::Ready(Ok(()));
             }
-            None if self.may_wait() => {
+            None if self.may_wait(&request.options) => {
                 let (seq, options) = (self.last_seq.advance(), request.options.clone());
                 let (waker, since) = (Waker::noop().clone(), now);
                 self.add_waiter(
@@ -179,7 +194,7 @@ impl Scheduler {
 
     /// Gives up a caller's place among the waiters, or the permit that it has become.
     pub(crate) fn unreserve(&mut self, request: &PermitRequest) -> Option<Waker> {
-        if let Some(Waiter::Caller { waker, .. }) = self.remove_waiter(request.waiting?) {
+        if let Some(Waiter::Caller { waker, .. }) = self.remove_failed_waiter(request.waiting?) {
             return Some(waker);
         }
         self.release_permit(&request.options);

@@ -2,17 +2,19 @@
 //!
 //! Each tenant has a virtual time: the thread time that it has used, divided by its weight. The one
 //! that is furthest behind goes next. A tenant that comes back is moved up to the others, so it has
-//! saved no credit. Time is charged only while someone is waiting for a thread.
+//! saved no credit, but it keeps any debt. Time is charged only while someone is waiting for a
+//! thread, and all debts end when no one is.
 //!
 //! Until a task names a tenant there is nothing to share, and none of this is kept up to date. So a
 //! pool with no tenants does not pay for them.
 
 use std::iter;
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
 
+use super::debts::Debts;
 use super::heap::IndexedHeap;
 use super::key_table::KeyTable;
-use super::tenant::{Rank, Tenant, Wants};
+use super::tenant::{Overhang, Rank, Tenant, Wants};
 use crate::config::{Order, TenantLimits};
 use crate::key::Key;
 use crate::task::Header;
@@ -38,6 +40,8 @@ pub(super) struct Tenants {
     named: KeyTable<Tenant>,
     /// The virtual time at which a tenant that comes back starts.
     floor: u128,
+    /// No tenant has a later virtual time.
+    latest: u128,
     /// The nanoseconds so far during which someone was waiting for a thread.
     clock: u64,
     last_turn: u64,
@@ -48,6 +52,10 @@ pub(super) struct Tenants {
     pub(super) has_released: bool,
     /// Indexed by [`Wants`].
     lines: [IndexedHeap<Rank>; 3],
+    /// The floor as `charge_newcomers` left it. No tenant keeps credit from before that.
+    lifted_to: u128,
+    pub(super) overhang: Overhang,
+    debts: Debts,
 }
 
 impl Tenants {
@@ -55,6 +63,7 @@ impl Tenants {
         let mut no_tenant = Tenant::new(order, defaults);
         // The default caps are meant for the tenants, and not for the pool's other tasks.
         no_tenant.set_limits(Some(TenantLimits::new().weight(defaults.weight)), defaults);
+        no_tenant.is_named = false;
         Tenants {
             now: Timestamp::ZERO,
             no_tenant,
@@ -63,12 +72,16 @@ impl Tenants {
             lowest_max_queued: defaults.max_queued,
             named: KeyTable::new(),
             floor: 0,
+            latest: 0,
             clock: 0,
             last_turn: 0,
             named_runnable: 0,
             named_held: 0,
             has_released: false,
             lines: Default::default(),
+            lifted_to: 0,
+            overhang: Overhang::default(),
+            debts: Debts::default(),
         }
     }
 
@@ -106,7 +119,12 @@ impl Tenants {
             self.rank(NO_TENANT);
         }
         let (order, defaults) = (self.order, self.defaults);
-        let new = || Tenant::new(order, defaults);
+        let debts = &mut self.debts;
+        let new = || {
+            let mut tenant = Tenant::new(order, defaults);
+            tenant.virtual_time = debts.take(key);
+            tenant
+        };
         TenantId(self.named.id_or_insert(key, new) + 1)
     }
 
@@ -117,6 +135,15 @@ impl Tenants {
 
     pub(super) fn named(&self) -> impl Iterator<Item = (&Key, &Tenant)> {
         self.named.iter()
+    }
+
+    pub(super) fn named_len(&self) -> usize {
+        self.named.len()
+    }
+
+    /// See [`KeyTable::range`].
+    pub(super) fn named_range(&self, ids: Range<usize>) -> impl Iterator<Item = (&Key, &Tenant)> {
+        self.named.range(ids)
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Tenant> {
@@ -162,6 +189,8 @@ impl Tenants {
         }
         let id = self.first(Wants::Start)?;
         self.raise_floor_to(id);
+        let credit = self.lifted_to.saturating_sub(self[id].expected_time());
+        self[id].virtual_time += credit;
         Some(id)
     }
 
@@ -170,8 +199,10 @@ impl Tenants {
     pub(super) fn on_finish(&mut self, task: &Header) {
         let run_time = (self.has_named() && task.has_started())
             .then(|| self.now.nanos_since(task.started_at()));
+        let now = self.now;
         self.update(task.options().tenant_key(), |tenant| {
             tenant.running -= 1;
+            tenant.queue.note_if_failed(task, now);
             if let Some(nanos) = run_time {
                 tenant.record_run_time(nanos);
             }
@@ -209,13 +240,16 @@ impl Tenants {
         let (clock, floor, next_turn) = (self.clock, self.floor, self.last_turn + 1);
         let tenant = &mut self[id];
         tenant.charge(clock);
-        if tenant.is_unused() {
-            tenant.virtual_time = floor;
+        let had_tasks = tenant.has_tasks();
+        if !had_tasks {
+            tenant.came_without_debt = tenant.virtual_time <= floor;
+            tenant.virtual_time = tenant.virtual_time.max(floor);
         }
         let (was_competing, was_running) = (tenant.is_competing(), tenant.running);
         let (was_runnable, was_held) = (tenant.runnable(), tenant.held());
+        let old_overhang = tenant.overhang();
         let result = change(tenant);
-        let (runnable, held) = (tenant.runnable(), tenant.held());
+        let (runnable, held, overhang) = (tenant.runnable(), tenant.held(), tenant.overhang());
 
         let has_come_back = !was_competing && tenant.is_competing();
         if has_come_back || tenant.running > was_running {
@@ -226,16 +260,23 @@ impl Tenants {
             self.named_runnable = self.named_runnable + runnable - was_runnable;
             self.named_held = self.named_held + held - was_held;
             self.has_released |= held < was_held;
+            if overhang != old_overhang {
+                self.overhang.replace(old_overhang, overhang);
+            }
         }
         if has_come_back {
             self.move_up_to_others(id);
         }
         self.rank(id);
-        if was_competing && self.longest_line() == 0 {
+        self.latest = self.latest.max(self[id].virtual_time);
+        if self.longest_line() == 0 {
             // No one is left to owe anything to.
-            self.raise_floor_to(id);
+            self.floor = self.floor.max(self.latest);
         }
         if !self[id].has_tasks() {
+            if had_tasks && self[id].came_without_debt {
+                self.charge_newcomers(id);
+            }
             self.retire(id);
         }
         result
@@ -266,18 +307,37 @@ impl Tenants {
         self.floor = self.floor.max(self[id].virtual_time_at(self.clock));
     }
 
+    /// Raises the floor by the others' part of the debt that a passing tenant leaves with. Otherwise
+    /// an endless stream of new tenants would always go before one that stays.
+    ///
+    /// The tenants that are behind follow the floor at their next start, or a newcomer would wait
+    /// while they caught up. The leaver rises as far as they do, so its debt to them stands.
+    fn charge_newcomers(&mut self, leaver: TenantId) {
+        let debt = self[leaver].virtual_time.saturating_sub(self.floor);
+        let rise = debt / (self.longest_line() as u128 + 1);
+        if rise > 0 {
+            self.floor += rise;
+            self.lifted_to = self.floor;
+            self[leaver].virtual_time += rise;
+            self.latest = self.latest.max(self[leaver].virtual_time);
+        }
+    }
+
     /// Forgets what it can about a tenant that has no tasks.
     fn retire(&mut self, id: TenantId) {
         self[id].forget_tasks();
         if !self[id].is_unused() {
             return;
         }
-        // The tenant takes its debt with it, so the floor rises by the others' part of that debt.
-        // Otherwise an endless stream of new tenants would always go before one that stays.
-        let debt = self[id].virtual_time.saturating_sub(self.floor);
-        self.floor += debt / (self.longest_line() as u128 + 1);
         let (last, capacity) = (self.named.len(), self.named.capacity());
-        if let Some(moved_to) = self.named.retire(id.0 - 1, Tenant::is_unused) {
+        let (debts, floor) = (&mut self.debts, self.floor);
+        let may_remove = |key: &Key, tenant: &Tenant| {
+            if tenant.is_unused() {
+                debts.insert(key, tenant.virtual_time, floor);
+            }
+            tenant.is_unused()
+        };
+        if let Some(moved_to) = self.named.retire(id.0 - 1, may_remove) {
             self.lines.iter_mut().for_each(|line| line.set(last, None));
             self.rank(TenantId(moved_to + 1));
         }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
 
 use crate::key::{Key, KeyMap};
 
@@ -71,11 +71,22 @@ impl<V> KeyTable<V> {
         })
     }
 
-    /// Notes that an entry is no longer used. It is removed later, if it `is_unused` then too.
+    /// The entries with these ids, from the last. An id never rises, so a search that goes down
+    /// the ids in steps misses no entry that stays, but may meet one twice.
+    pub(super) fn range(&self, ids: Range<usize>) -> impl Iterator<Item = (&Key, &V)> {
+        let entries = ids.rev().filter_map(|id| self.entries.get_index(id));
+        entries.map(|(key, entry)| (key, &entry.value))
+    }
+
+    /// Notes that an entry is no longer used. It is removed later, if `may_remove` agrees then.
     ///
     /// If this removes an older entry, the last entry takes over its id, and that id is returned.
     #[inline]
-    pub(super) fn retire(&mut self, id: usize, is_unused: fn(&V) -> bool) -> Option<usize> {
+    pub(super) fn retire(
+        &mut self,
+        id: usize,
+        may_remove: impl FnOnce(&Key, &V) -> bool,
+    ) -> Option<usize> {
         let (key, entry) = self.entries.get_index_mut(id)?;
         if !mem::replace(&mut entry.is_spare, true) {
             self.spare.push_back(key.clone());
@@ -83,7 +94,7 @@ impl<V> KeyTable<V> {
         let oldest = (self.spare.len() > SPARE_ENTRIES).then(|| self.spare.pop_front())??;
         let (freed, _, entry) = self.entries.get_full_mut(&oldest)?;
         entry.is_spare = false;
-        is_unused(&entry.value).then(|| self.entries.swap_remove_index(freed))?;
+        may_remove(&oldest, &entry.value).then(|| self.entries.swap_remove_index(freed))?;
         if self.entries.capacity() > RETAINED_CAPACITY.max(SPARSE * self.len()) {
             self.entries.shrink_to(2 * self.len());
         }

@@ -5,12 +5,15 @@
 //! A task is *held* while its key is taken or its tenant is at `max_running`, and otherwise it is
 //! *runnable*. [`room`] decides who may take a queue slot.
 
+mod debts;
 mod fair;
 mod heap;
 mod key_table;
 mod ordered;
+mod overload;
 mod room;
 mod serial;
+mod survey;
 mod tenant;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,10 +23,10 @@ use self::fair::{TenantId, Tenants};
 use self::key_table::KeyTable;
 use self::ordered::{SortKey, is_evictable};
 use self::serial::{FirstWaiter, SerialQueue};
-use self::tenant::Tenant;
+pub(crate) use self::survey::Survey;
+use self::tenant::{Overhang, Tenant};
 use crate::config::{Order, TenantLimits};
 use crate::key::Key;
-use crate::metrics::TenantMetrics;
 use crate::task::{Header, TaskRef};
 use crate::util::{Seq, Timestamp};
 
@@ -49,7 +52,7 @@ pub(super) struct RunQueue {
     keys: KeyTable<SerialQueue>,
     /// The keys whose first waiter is [`FirstWaiter::Blocked`].
     blocked: BTreeMap<(usize, Seq), Key>,
-    /// The scheduled tasks that are in the tenants' queues.
+    /// The scheduled tasks that name no tenant, and that no serial key is holding back.
     due: BTreeSet<SortKey>,
 }
 
@@ -85,6 +88,11 @@ impl RunQueue {
         self.tenants.held()
     }
 
+    #[inline]
+    pub(super) fn overhang(&self) -> Overhang {
+        self.tenants.overhang
+    }
+
     /// Whether a held task has become runnable since the last call. Such a task may need a worker.
     #[inline]
     pub(super) fn take_released(&mut self) -> bool {
@@ -105,7 +113,8 @@ impl RunQueue {
             if !self.keys[id].try_own(&task, header.seq()) {
                 self.tenants
                     .update(options.tenant_key(), |tenant| tenant.hold(header));
-                return self.keys[id].held.insert(header.seq(), task);
+                self.keys[id].held.insert(header.seq(), task);
+                return self.note_busy_key(id);
             }
         }
         self.push_to_tenant(task, |_, _| ());
@@ -163,9 +172,11 @@ impl RunQueue {
             self.tenants.update(tenant, |tenant| tenant.release(task));
             return Some(held);
         }
-        let removed = self
-            .tenants
-            .update(tenant, |tenant| tenant.queue.remove(place))?;
+        let now = self.tenants.now;
+        let removed = self.tenants.update(tenant, |tenant| {
+            let removed = tenant.queue.remove(place);
+            removed.inspect(|_| tenant.queue.note_if_failed(task, now))
+        })?;
         self.due.remove(&place);
         self.update_key_of(task, |key| key.owner = None);
         Some(removed)
@@ -224,26 +235,6 @@ impl RunQueue {
         queued.chain(self.keys.iter().flat_map(|(_, key)| key.held.values()))
     }
 
-    /// A few tasks, among which is the one that has been queued for longest.
-    pub(super) fn oldest(&self) -> impl Iterator<Item = &TaskRef> {
-        let queued = self.tenants.all().flat_map(|tenant| tenant.queue.oldest());
-        let keys = self.keys.iter();
-        queued.chain(keys.filter_map(|(_, key)| key.held.values().next()))
-    }
-
-    pub(super) fn tenant_metrics(&self, unserved: usize) -> Vec<TenantMetrics> {
-        let metrics = |(key, tenant): (&Key, &Tenant)| TenantMetrics {
-            key: key.clone(),
-            running: tenant.running,
-            queued: tenant.queued() - tenant.served(unserved),
-        };
-        let active = self
-            .tenants
-            .named()
-            .filter(|(_, tenant)| tenant.has_tasks());
-        active.map(metrics).collect()
-    }
-
     /// Counts the task that `take` removes from a tenant's queue as running.
     #[inline]
     fn start(
@@ -270,7 +261,7 @@ impl RunQueue {
     #[inline]
     fn push_to_tenant(&mut self, task: TaskRef, count: impl FnOnce(&mut Tenant, &Header)) {
         let (header, now) = (task.header(), self.tenants.now);
-        if header.is_scheduled() {
+        if header.is_scheduled() && header.options().tenant_key().is_none() {
             self.due.insert(self.place_of(header));
         }
         let id = self.tenants.id_or_insert(header.options().tenant_key());
@@ -311,18 +302,38 @@ impl RunQueue {
         {
             let (serial, now) = (Some(serial.clone()), self.tenants.now);
             self.tenants.update(tenant.as_ref(), |tenant| {
-                tenant.queue.add_waiter(*place, serial, now)
+                tenant.queue.add_waiter(*place, serial, true, now)
             });
             key.first_waiter = FirstWaiter::Listed(seq);
         }
         if let Some(next) = key.release() {
             self.tenants.has_released = true;
             self.push_to_tenant(next, Tenant::release);
+            self.note_busy_key(id);
         } else if key.is_unused() {
             key.release_memory();
-            self.keys.retire(id, SerialQueue::is_unused);
+            self.keys.retire(id, |_, key| key.is_unused());
+        } else if key.waiters.len() + usize::from(key.owner.is_some()) > 1 {
+            self.note_busy_key(id);
         }
         result
+    }
+
+    /// Tells `Adaptive` that the owner and the first waiter of a key are part of a line.
+    fn note_busy_key(&mut self, id: usize) {
+        if self.order() != Order::Adaptive {
+            return;
+        }
+        let (key, now) = (&self.keys[id], self.tenants.now);
+        let owner = key.owner.as_ref().map(|owner| owner.header());
+        let owner = owner.map(|task| (task.options().tenant_key(), self.place_of(task)));
+        let waiter = key.waiters.oldest();
+        let waiter = waiter.map(|(_, (tenant, place))| (tenant.as_ref(), *place));
+        for (tenant, place) in owner.into_iter().chain(waiter) {
+            if let Some(tenant) = self.tenants.id(tenant) {
+                self.tenants[tenant].queue.note_busy_key(place, now);
+            }
+        }
     }
 }
 

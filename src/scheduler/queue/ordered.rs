@@ -1,16 +1,14 @@
 //! One tenant's tasks and waiters, in the pool's [`Order`].
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::iter;
-use std::time::Duration;
 
+use super::overload::Overload;
 use crate::config::Order;
 use crate::key::Key;
-use crate::task::{Header, OnShutdown, TaskOptions, TaskRef};
+use crate::task::{Flag, Header, OnShutdown, TaskKind, TaskOptions, TaskRef};
 use crate::util::{Seq, Sorted, Timestamp, merge};
-
-/// Under `Order::Adaptive`, a backlog that lasts this long is overload and not a burst.
-const OVERLOAD: Duration = Duration::from_millis(100);
 
 /// A place in the queue. The highest priority comes first, and then the oldest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +32,11 @@ impl SortKey {
     const fn at(priority: i32, seq: Seq) -> SortKey {
         let priority = Reverse(priority);
         SortKey { priority, seq }
+    }
+
+    /// The place before every entry of this priority.
+    fn start_of_priority(self) -> SortKey {
+        SortKey::at(self.priority.0, Seq::NONE)
     }
 
     /// The place after every entry of this priority.
@@ -61,6 +64,11 @@ impl TryFrom<SortKey> for Seq {
 
 type Entries<T> = Sorted<SortKey, T, Seq>;
 
+pub(super) struct ListedWaiter {
+    pub(super) serial: Option<Key>,
+    since: Timestamp,
+}
+
 /// The fields keep their order, so that `submitted` shares a cache line with the pool's lock.
 #[repr(C)]
 pub(super) struct OrderedQueue {
@@ -69,10 +77,10 @@ pub(super) struct OrderedQueue {
     /// of the search for a victim.
     due: Entries<TaskRef>,
     order: Order,
-    /// Since when there has been a task or a waiter without a break. Only `Adaptive` keeps this.
-    backlog_since: Timestamp,
-    /// The waiters, each with its serial key. Of the waiters of one key, only the first is here.
-    pub(super) waiters: Entries<Option<Key>>,
+    /// Only `Adaptive` has this.
+    overload: Option<Box<Overload>>,
+    /// Of the waiters of one serial key, only the first is here.
+    waiters: Entries<ListedWaiter>,
 }
 
 impl OrderedQueue {
@@ -81,7 +89,7 @@ impl OrderedQueue {
             submitted: Sorted::default(),
             due: Sorted::default(),
             order,
-            backlog_since: Timestamp::ZERO,
+            overload: (order == Order::Adaptive).then(Box::default),
             waiters: Sorted::default(),
         }
     }
@@ -91,14 +99,21 @@ impl OrderedQueue {
         self.submitted.len() + self.due.len()
     }
 
-    /// How many of the tasks were not scheduled.
-    pub(super) fn submitted(&self) -> usize {
-        self.submitted.len()
+    /// How many of the tasks were scheduled.
+    pub(super) fn due(&self) -> usize {
+        self.due.len()
+    }
+
+    /// Whether there are waiters, and the first of them came before the first due task.
+    pub(super) fn has_waiter_before_due(&self) -> bool {
+        let is_first =
+            |waiter: SortKey| (self.due.first()).is_none_or(|(due, _)| waiter.seq < due.seq);
+        self.first_waiter().is_some_and(is_first)
     }
 
     #[inline]
     pub(super) fn push(&mut self, task: TaskRef, now: Timestamp) {
-        self.note_arrival(now);
+        self.note_arrival(now, || task.header().may_give_up());
         let key = self.key_of(task.header());
         if task.header().is_scheduled() {
             self.due.insert(key, task)
@@ -109,21 +124,75 @@ impl OrderedQueue {
 
     #[inline]
     pub(super) fn pop(&mut self, now: Timestamp) -> Option<TaskRef> {
-        if self.due.len() == 0 && !self.is_newest_first(now) {
+        if self.due.len() == 0 && self.overload.is_none() {
             return self.submitted.pop_first();
         }
         self.pop_merged(now)
     }
 
     fn pop_merged(&mut self, now: Timestamp) -> Option<TaskRef> {
-        let firsts = [&self.submitted, &self.due].map(|tasks| self.next_of(tasks, now));
-        let keys = firsts.into_iter().flatten().map(|(key, _)| key);
-        let key = if self.is_newest_first(now) {
-            keys.min_by_key(|key| (key.priority, Reverse(key.seq)))?
-        } else {
-            keys.min()?
+        let lists = [&self.submitted, &self.due];
+        let firsts = lists.into_iter().filter_map(Sorted::first);
+        let (oldest, task) = firsts.min_by_key(|(key, _)| *key)?;
+        let Some(overload) = self.overload.as_deref() else {
+            return self.remove(oldest);
         };
+        let (mut key, mut is_newest) = (oldest, false);
+        if overload.is_newest_first(now) {
+            let header = task.header();
+            let is_abandoned = header.flags.has(Flag::Abandoned);
+            let is_owed = overload.owes_start(now.since(header.ready_at()), is_abandoned);
+            let other = other_than_newest(overload, &overload.keyed_tasks, oldest, is_owed);
+            let newest = lists.into_iter().filter_map(|list| last_of(list, oldest));
+            (key, is_newest) = (other.or(newest.max())?, other.is_none());
+        }
+        let backlog = self.len() + self.waiters.len() - 1;
+        self.overload.as_mut()?.on_start(now, is_newest, backlog);
         self.remove(key)
+    }
+
+    /// Tells `Adaptive` of a task that was given up, if its wait was to blame. The task has left
+    /// the queue. A batch cancels the tasks that it no longer needs, so those say nothing.
+    #[inline]
+    pub(super) fn note_if_failed(&mut self, task: &Header, now: Timestamp) {
+        let Some(overload) = self
+            .overload
+            .as_mut()
+            .filter(|_| task.kind != TaskKind::InBatch)
+        else {
+            return;
+        };
+        let waited = now.since(task.ready_at());
+        let is_abandoned = task.flags.has(Flag::Abandoned);
+        if !task.has_started() {
+            overload.on_failure(now, Some(waited), !task.flags.has(Flag::Forbidden));
+        } else if (task.is_aborted() || is_abandoned) && now.since(task.started_at()) * 2 < waited {
+            overload.on_waste();
+            overload.on_failure(now, (!is_abandoned).then_some(waited), true);
+        }
+    }
+
+    /// Tells `Adaptive` of a waiter that has failed, and is still listed.
+    pub(super) fn note_failed_waiter(
+        &mut self,
+        key: SortKey,
+        has_caller_left: bool,
+        now: Timestamp,
+    ) {
+        if let Some((overload, waiter)) = self.overload.as_mut().zip(self.waiters.get(key)) {
+            overload.on_failure(now, Some(now.since(waiter.since)), has_caller_left);
+        }
+    }
+
+    /// Keeps the newest from shutting out a task or a waiter whose serial key is in demand.
+    pub(super) fn note_busy_key(&mut self, key: SortKey, now: Timestamp) {
+        let (is_task, is_waiter) = (self.contains(key), self.waiters.get(key).is_some());
+        match &mut self.overload {
+            Some(overload) if !overload.is_newest_first(now) => {}
+            Some(overload) if is_task => _ = overload.keyed_tasks.insert(key),
+            Some(overload) if is_waiter => _ = overload.keyed_waiters.insert(key),
+            _ => {}
+        }
     }
 
     pub(super) fn contains(&self, key: SortKey) -> bool {
@@ -131,6 +200,9 @@ impl OrderedQueue {
     }
 
     pub(super) fn remove(&mut self, key: SortKey) -> Option<TaskRef> {
+        if let Some(overload) = &mut self.overload {
+            overload.keyed_tasks.remove(&key);
+        }
         self.due.remove(key).or_else(|| self.submitted.remove(key))
     }
 
@@ -144,7 +216,7 @@ impl OrderedQueue {
         }
         let [all_submitted, all_due] = [submitted, due].map(|all| all.iter_from(SortKey::FIRST));
         let (unspared, _) = merge(all_submitted, all_due).nth(spared)?;
-        let start = unspared.max(SortKey::at(lowest.priority.0, Seq::NONE));
+        let start = unspared.max(lowest.start_of_priority());
         let mut candidates = submitted.iter_from(start).map(|(_, task)| task);
         candidates.find(|task| is_evictable(task))
     }
@@ -166,14 +238,41 @@ impl OrderedQueue {
         self.waiters.len() > 0
     }
 
-    pub(super) fn add_waiter(&mut self, key: SortKey, serial: Option<Key>, now: Timestamp) {
-        self.note_arrival(now);
-        self.waiters.insert(key, serial);
+    pub(super) fn first_waiter(&self) -> Option<SortKey> {
+        self.waiters.first().map(|(key, _)| key)
     }
 
+    pub(super) fn add_waiter(
+        &mut self,
+        key: SortKey,
+        serial: Option<Key>,
+        may_give_up: bool,
+        now: Timestamp,
+    ) {
+        self.note_arrival(now, || may_give_up);
+        let since = now;
+        self.waiters.insert(key, ListedWaiter { serial, since });
+    }
+
+    pub(super) fn remove_waiter(&mut self, key: SortKey) {
+        if let Some(overload) = &mut self.overload {
+            overload.keyed_waiters.remove(&key);
+        }
+        self.waiters.remove(key);
+    }
+
+    /// The waiter whose turn it is, which is one of the highest priority.
     #[inline]
-    pub(super) fn next_waiter(&self, now: Timestamp) -> Option<(SortKey, &Option<Key>)> {
-        self.next_of(&self.waiters, now)
+    pub(super) fn next_waiter(&self, now: Timestamp) -> Option<(SortKey, &ListedWaiter)> {
+        let (oldest, waiter) = self.waiters.first()?;
+        let overload = self.overload.as_deref();
+        let Some(overload) = overload.filter(|overload| overload.is_newest_first(now)) else {
+            return Some((oldest, waiter));
+        };
+        let is_owed = overload.owes_start(now.since(waiter.since), false);
+        let key = other_than_newest(overload, &overload.keyed_waiters, oldest, is_owed)
+            .or_else(|| last_of(&self.waiters, oldest))?;
+        Some((key, self.waiters.get(key)?))
     }
 
     /// Frees the buffers of an empty queue that may not be used again.
@@ -184,31 +283,37 @@ impl OrderedQueue {
     }
 
     #[inline]
-    fn note_arrival(&mut self, now: Timestamp) {
-        if self.order == Order::Adaptive && self.len() + self.waiters.len() == 0 {
-            self.backlog_since = now;
+    fn note_arrival(&mut self, now: Timestamp, may_give_up: impl FnOnce() -> bool) {
+        if let Some(overload) = &mut self.overload {
+            let backlog = self.submitted.len() + self.due.len() + self.waiters.len();
+            overload.on_arrival(now, backlog == 0, may_give_up());
         }
-    }
-
-    #[inline]
-    fn is_newest_first(&self, now: Timestamp) -> bool {
-        self.order == Order::Adaptive && now.since(self.backlog_since) >= OVERLOAD
-    }
-
-    /// The entry whose turn it is: the oldest or the newest of the highest priority.
-    #[inline]
-    fn next_of<'a, T>(&self, entries: &'a Entries<T>, now: Timestamp) -> Option<(SortKey, &'a T)> {
-        let oldest @ (key, _) = entries.first()?;
-        if self.is_newest_first(now) {
-            return entries.last_before(key.end_of_priority(), |_| true);
-        }
-        Some(oldest)
     }
 
     #[inline]
     fn key_of(&self, task: &Header) -> SortKey {
         SortKey::new(self.order, task.options(), task.seq())
     }
+}
+
+/// The entry that goes before the newest this time, if any. It has the priority of `oldest`.
+fn other_than_newest(
+    overload: &Overload,
+    keyed: &BTreeSet<SortKey>,
+    oldest: SortKey,
+    is_oldest_owed: bool,
+) -> Option<SortKey> {
+    if !overload.is_others_turn() {
+        return None;
+    }
+    let keyed = keyed.range(..oldest.end_of_priority()).next_back();
+    is_oldest_owed.then_some(oldest).or(keyed.copied())
+}
+
+/// The newest entry that has the priority of `key`. None has a higher one.
+fn last_of<T>(entries: &Entries<T>, key: SortKey) -> Option<SortKey> {
+    let last = entries.last_before(key.end_of_priority(), |_| true);
+    last.map(|(key, _)| key)
 }
 
 /// `DiscardOldest` spares the tasks that were scheduled or must not be lost.

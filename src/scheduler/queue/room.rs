@@ -9,6 +9,7 @@ use super::ordered::SortKey;
 use super::serial::{FirstWaiter, SerialQueue};
 use super::tenant::Wants;
 use super::{NEWCOMER, RunQueue};
+use crate::key::Key;
 use crate::scheduler::admission::Room;
 use crate::task::{TaskOptions, TaskRef};
 use crate::util::Seq;
@@ -74,8 +75,8 @@ impl RunQueue {
                 self.update_key(&serial.clone(), |_| ());
                 continue;
             };
-            let (place, serial) = self.tenants[tenant].queue.next_waiter(self.tenants.now)?;
-            let Some(serial) = serial.clone() else {
+            let (place, waiter) = self.tenants[tenant].queue.next_waiter(self.tenants.now)?;
+            let Some(serial) = waiter.serial.clone() else {
                 return Some(place.seq);
             };
             let key = self.keys.id(&serial)?;
@@ -86,7 +87,7 @@ impl RunQueue {
             };
             // This waiter leaves its tenant's list, so that the tenant's other waiters can pass.
             self.tenants
-                .update_id(tenant, |tenant| tenant.queue.waiters.remove(place));
+                .update_id(tenant, |tenant| tenant.queue.remove_waiter(place));
             self.keys[key].first_waiter = FirstWaiter::Blocked(slots, place.seq);
             self.blocked.insert((slots, place.seq), serial);
         }
@@ -118,12 +119,12 @@ impl RunQueue {
     /// Whether the task numbered `seq` fits. Its tenant is `None` if the tenant is new.
     #[inline]
     fn fits(&self, id: Option<TenantId>, key: Option<&SerialQueue>, seq: Seq, room: Room) -> Fit {
-        let (is_under_cap, tenant_slots) = match id {
+        let (may_take_worker, tenant_slots) = match id {
             Some(NO_TENANT) => (true, 0),
             Some(id) => {
                 let tenant = &self.tenants[id];
                 let slots = tenant.slots(room.unserved);
-                (tenant.is_under_cap(tenant.permits), slots)
+                (tenant.may_take_worker(), slots)
             }
             None if self.tenants.defaults.max_queued == 0 => (true, usize::MAX),
             None => (true, 0),
@@ -131,7 +132,7 @@ impl RunQueue {
         let busy_key = key.filter(|key| key.permits > 0 || !key.is_free_for(seq));
         let slots =
             tenant_slots.max(busy_key.map_or(0, |key| self.slots_of_key(key, room.unserved)));
-        let would_run = is_under_cap && busy_key.is_none();
+        let would_run = may_take_worker && busy_key.is_none();
         if (would_run && room.spare_workers > 0) || slots < room.free_slots {
             return Fit::Yes;
         }
@@ -152,27 +153,27 @@ impl RunQueue {
         key.held.len() + key.permits + usize::from(owner)
     }
 
-    /// How many due tasks there are, if they came later than a waiter or rank below one. `seq` and `options` are
-    /// those of the oldest waiter.
+    /// How many due tasks with no tenant there are, if they came later than a waiter or rank below
+    /// one. `seq` and `options` are those of the oldest waiter.
     pub(crate) fn due_after_waiters(&self, seq: Seq, options: &TaskOptions) -> usize {
         let Some(first_due) = self.due.first() else {
             return 0;
         };
-        let first = self.tenants[NO_TENANT].queue.waiters.first();
+        let first = self.tenants[NO_TENANT].queue.first_waiter();
         let is_ahead = seq < first_due.seq
             || SortKey::new(self.order(), options, seq) < *first_due
-            || first.is_some_and(|(place, _)| place < *first_due);
+            || first.is_some_and(|place| place < *first_due);
         if is_ahead { self.due.len() } else { 0 }
     }
 
     #[inline]
-    pub(crate) fn add_waiter(&mut self, seq: Seq, options: &TaskOptions) {
+    pub(crate) fn add_waiter(&mut self, seq: Seq, options: &TaskOptions, may_give_up: bool) {
         let (tenant, now) = (options.tenant_key(), self.tenants.now);
         let place = SortKey::new(self.order(), options, seq);
         self.tenants.update(tenant, |tenant| {
             tenant.waiters += usize::from(options.tenant_key().is_some());
             if options.serial_key().is_none() {
-                tenant.queue.add_waiter(place, None, now);
+                tenant.queue.add_waiter(place, None, may_give_up, now);
             }
         });
         if let Some(serial) = options.serial_key() {
@@ -190,8 +191,37 @@ impl RunQueue {
         let place = SortKey::new(self.order(), options, seq);
         self.tenants.update(options.tenant_key(), |tenant| {
             tenant.waiters -= usize::from(options.tenant_key().is_some());
-            tenant.queue.waiters.remove(place);
+            tenant.queue.remove_waiter(place);
         });
+    }
+
+    /// Notes that a waiter has failed. It is removed next.
+    pub(crate) fn note_failed_waiter(
+        &mut self,
+        seq: Seq,
+        options: &TaskOptions,
+        has_caller_left: bool,
+    ) {
+        let (place, now) = (SortKey::new(self.order(), options, seq), self.tenants.now);
+        if let Some(tenant) = self.tenants.id(options.tenant_key()) {
+            self.tenants[tenant]
+                .queue
+                .note_failed_waiter(place, has_caller_left, now);
+        }
+    }
+
+    /// How many of the places for waiters a named tenant holds.
+    pub(crate) fn waiters_of(&self, options: &TaskOptions) -> usize {
+        let tenant = self.tenants.get(options.tenant_key());
+        tenant.map_or(0, |tenant| tenant.waiters + tenant.overhang().cleanups)
+    }
+
+    /// A clean-up counts as a slot of its tenant.
+    pub(crate) fn change_cleanups(&mut self, tenant: Option<&Key>, change: fn(usize) -> usize) {
+        if tenant.is_some() {
+            self.tenants
+                .update(tenant, |tenant| tenant.cleanups = change(tenant.cleanups));
+        }
     }
 
     /// A permit counts as a slot of its tenant and of its key.

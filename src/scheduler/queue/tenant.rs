@@ -33,6 +33,26 @@ pub(super) struct Rank {
     turn: u64,
 }
 
+/// What named tenants make the pool hold past the queue's bound. Each pays for that with its own
+/// room, so it is left out when the others' room is worked out.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Overhang {
+    /// The scheduled tasks that have come due.
+    pub(crate) runnable: usize,
+    pub(crate) held: usize,
+    /// The clean-ups, but for one of each tenant. So the bound still limits the tenants that have any.
+    pub(crate) cleanups: usize,
+}
+
+impl Overhang {
+    /// Updates a total, for a tenant whose part was `old` and is `new`.
+    pub(super) fn replace(&mut self, old: Overhang, new: Overhang) {
+        self.runnable = self.runnable + new.runnable - old.runnable;
+        self.held = self.held + new.held - old.held;
+        self.cleanups = self.cleanups + new.cleanups - old.cleanups;
+    }
+}
+
 /// The fields keep their order, so that what each task writes is on few cache lines. `packed` keeps
 /// the `u128` from padding them apart.
 #[repr(C, packed(8))]
@@ -53,8 +73,13 @@ pub(super) struct Tenant {
     pub(super) turn: u64,
     pub(super) permits: usize,
     pub(super) waiters: usize,
+    /// The tenant's tasks that ended unstarted, and whose captures have yet to be dropped.
+    pub(super) cleanups: usize,
+    /// Whether the tenant had no debt when it last came with work.
+    pub(super) came_without_debt: bool,
     limits: TenantLimits,
     has_own_limits: bool,
+    pub(super) is_named: bool,
     /// `SCALE` over the tenant's weight.
     time_per_nano: u64,
 }
@@ -72,8 +97,11 @@ impl Tenant {
             queue: OrderedQueue::new(order),
             permits: 0,
             waiters: 0,
+            cleanups: 0,
+            came_without_debt: true,
             limits: defaults,
             has_own_limits: false,
+            is_named: true,
             time_per_nano: SCALE / u64::from(defaults.weight),
         }
     }
@@ -117,6 +145,33 @@ impl Tenant {
         self.running + self.queue.len() + others < self.limits.max_running
     }
 
+    /// Whether a spare worker would take the tenant's next waiter or newcomer.
+    pub(super) fn may_take_worker(&self) -> bool {
+        self.is_under_cap(self.permits) && self.due_ahead() == 0
+    }
+
+    pub(super) fn overhang(&self) -> Overhang {
+        let runnable = self.queue.due().min(self.runnable());
+        Overhang {
+            runnable,
+            held: self.due() - runnable,
+            cleanups: self.cleanups.saturating_sub(1),
+        }
+    }
+
+    fn due(&self) -> usize {
+        self.queue.due() + self.due_behind_keys
+    }
+
+    /// The due tasks that count against the tenant's next waiter or newcomer. If later ones counted
+    /// against a waiter, periodic jobs that overrun would keep it out for ever.
+    fn due_ahead(&self) -> usize {
+        match self.due() {
+            due if due > 0 && self.is_named && !self.queue.has_waiter_before_due() => due,
+            _ => 0,
+        }
+    }
+
     /// How many of the tenant's tasks are sure to have an idle worker, if `unserved` of the pool's have none.
     pub(super) fn served(&self, unserved: usize) -> usize {
         self.runnable().saturating_sub(unserved)
@@ -124,8 +179,7 @@ impl Tenant {
 
     /// How many queue slots the tenant holds, or `usize::MAX` if it may take no more.
     pub(super) fn slots(&self, unserved: usize) -> usize {
-        // Scheduled tasks are queued past the bound, so they do not count.
-        let tasks = self.queue.submitted() + self.behind_keys - self.due_behind_keys;
+        let tasks = self.queued() - self.due() + self.due_ahead() + self.cleanups;
         let slots = (tasks + self.permits).saturating_sub(self.served(unserved));
         if slots < self.limits.max_queued {
             slots
@@ -152,7 +206,7 @@ impl Tenant {
 
     /// Whether there is nothing to remember about the tenant.
     pub(super) fn is_unused(&self) -> bool {
-        !self.has_tasks() && self.permits == 0 && !self.has_own_limits
+        !self.has_tasks() && self.permits + self.cleanups == 0 && !self.has_own_limits
     }
 
     /// Whether the tenant would use another thread if it got one.
@@ -180,17 +234,21 @@ impl Tenant {
     pub(super) fn rank(&self, wants: Wants) -> Option<Rank> {
         let slots = match wants {
             Wants::Start if self.runnable() > 0 => 0,
-            Wants::Worker if self.queue.has_waiters() && self.is_under_cap(self.permits) => 0,
+            Wants::Worker if self.queue.has_waiters() && self.may_take_worker() => 0,
             Wants::Slot if self.queue.has_waiters() => self.slots(usize::MAX),
             _ => return None,
         };
-        // Running tasks are also charged in advance. Otherwise, when several workers are free at
-        // once, one tenant would get them all.
         (slots != usize::MAX).then(|| Rank {
             slots,
-            time: self.virtual_time + self.cost(self.estimate),
+            time: self.expected_time(),
             turn: self.turn,
         })
+    }
+
+    /// The virtual time, with the running tasks also charged in advance. Otherwise, when several
+    /// workers are free at once, one tenant would get them all.
+    pub(super) fn expected_time(&self) -> u128 {
+        self.virtual_time + self.cost(self.estimate)
     }
 
     /// `nanos` on each of the tenant's threads, in virtual time.

@@ -1,6 +1,7 @@
 //! The scheduler alone: no threads, and every step checks the invariants.
 
 mod adaptive;
+mod fair_share;
 mod keys;
 mod random;
 mod sim;

@@ -235,7 +235,7 @@ impl Checker {
         let tenant = sim.jobs[joiner].options().tenant_key().cloned();
         let task = Arc::clone(&sim.jobs[joined].task);
         let claimed =
-            sim.step(|scheduler, now| scheduler.claim(task.header(), tenant.as_ref(), now));
+            sim.step(|scheduler, now| scheduler.claim(task.header(), tenant.as_slice(), now));
         if let Some(task) = claimed {
             sim.start(&task, Runner::Joiner);
             if task.header().options().tenant_key() == tenant.as_ref() {

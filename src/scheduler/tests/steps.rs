@@ -281,7 +281,7 @@ fn no_way_of_starting_passes_over_the_queue() {
     }
     for task in [held, waiting] {
         assert!(
-            t.step(|scheduler| scheduler.claim(task.header(), None, Timestamp::ZERO))
+            t.step(|scheduler| scheduler.claim(task.header(), &[], Timestamp::ZERO))
                 .is_none()
         );
     }

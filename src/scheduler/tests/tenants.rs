@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::sim::{Sim, Stage, ms, tenant};
-use crate::scheduler::OnFull;
+use crate::config::Limits;
+use crate::scheduler::{OnFull, When};
+use crate::task::OnShutdown;
 use crate::{Key, Order, Queue, TaskOptions, TenantLimits};
 
 const THREADS: usize = 4;
@@ -233,4 +235,88 @@ fn a_task_over_the_cap_neither_wakes_nor_starts_a_worker() {
     sim.set_tenant("capped", None);
     sim.settle();
     assert_eq!(sim.running.len(), THREADS);
+}
+
+#[test]
+fn a_tenants_due_tasks_take_no_room_from_the_others() {
+    for limits in [
+        TenantLimits::new(),
+        TenantLimits::new().max_queued(4).max_running(1),
+    ] {
+        let mut sim = Sim::fixed(THREADS, Queue::Bounded(64), Order::Fifo);
+        sim.set_tenant("flood", Some(limits));
+        for _ in 0..1_000 {
+            sim.admit(
+                tenant("flood"),
+                ms(5),
+                When::At(sim.now),
+                OnShutdown::RunIfDue,
+            );
+        }
+        sim.settle();
+        let own = sim.offer(tenant("flood"), ms(1), OnFull::Reject);
+        let others = [tenant("other"), TaskOptions::new()];
+        let others = others.map(|options| sim.offer(options, ms(1), OnFull::Reject));
+        sim.pass(ms(10));
+        assert_eq!(sim.jobs[own].stage, Stage::Dropped);
+        assert_eq!(others.map(|job| sim.jobs[job].stage), [Stage::Finished; 2]);
+    }
+}
+
+#[test]
+fn a_tenant_cannot_take_all_the_places_for_waiters() {
+    let limits = Limits {
+        queue: Queue::Rendezvous,
+        max_waiters: 10,
+        ..Limits::default()
+    };
+    let mut sim = Sim::new(limits, Order::Fifo, false);
+    flood(&mut sim, tenant("flood"), ms(5));
+    let waiting = sim.jobs.iter().filter(|job| job.stage == Stage::Stored);
+    assert_eq!(waiting.count(), 5);
+    let other = sim.run(tenant("other"), ms(1));
+    sim.pass(ms(6));
+    assert_eq!(sim.jobs[other].stage, Stage::Finished);
+}
+
+#[test]
+fn a_newcomer_does_not_pay_for_anothers_long_task() {
+    let mut sim = Sim::fixed(2, Queue::Unbounded, Order::Fifo);
+    let export = sim.run(tenant("export"), ms(2000));
+    flood(&mut sim, tenant("flood"), ms(1));
+    (0..3).for_each(|_| flood(&mut sim, tenant("other flood"), ms(1)));
+    sim.pass_with(ms(2001), |sim, job| {
+        if job != export {
+            again(sim, job);
+        }
+    });
+    let (newcomer, started) = (sim.run(tenant("new"), ms(1)), sim.started.len());
+    sim.pass(ms(10));
+    assert!(sim.started[started..][..3].contains(&newcomer));
+}
+
+#[test]
+fn one_long_task_at_a_time_gets_no_more_than_a_share() {
+    for queue in QUEUES {
+        let mut sim = Sim::fixed(THREADS, queue, Order::Fifo);
+        (0..9).for_each(|n| flood(&mut sim, tenant(n), ms(2)));
+        sim.run(tenant("long"), ms(100));
+        sim.pass_with(ms(5000), again);
+        let share = share(&sim, "long", ms(5000));
+        assert!((0.08..0.12).contains(&share), "{queue:?}: {share}");
+    }
+}
+
+#[test]
+fn surveys_find_every_tenant_a_few_at_a_time() {
+    let mut sim = Sim::fixed(1, Queue::Unbounded, Order::Fifo);
+    (0..9).for_each(|n| _ = sim.run(tenant(n), ms(1)));
+    let (mut found, mut rest) = (Vec::new(), usize::MAX);
+    while rest > 0 {
+        let survey = sim.scheduler.survey(rest);
+        assert!(survey.tenants.len() <= 2);
+        found.extend(survey.tenants.into_iter().map(|tenant| tenant.key));
+        rest = survey.rest;
+    }
+    assert_eq!(found, Vec::from_iter((0..9).rev().map(Key::from)));
 }
