@@ -44,6 +44,7 @@
 //! - `rayon`: `Pool::work_stealing`, a pool whose tasks can fork and join.
 //! - `tower`: `tower::BlockingService`, a service with real backpressure.
 //! - `prometheus`: `prometheus::PoolCollector`, for the `prometheus-client` crate.
+//! - `r2d2`: `WorkerLocal::managed`, for any database driver that has an r2d2 manager.
 //! - `serde`: reading and writing [`Settings`].
 
 #![warn(unreachable_pub)]
@@ -78,10 +79,10 @@ mod pool;
 
 mod batch;
 mod global;
-mod lease;
 mod limit_latch;
 mod periodic;
 mod stream;
+mod worker_local;
 
 mod integrations;
 
@@ -98,9 +99,7 @@ pub use error::{ConfigError, JoinError, JoinErrorKind, RejectReason, Rejected, T
 pub use executor::ShutdownReport;
 pub use global::{global, set_global, spawn_blocking};
 pub use key::Key;
-pub use lease::Lease;
 pub use limit_latch::{LatchPermit, LimitLatch};
-pub use local::WorkerLocal;
 pub use metrics::{Histogram, Metrics, NameMetrics, TaskInfo, TenantMetrics, WorkerInfo};
 pub use periodic::{Periodic, Tick};
 pub use pool::{
@@ -114,6 +113,7 @@ pub use task::{
     OnCancel, Task, TaskOptions, Unstarted, cancellable,
 };
 pub use util::TaskId;
+pub use worker_local::{Lease, WorkerLocal, WorkerLocalBuilder};
 
 #[cfg(feature = "prometheus")]
 pub use integrations::prometheus;

@@ -89,7 +89,6 @@ manual! {
         fork_join: "examples/fork_join.rs",
         scheduled: "examples/scheduled.rs",
         service_export: "examples/service/export.rs",
-        service_store: "examples/service/store.rs",
         service_tenant: "examples/service/tenant.rs",
         service_transfer: "examples/service/transfer.rs",
     }

@@ -4,10 +4,12 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures_core::Stream;
 
 use crate::error::{AbortReason, JoinError};
+use crate::executor::OnFull;
 use crate::pool::{Pool, Run};
 use crate::task::{CancelToken, cancellable};
 use crate::util::budgeted;
@@ -22,7 +24,7 @@ impl Pool {
     ///
     /// After the items that were sent comes the task's error, panic, refusal or timeout, if any. So
     /// a stream that was cut short never ends as if it were complete. A consumer that stalls holds
-    /// the worker, so set a timeout if the consumer is a network client. It also holds a thread that
+    /// the worker, so use [`Sender::send_timeout`] if the consumer is a network client. It also holds a thread that
     /// runs the task after `shutdown_now` has handed it back, and the clock under
     /// [`hold_paused_clock`](crate::Builder::hold_paused_clock).
     ///
@@ -50,6 +52,27 @@ impl Pool {
         buffer: usize,
         produce: impl FnOnce(&Sender<T>) -> Result<(), E> + Send + 'static,
     ) -> TaskStream<T, E> {
+        self.stream_or(buffer, produce, OnFull::WAIT)
+    }
+
+    /// [`stream`](Pool::stream), but refused at once by a full pool, as [`try_run`](Pool::try_run) is.
+    /// The refusal is the stream's only item.
+    #[track_caller]
+    pub fn try_stream<T: Send + 'static, E: From<JoinError> + Send + 'static>(
+        &self,
+        buffer: usize,
+        produce: impl FnOnce(&Sender<T>) -> Result<(), E> + Send + 'static,
+    ) -> TaskStream<T, E> {
+        self.stream_or(buffer, produce, OnFull::Reject)
+    }
+
+    #[track_caller]
+    fn stream_or<T: Send + 'static, E: Send + 'static>(
+        &self,
+        buffer: usize,
+        produce: impl FnOnce(&Sender<T>) -> Result<(), E> + Send + 'static,
+        on_full: OnFull,
+    ) -> TaskStream<T, E> {
         let channel = Arc::new(Channel::new(buffer, Arc::clone(&self.executor().spinner)));
         let shared = Arc::clone(&channel);
         let task = cancellable(move |token| {
@@ -59,7 +82,7 @@ impl Pool {
             produce(&Sender { channel, token })
         });
         TaskStream {
-            run: Some(self.run(task)),
+            run: Some(self.task(task).lazily(on_full)),
             channel,
         }
     }
@@ -79,10 +102,30 @@ impl<T> Sender<T> {
     /// Fails at once when the task is cancelled or times out, also while it is blocked. Return the
     /// error with `?`: no one will receive another item.
     pub fn send(&self, item: T) -> Result<(), JoinError> {
-        if !self.token.is_cancelled() && self.channel.send(item).is_ok() {
+        self.send_timeout(item, Duration::MAX)
+    }
+
+    /// [`send`](Self::send), but if the consumer takes nothing for this long, the stream's task ends as
+    /// `TimedOut`. Unlike a timeout on the task, this tells a stalled download from a long one.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let rows = coremax::Pool::fixed(1).stream(16, |sender| {
+    ///     (0..1_000_000).try_for_each(|row| sender.send_timeout(row, Duration::from_secs(30)))
+    /// });
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// At that limit, and otherwise as for `send`.
+    pub fn send_timeout(&self, item: T, limit: Duration) -> Result<(), JoinError> {
+        if !self.token.is_cancelled() && self.channel.send(item, limit).is_ok() {
             return Ok(());
         }
+        // The channel closes only after a cancel, so this changes nothing unless the limit has passed.
         let task = &self.token.task;
+        Arc::clone(task).cancel(AbortReason::TIMED_OUT);
         let reason = task.abort_reason().unwrap_or(AbortReason::CANCELLED);
         Err(JoinError::aborted(task.id(), true, reason))
     }

@@ -449,24 +449,3 @@ async fn the_dashboard_and_the_alerts_use_only_series_that_are_served() {
         assert!(page.contains(&format!("kind=\"{kind}\"")), "no {kind}");
     }
 }
-
-#[test]
-fn an_interrupted_query_leaves_its_connection_usable() {
-    let pool = coremax::Pool::fixed(1);
-    let (send, receive) = std::sync::mpsc::channel();
-    let handle = pool.submit(coremax::cancellable(move |token| {
-        send.send(token.clone()).unwrap();
-        until(|| token.is_cancelled());
-    }));
-    let cancelled = receive.recv().unwrap();
-    handle.cancel();
-
-    let mut db = rusqlite::Connection::open_in_memory().unwrap();
-    let report = |db: &mut rusqlite::Connection| store::report(db, 10_000);
-    store::interruptibly(&mut db, &cancelled, report).unwrap_err();
-    assert_eq!(report(&mut db), Ok(10_000));
-
-    let panics = || store::interruptibly::<()>(&mut db, &cancelled, |_| panic!("boom"));
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(panics)).unwrap_err();
-    assert_eq!(report(&mut db), Ok(10_000));
-}

@@ -3,9 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use coremax::{
-    Growth, Pool, Queue, ShutdownReport, TaskOptions, ThreadPriority, WorkerLocal, cancellable,
-};
+use coremax::{Growth, Pool, Queue, ShutdownReport, TaskOptions, ThreadPriority, WorkerLocal};
 use futures::future::join_all;
 use rusqlite::Connection;
 use tokio::net::TcpListener;
@@ -62,7 +60,6 @@ impl App {
                 .keep_alive(KEEP_ALIVE)
         };
         store::create(database)?;
-        let database = database.to_owned();
         let db = pool("db", DB_THREADS, DB_QUEUE).build()?;
         // Hashes fill the CPUs, so they give way to the threads that answer the other requests.
         let hashing =
@@ -74,7 +71,7 @@ impl App {
             exports: view("export", timing.export_deadline),
             db,
             hashing: hashing.build()?,
-            connection: WorkerLocal::new(move || Connection::open(&database)),
+            connection: store::connections(database.to_owned()),
             approver,
             timing,
         })
@@ -99,9 +96,10 @@ impl App {
         query: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Failure> {
         let connection = self.connection.clone();
-        let task =
-            cancellable(move |token| connection.with(|db| store::interruptibly(db, token, query)));
-        Ok(self.queries.try_run(task).await??)
+        Ok(self
+            .queries
+            .try_run(move || connection.with(query))
+            .await??)
     }
 
     /// Serves until `stop`, then gives the work in hand the grace period to finish.
@@ -138,16 +136,11 @@ impl App {
 
     fn start_clean_up(&self) {
         let (connection, every) = (self.connection.clone(), self.timing.clean_up_every);
-        let job = self
-            .db
-            .schedule_with_fixed_delay(every, every, move |tick| {
-                let sweep = store::remove_expired_sessions;
-                if let Err(error) =
-                    connection.with(|db| store::interruptibly(db, tick.token(), sweep))
-                {
-                    eprintln!("could not remove the expired sessions: {error}");
-                }
-            });
+        let job = self.db.schedule_with_fixed_delay(every, every, move |_| {
+            if let Err(error) = connection.with(store::remove_expired_sessions) {
+                eprintln!("could not remove the expired sessions: {error}");
+            }
+        });
         job.name("clean-up").start();
     }
 }

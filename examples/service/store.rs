@@ -1,10 +1,10 @@
 //! The blocking work: SQLite and password hashing. Nothing here is async.
 
 use std::error::Error;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use argon2::{Algorithm, Argon2, Params, Version};
-use coremax::CancelToken;
+use coremax::WorkerLocal;
 use rusqlite::Connection;
 
 use crate::accounts;
@@ -15,30 +15,15 @@ pub type BoxError = Box<dyn Error + Send + Sync>;
 const HASH_KIB: u32 = 8 * 1024;
 const HASH_PASSES: u32 = 1;
 
-/// SQLite instructions between looks at the token: some tens of microseconds.
-const CHECK_EVERY: i32 = 1_000;
-
-/// Runs `query`, which SQLite interrupts once `token` is signalled.
-pub fn interruptibly<T>(
-    db: &mut Connection,
-    token: &CancelToken,
-    query: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
-) -> rusqlite::Result<T> {
-    // Not `on_cancel` with `sqlite3_interrupt`, which is lost if it comes between two statements.
-    let token = token.clone();
-    db.progress_handler(CHECK_EVERY, Some(move || token.is_cancelled()))?;
-    let guard = Interruptible(db);
-    query(guard.0)
-}
-
-/// Takes the token off the connection, even after a panic, or it would interrupt later queries.
-struct Interruptible<'a>(&'a mut Connection);
-
-impl Drop for Interruptible<'_> {
-    fn drop(&mut self) {
-        // This fails only where setting the handler would have.
-        let _ = self.0.progress_handler(0, None::<fn() -> bool>);
-    }
+/// One connection for each worker. A cancel stops its query, and a failure rolls it back.
+pub fn connections(path: PathBuf) -> WorkerLocal<Connection, rusqlite::Error> {
+    WorkerLocal::builder(move || Connection::open(&path))
+        .reset(|db| db.is_autocommit() || db.execute_batch("ROLLBACK").is_ok())
+        .interrupt(|db| {
+            let handle = db.get_interrupt_handle();
+            move || handle.interrupt()
+        })
+        .build()
 }
 
 pub fn create(path: &Path) -> rusqlite::Result<()> {

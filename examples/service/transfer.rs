@@ -23,8 +23,7 @@ pub struct Transfer {
 /// Asks another service whether a transfer may go ahead.
 pub type Approver = Arc<dyn Fn(Transfer) -> BoxFuture<'static, bool> + Send + Sync>;
 
-/// If this fails, or the client leaves, the lease is dropped. That closes its connection, which
-/// rolls the transaction back.
+/// If this fails, or the client leaves, the lease is dropped. That rolls the transaction back.
 pub async fn handle(
     ForTenant(app): ForTenant,
     Path((from, to, amount)): Path<(i64, i64, NonZeroU32)>,

@@ -107,9 +107,11 @@ impl Controller {
         }
     }
 
-    /// Returns the limit to keep while no samples are taken, which is only what trials have found.
-    pub(super) fn suspend(&mut self, limit: usize) -> usize {
-        let found = limit.saturating_sub(mem::take(&mut self.allowance));
+    /// Returns the limit to keep while no samples are taken. That is what trials have found, and the
+    /// allowance for any tasks that still keep workers `busy`.
+    pub(super) fn suspend(&mut self, limit: usize, busy: usize) -> usize {
+        let found = limit.saturating_sub(self.allowance.saturating_sub(busy));
+        self.allowance = self.allowance.min(busy);
         if mem::take(&mut self.is_explored) {
             0
         } else {

@@ -145,7 +145,7 @@ impl Autosizer {
             && core.step(out, Scheduler::try_stop_autosizing)
         {
             (state.due, state.quiet_for) = (None, None);
-            let limit = state.controller.suspend(load.limit);
+            let limit = state.controller.suspend(load.limit, load.busy);
             core.step(out, |scheduler| scheduler.set_thread_limit(limit));
             return Timestamp::NEVER;
         }

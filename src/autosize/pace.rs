@@ -5,7 +5,7 @@ use std::time::Duration;
 /// The recent time is a mean over about this many tasks.
 const RECENT_TASKS: u64 = 32;
 /// Tasks that take this many times their best time are held up by something that they share.
-const SLOWED_FACTOR: u32 = 2;
+pub(super) const SLOWED_FACTOR: u32 = 2;
 /// A task is not one of the usual ones once all the running tasks could have run this many times,
 /// one after another. Not even a wait for an unfair lock explains that.
 const LONG_LIVED_FACTOR: u32 = 16;

@@ -10,7 +10,7 @@ use std::mem;
 use std::time::Duration;
 
 use super::controller::Reason;
-use super::pace::Pace;
+use super::pace::{Pace, SLOWED_FACTOR};
 use super::sample::{Sample, Window};
 
 /// The factor between the two sizes of a trial. Its effect must stand out from the noise.
@@ -84,12 +84,21 @@ pub(super) struct Search {
     pause: Option<Duration>,
     trial: Option<Trial>,
     settled: Settled,
+    /// The lowest task time of any measurement with a backlog. It has less noise than the pace.
+    quickest: Option<Duration>,
 }
 
 impl Search {
     /// Takes the next sample, and returns the number of threads to change to, if any.
     pub(super) fn update(&mut self, sample: &Sample, pace: &Pace) -> Option<(f64, Reason)> {
         let window = self.measure(sample)?;
+        if window.has_backlog() {
+            self.quickest = Some(
+                window
+                    .task_time()
+                    .min(self.quickest.unwrap_or(Duration::MAX)),
+            );
+        }
         let choice = match self.trial.take() {
             Some(trial) => self.judge(trial, window, sample),
             None => self.choose_trial(window, sample, pace)?,
@@ -166,10 +175,12 @@ impl Search {
         let can_grow =
             window.has_backlog() && sample.limit < sample.max && !window.is_all_computing();
         let can_shrink = !is_near_min(window.busy(), sample);
+        let quickest = self.quickest.or(pace.best).unwrap_or_default();
+        let is_slowed = window.task_time() > quickest * SLOWED_FACTOR;
         // With no backlog, a trial makes tasks wait that need not. So it takes a reason.
         let may_have_excess = window.has_backlog()
             || window.cpus_are_full()
-            || ((pace.is_slowed(window.task_time()) || sample.cpu_share.is_none())
+            || ((is_slowed || sample.cpu_share.is_none())
                 && !(self.settled.is_final && self.settled.has_same_work(&window)));
         self.settled.has_enough &= window.has_backlog() || may_have_excess;
         // Threads that no trial has confirmed may be what slows the tasks.

@@ -88,12 +88,9 @@ impl<T> Completions<T> {
             .handles
             .values()
             .filter_map(|handle| handle.task.stop_signal());
-        let signals = Vec::from_iter(signals.chain(self.unstopped.iter().cloned()));
-        async {
-            for signal in signals {
-                wait_until_stopped(Some(signal)).await;
-            }
-        }
+        wait_until_stopped(Vec::from_iter(
+            signals.chain(self.unstopped.iter().cloned()),
+        ))
     }
 
     fn take(&mut self, number: usize) -> Completion<T> {

@@ -240,3 +240,16 @@ impl From<JoinError> for io::Error {
         io::Error::new(kind, error)
     }
 }
+
+impl From<Rejected> for JoinError {
+    /// A refusal has no task, so the error has an id of its own.
+    fn from(rejected: Rejected) -> JoinError {
+        JoinError::aborted(TaskId::next(), false, rejected.into())
+    }
+}
+
+impl From<Rejected> for io::Error {
+    fn from(rejected: Rejected) -> io::Error {
+        io::Error::other(rejected)
+    }
+}

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::Executor;
-use crate::scheduler::WakeToken;
+use crate::scheduler::{Scheduler, WakeToken};
 use crate::util::Seq;
 
 pub(crate) trait Backend: Send + Sync {
@@ -11,7 +11,16 @@ pub(crate) trait Backend: Send + Sync {
     fn start_worker(&self, pool: &Executor, first: Option<Seq>) -> io::Result<()>;
 
     /// Wakes the worker that parked with `token`.
-    fn wake(&self, pool: &Executor, token: WakeToken);
+    fn wake(&self, _: &Executor, token: WakeToken) {
+        if let Some(thread) = token {
+            thread.unpark();
+        }
+    }
+
+    /// Has every worker call `do_chores` soon.
+    fn wake_all(&self, pool: &Executor) {
+        pool.step(Scheduler::recheck_parked);
+    }
 
     /// Called once no worker is left.
     fn close(&self) {}
@@ -26,11 +35,5 @@ impl Backend for ThreadBackend {
             pool.with_actions(|out| pool.lose_worker(first, error, out));
         };
         pool.spawn_worker(move |pool, slot| pool.worker_loop(slot, first), lost)
-    }
-
-    fn wake(&self, _: &Executor, token: WakeToken) {
-        if let Some(thread) = token {
-            thread.unpark();
-        }
     }
 }

@@ -31,6 +31,7 @@ pub(crate) use self::milestone::MilestoneWait;
 pub(crate) use self::permit_waiter::PermitWaiter;
 #[cfg(feature = "rayon")]
 pub(crate) use self::role::slot_in;
+pub(crate) use self::role::{current_token, own_pool};
 pub use self::shutdown::ShutdownReport;
 pub(crate) use self::sleep::Sleep;
 pub(crate) use self::submit::SubmitResult;

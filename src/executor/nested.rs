@@ -25,6 +25,10 @@ impl TaskHost for Executor {
         cleanup.outcome
     }
 
+    fn wake_workers(&self) {
+        self.backend.wake_all(self);
+    }
+
     fn holds_key_of(&self, task: &Header) -> bool {
         let key = task.options().serial_key();
         let has_key = |running: &TaskRef| running.header().options().serial_key() == key;

@@ -8,6 +8,7 @@ use crate::config::TenantLimits;
 use crate::error::{ConfigError, check_limits};
 use crate::key::Key;
 use crate::settings::Settings;
+use crate::task::TaskRef;
 use crate::time::{Limit, QueueLimit};
 
 impl Executor {
@@ -53,7 +54,9 @@ impl Executor {
             })
         })?;
         let now = self.clock.now();
-        for task in tasks {
+        let has_no_own_limit =
+            |task: &TaskRef| task.header().options().settings().max_queue_wait.is_none();
+        for task in tasks.into_iter().filter(has_no_own_limit) {
             let since = || QueueLimit::counts_from(task.header(), old_limit, now);
             let (at, _) = self.queue_limit.first_deadline(task.header(), since);
             // The task may start meanwhile, and must then keep the entry for its own timeout.

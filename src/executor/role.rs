@@ -2,11 +2,11 @@
 
 use std::cell::RefCell;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::Executor;
 use crate::observe::WorkerSlot;
-use crate::task::TaskRef;
+use crate::task::{CancelToken, TaskHost, TaskRef};
 use crate::util::sync::thread_local;
 
 thread_local! {
@@ -14,12 +14,12 @@ thread_local! {
     static ROLE: RefCell<Role> = RefCell::default();
 }
 
-/// Pools are named by their addresses.
 #[derive(Clone, Default)]
 pub(super) struct Role {
     /// The pool that this thread is a worker of, and its slot there.
-    worker: Option<(usize, Arc<WorkerSlot>)>,
+    worker: Option<(Weak<Executor>, Arc<WorkerSlot>)>,
     /// The tasks that this thread is running under `CallerRuns` or `NewThread`, outermost first.
+    /// Each has the address of its pool.
     external: Vec<(usize, TaskRef)>,
 }
 
@@ -29,7 +29,9 @@ pub(super) fn with<R>(f: impl FnOnce(&mut Role) -> R) -> Option<R> {
 }
 
 pub(super) fn set_worker(worker: Option<(&Executor, &Arc<WorkerSlot>)>) {
-    with(|role| role.worker = worker.map(|(pool, slot)| (address(pool), Arc::clone(slot))));
+    with(|role| {
+        role.worker = worker.map(|(pool, slot)| (Weak::clone(&pool.this), Arc::clone(slot)))
+    });
 }
 
 /// Calls `run`, during which this thread counts as running `task` outside the workers of `pool`.
@@ -41,8 +43,25 @@ pub(super) fn as_external(pool: &Executor, task: TaskRef, run: impl FnOnce()) {
 
 /// This thread's slot, if the thread is one of the workers of `pool`.
 pub(crate) fn slot_in(pool: &Executor) -> Option<Arc<WorkerSlot>> {
-    let (own_pool, slot) = with(|role| role.worker.clone())??;
-    (own_pool == address(pool)).then_some(slot)
+    let is_of_pool = |(own, _): &&(Weak<_>, _)| own.ptr_eq(&pool.this);
+    with(|role| Some(Arc::clone(&role.worker.as_ref().filter(is_of_pool)?.1)))?
+}
+
+/// The pool that owns this thread, if this is one of its workers.
+pub(crate) fn own_pool() -> Option<Weak<dyn TaskHost>> {
+    with(|role| Some(Weak::clone(&role.worker.as_ref()?.0) as _))?
+}
+
+/// The token of the innermost task that this thread is running, for any pool.
+pub(crate) fn current_token() -> Option<CancelToken> {
+    with(|role| {
+        let on_worker =
+            (role.worker.as_ref()).and_then(|(_, slot)| slot.state.lock().tasks.last().cloned());
+        let external = role.external.last().map(|(_, task)| Arc::clone(task));
+        let tasks = on_worker.into_iter().chain(external);
+        let task = tasks.max_by_key(|task| task.header().started_at())?;
+        Some(CancelToken { task })
+    })?
 }
 
 /// The tasks of `pool` that this thread is in the middle of.

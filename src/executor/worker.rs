@@ -4,11 +4,12 @@ use std::io;
 use std::sync::Arc;
 
 use super::{Executor, RejectedTask, role};
-use crate::config::ThreadPriority;
+use crate::config::{State, ThreadPriority};
+use crate::error::{RejectReason, Rejected};
 use crate::local;
 use crate::observe::WorkerSlot;
-use crate::scheduler::{Actions, External, WorkerCommand, WorkerEvent};
-use crate::task::{Nesting, TaskRef};
+use crate::scheduler::{Actions, External, Scheduler, WorkerCommand, WorkerEvent};
+use crate::task::{Nesting, TaskRef, Unstarted};
 use crate::time::Job;
 use crate::util::priority::Starter;
 use crate::util::sync::Parker;
@@ -30,7 +31,7 @@ impl Executor {
             });
             event = match command {
                 WorkerCommand::Run(task) => {
-                    local::drop_orphans();
+                    slot.do_chores();
                     let now = self.clock.now();
                     let idle_for = now.nanos_since(idle_since);
                     let done = finished.insert(self.run_task(task, slot, now, Nesting::Outermost));
@@ -44,6 +45,7 @@ impl Executor {
                     WorkerEvent::Searched { gave_up: !found }
                 }
                 WorkerCommand::Park(sleep_seq, keep_alive) => {
+                    slot.do_chores();
                     let until = keep_alive.map_or(Timestamp::NEVER, |limit| idle_since.plus(limit));
                     let now = self.clock.now();
                     if now < until {
@@ -60,17 +62,44 @@ impl Executor {
 
     /// Starts the missing core workers, and returns how many that was.
     pub(crate) fn prestart(&self) -> io::Result<usize> {
+        let shared = |error: Arc<io::Error>| io::Error::new(error.kind(), error);
+        let started = self.start_idle_workers(|scheduler| scheduler.limits().core);
+        started.map_err(|error| Arc::try_unwrap(error).unwrap_or_else(shared))
+    }
+
+    fn start_idle_workers(&self, target: fn(&Scheduler) -> usize) -> Result<usize, Arc<io::Error>> {
         let mut started = 0;
-        while self.step(|scheduler| scheduler.add_core_worker()) {
+        while self.step(|scheduler| scheduler.add_idle_worker(target(scheduler))) {
             if let Err(error) = self.backend.start_worker(self, None) {
                 let error = Arc::new(error);
                 self.with_actions(|out| self.undo_add_worker(None, &error, out));
-                let shared = |error: Arc<io::Error>| io::Error::new(error.kind(), error);
-                return Err(Arc::try_unwrap(error).unwrap_or_else(shared));
+                return Err(error);
             }
             started += 1;
         }
         Ok(started)
+    }
+
+    /// Starts workers up to the thread limit, and has each run a chore that `make` gives.
+    pub(crate) fn run_on_each_worker(
+        &self,
+        mut make: impl FnMut() -> Unstarted,
+    ) -> Result<(), Rejected> {
+        let refuse = |reason, source| Rejected {
+            source,
+            ..self.core.read(|scheduler| scheduler.rejection(reason))
+        };
+        let started = self.start_idle_workers(|scheduler| scheduler.load().limit);
+        started.map_err(|error| refuse(RejectReason::SpawnFailed, Some(error)))?;
+        if self.state() != State::Running {
+            return Err(refuse(RejectReason::Shutdown, None));
+        }
+        self.registry
+            .slots()
+            .iter()
+            .for_each(|slot| slot.add_chore(make()));
+        self.backend.wake_all(self);
+        Ok(())
     }
 
     /// Starts a worker that the scheduler has counted. The thread factory is user code, so this may

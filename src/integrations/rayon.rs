@@ -12,7 +12,6 @@ use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use crate::config::Growth;
 use crate::error::ConfigError;
 use crate::executor::{Backend, Executor, slot_in};
-use crate::local;
 use crate::pool::{Builder, Pool};
 use crate::scheduler::{WakeToken, WorkerCommand, WorkerEvent};
 use crate::task::Nesting;
@@ -113,6 +112,14 @@ impl Backend for RayonBackend {
         self.spawn(pool, GAVE_UP);
     }
 
+    fn wake_all(&self, pool: &Executor) {
+        let pool = pool.arc();
+        if let Some(threads) = &*self.0.read().unwrap_or_else(PoisonError::into_inner) {
+            threads
+                .spawn_broadcast(move |_| slot_in(&pool).iter().for_each(|slot| slot.do_chores()));
+        }
+    }
+
     fn close(&self) {
         *self.0.write().unwrap_or_else(PoisonError::into_inner) = None;
     }
@@ -135,7 +142,7 @@ fn run_job(pool: &Executor, event: WorkerEvent) {
         command => command,
     };
     if let WorkerCommand::Run(task) = command {
-        local::drop_orphans();
+        slot.do_chores();
         let finished = pool.run_task(task, &slot, pool.clock.now(), nesting);
         let _ = next(Some(finished), WorkerEvent::Finished { park: true });
     }

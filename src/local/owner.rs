@@ -1,61 +1,95 @@
-//! Tells the threads that hold a value when the last clone of its `WorkerLocal` is dropped.
+//! Tells the threads that hold a value to drop it, after `clear` or when its `WorkerLocal` is gone.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::Sender;
+use std::sync::{Arc, Weak};
 
 use slab::Slab;
+use tokio::sync::watch;
 
 use super::table;
+use crate::task::{StopSignal, TaskHost};
 use crate::util::sync::Mutex;
 
 /// Names a `WorkerLocal` and its clones. It is never reused.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct LocalId(u64);
+pub(crate) struct LocalId(u64);
 
-/// A channel to each thread that holds a value.
-type Holders = Arc<Mutex<Slab<Sender<LocalId>>>>;
+/// The pool that a thread is a worker of, if any.
+pub(crate) type Employer = Option<Weak<dyn TaskHost>>;
 
-pub(super) struct Owner {
-    pub(super) id: LocalId,
-    holders: Holders,
+/// A thread that holds a value.
+struct Holder {
+    thread: Sender<LocalId>,
+    pool: Employer,
+    /// Dropped after the value.
+    dropped: watch::Sender<()>,
+}
+
+pub(crate) struct Owner {
+    pub(crate) id: LocalId,
+    holders: Arc<Mutex<Slab<Holder>>>,
 }
 
 impl Owner {
-    pub(super) fn new() -> Owner {
+    pub(crate) fn new() -> Owner {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Owner {
             id: LocalId(NEXT_ID.fetch_add(1, Relaxed)),
-            holders: Holders::default(),
+            holders: Arc::default(),
         }
     }
 
-    /// Has the owner send its id to `holder` when it is dropped, if the result still lives then.
-    pub(super) fn watch(&self, holder: &Sender<LocalId>) -> Watch {
+    /// Has `clear` send this owner's id to `thread`, for as long as the result lives.
+    pub(super) fn watch(&self, thread: &Sender<LocalId>, pool: Employer) -> Watch {
+        let (thread, dropped) = (thread.clone(), watch::Sender::new(()));
         Watch {
-            index: self.holders.lock().insert(holder.clone()),
+            index: self.holders.lock().insert(Holder {
+                thread,
+                pool,
+                dropped,
+            }),
             holders: Arc::clone(&self.holders),
         }
+    }
+
+    /// Has every thread drop its value. Each signal closes when one worker has done so.
+    pub(crate) fn clear(&self) -> Vec<StopSignal> {
+        let (mut signals, mut pools) = (Vec::new(), Vec::<Weak<dyn TaskHost>>::new());
+        for (_, holder) in &*self.holders.lock() {
+            // An error means that the thread has exited.
+            let _ = holder.thread.send(self.id);
+            if let Some(pool) = &holder.pool {
+                signals.push(holder.dropped.subscribe());
+                if !pools.iter().any(|known| known.ptr_eq(pool)) {
+                    pools.push(Weak::clone(pool));
+                }
+            }
+        }
+        pools
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|pool| pool.wake_workers());
+        table::drop_orphans();
+        signals
     }
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        for (_, holder) in &*self.holders.lock() {
-            // An error means that the thread has exited.
-            let _ = holder.send(self.id);
-        }
-        table::drop_orphans();
+        self.clear();
     }
 }
 
 pub(super) struct Watch {
-    holders: Holders,
+    holders: Arc<Mutex<Slab<Holder>>>,
     index: usize,
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.holders.lock().remove(self.index);
+        let holder = self.holders.lock().remove(self.index);
+        // This wakes whoever awaits `clear`, and a waker is user code.
+        crate::util::unwind::dispose(holder);
     }
 }

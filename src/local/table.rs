@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use super::owner::{LocalId, Owner, Watch};
+use super::owner::{Employer, LocalId, Owner, Watch};
 use crate::util::sync::thread_local;
 
 /// How often an exiting thread drops the values that destructors have built. Real chains are a few
@@ -27,14 +27,15 @@ thread_local! {
 
 struct Table {
     slots: HashMap<LocalId, Slot>,
-    /// The owners of this thread's values send their ids here when they are dropped.
+    /// The owners of this thread's values send their ids here, to have those values dropped.
     orphans: (Sender<LocalId>, Receiver<LocalId>),
     built: u64,
     dropping_orphans: bool,
     dropping_all: bool,
 }
 
-struct Slot {
+/// The value is dropped before the watch, which reports that.
+pub(crate) struct Slot {
     /// `None` while it is on loan.
     value: Option<Box<dyn Any>>,
     /// Set if it was discarded while on loan.
@@ -53,7 +54,7 @@ fn with_table<R>(f: impl FnOnce(&mut Table) -> R) -> Option<R> {
 
 /// Marks the owner's slot as on loan, and returns the value if one has been built.
 #[track_caller]
-pub(super) fn lend(owner: &Owner) -> Option<Box<dyn Any>> {
+pub(crate) fn lend(owner: &Owner, pool: fn() -> Employer) -> Option<Box<dyn Any>> {
     let lent = TABLE.try_with(|table| {
         let mut table = table.borrow_mut();
         let table = table.get_or_insert_with(|| Table {
@@ -70,7 +71,7 @@ pub(super) fn lend(owner: &Owner) -> Option<Box<dyn Any>> {
             value: None,
             discarded: false,
             position: None,
-            _watch: owner.watch(&table.orphans.0),
+            _watch: owner.watch(&table.orphans.0, pool()),
         };
         table.slots.insert(owner.id, slot);
         None
@@ -85,18 +86,20 @@ pub(super) fn lend(owner: &Owner) -> Option<Box<dyn Any>> {
 }
 
 /// Ends a loan. The value is dropped if it was discarded, or if nothing would drop it later.
-pub(super) fn give_back(key: LocalId, value: Box<dyn Any>) {
+pub(crate) fn give_back(key: LocalId, value: Box<dyn Any>) {
     let (mut value, before_exit) = (Some(value), AT_EXIT.try_with(|_| ()).is_ok());
-    with_table(|table| match table.slots.get_mut(&key) {
+    let _slot = with_table(|table| match table.slots.get_mut(&key) {
         Some(slot) if !slot.discarded && (before_exit || table.dropping_all) => {
             slot.value = value.take();
             slot.position.get_or_insert_with(|| {
                 table.built += 1;
                 table.built
             });
+            None
         }
-        _ => drop(table.slots.remove(&key)),
+        _ => table.slots.remove(&key),
     });
+    drop(value);
 }
 
 /// Whether this thread is using any of its values.
@@ -104,12 +107,13 @@ pub(crate) fn has_loans() -> bool {
     with_table(|table| table.slots.values().any(|slot| slot.value.is_none())) == Some(true)
 }
 
-pub(super) fn remove(key: LocalId) {
-    drop(with_table(|table| table.slots.remove(&key)));
+/// Ends a loan whose value is not kept. The caller drops the value, and then the slot.
+pub(crate) fn remove(key: LocalId) -> Option<Slot> {
+    with_table(|table| table.slots.remove(&key))?
 }
 
 /// Drops the value now, or when its loan ends.
-pub(super) fn discard(key: LocalId) {
+pub(crate) fn discard(key: LocalId) {
     drop(with_table(|table| {
         let slot = table.slots.get_mut(&key)?;
         slot.discarded = true;
@@ -120,7 +124,7 @@ pub(super) fn discard(key: LocalId) {
     }));
 }
 
-/// Drops this thread's values whose `WorkerLocal` is gone.
+/// Drops this thread's values whose `WorkerLocal` is gone or has been cleared.
 #[inline]
 pub(crate) fn drop_orphans() {
     // A value may own the last clone of another local, and a chain of those must not recurse.

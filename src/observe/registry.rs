@@ -1,16 +1,19 @@
 //! What each worker is running and has run, on cache lines that only it writes.
 
+use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use slab::Slab;
 
 use crate::key::Key;
+use crate::local;
 use crate::metrics::{
     Counters, HighWater, Metrics, NameMetrics, Outcomes, TaskInfo, Timings, WorkerInfo,
     duration_from_nanos,
 };
-use crate::task::{FinishedTask, TaskRef};
+use crate::task::{FinishedTask, TaskRef, Unstarted};
 use crate::util::sync::Mutex;
 use crate::util::system_thread::SystemThread;
 use crate::util::{TaskId, Timestamp};
@@ -25,6 +28,9 @@ pub(crate) struct WorkerSlot {
     /// The system's id of the worker's thread, where the system has a use for one.
     pub(crate) thread: OnceLock<SystemThread>,
     pub(crate) state: Mutex<SlotState>,
+    /// Work that must run on this very thread, and whether there is any.
+    chores: Mutex<Vec<Unstarted>>,
+    has_chores: AtomicBool,
 }
 
 #[derive(Default)]
@@ -135,6 +141,16 @@ impl WorkerRegistry {
         tenants
     }
 
+    pub(crate) fn slots(&self) -> Vec<Arc<WorkerSlot>> {
+        Vec::from_iter(
+            self.state
+                .lock()
+                .slots
+                .iter()
+                .map(|(_, slot)| Arc::clone(slot)),
+        )
+    }
+
     fn for_each_slot(&self, mut f: impl FnMut(&Arc<WorkerSlot>)) {
         self.state.lock().slots.iter().for_each(|(_, slot)| f(slot));
         f(&self.external_slot);
@@ -194,6 +210,21 @@ impl Activity {
 }
 
 impl WorkerSlot {
+    pub(crate) fn add_chore(&self, chore: Unstarted) {
+        self.chores.lock().push(chore);
+        self.has_chores.store(true, SeqCst);
+    }
+
+    /// The worker calls this before each task, and before it parks.
+    #[inline]
+    pub(crate) fn do_chores(&self) {
+        local::drop_orphans();
+        if self.has_chores.load(SeqCst) && self.has_chores.swap(false, SeqCst) {
+            let chores = mem::take(&mut *self.chores.lock());
+            chores.into_iter().for_each(Unstarted::run);
+        }
+    }
+
     fn snapshot(&self, now: Timestamp, metrics: &mut Metrics) -> WorkerInfo {
         metrics.outcomes.add(&self.counters);
         let state = self.state.lock();

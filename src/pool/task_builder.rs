@@ -12,7 +12,7 @@ use crate::executor::{OnFull, When};
 use crate::key::Key;
 use crate::pool::Pool;
 use crate::task::{Header, JoinHandle, OnShutdown, Task, TaskCell, TaskKind, TaskOptions, TaskRef};
-use crate::util::{TaskId, Timestamp};
+use crate::util::TaskId;
 
 impl Pool {
     /// Prepares a task that has [options](TaskOptions) of its own, such as a name or a timeout.
@@ -99,7 +99,7 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
     /// See [`Pool::enqueue`].
     #[inline]
     pub fn enqueue(self) -> JoinHandle<T::Output> {
-        self.submit_with(TaskKind::Enqueued, OnFull::WaitUntil(Timestamp::NEVER))
+        self.submit_with(TaskKind::Enqueued, OnFull::WAIT)
     }
 
     /// See [`Pool::submit`].
@@ -124,7 +124,7 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
 
     /// See [`Pool::run`]. A timeout starts at the first poll.
     pub fn run(self) -> Run<T::Output> {
-        self.lazily(OnFull::WaitUntil(Timestamp::NEVER))
+        self.lazily(OnFull::WAIT)
     }
 
     /// See [`Pool::try_run`]. A timeout starts at the first poll.
@@ -157,7 +157,7 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
         handle
     }
 
-    fn lazily(self, on_full: OnFull) -> Run<T::Output> {
+    pub(crate) fn lazily(self, on_full: OnFull) -> Run<T::Output> {
         let pool = self.pool.clone();
         let (task, handle) = self.split(TaskKind::Plain);
         Run::new(pool, task, on_full, handle)

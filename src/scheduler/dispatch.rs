@@ -158,9 +158,9 @@ impl Scheduler {
         self.retry_autosizing();
     }
 
-    /// Counts one more idle worker if the pool is below its core size. The caller must start it.
-    pub(crate) fn add_core_worker(&mut self) -> bool {
-        let is_missing = self.lifecycle.is_running() && self.workers.len() < self.limits().core;
+    /// Counts one more idle worker if there are fewer than `target`. The caller must start it.
+    pub(crate) fn add_idle_worker(&mut self, target: usize) -> bool {
+        let is_missing = self.lifecycle.is_running() && self.workers.len() < target;
         if is_missing {
             self.workers.add(None, &mut self.actions);
         }

@@ -243,7 +243,7 @@ impl Scheduler {
         self.queue.survey(rest, self.unserved())
     }
 
-    fn rejection(&self, reason: RejectReason) -> Rejected {
+    pub(crate) fn rejection(&self, reason: RejectReason) -> Rejected {
         Rejected {
             reason,
             pool: Arc::clone(&self.pool_name),

@@ -190,8 +190,8 @@ impl<T> JoinHandle<T> {
     }
 }
 
-pub(crate) async fn wait_until_stopped(signal: Option<StopSignal>) {
-    if let Some(mut signal) = signal {
+pub(crate) async fn wait_until_stopped(signals: impl IntoIterator<Item = StopSignal>) {
+    for mut signal in signals {
         // Nothing is ever sent, so this returns when the sender is dropped.
         let _ = signal.changed().await;
     }

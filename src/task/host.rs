@@ -14,6 +14,9 @@ pub(crate) trait TaskHost: Send + Sync {
     /// Ends `task` with `reason`, and runs its clean-up on this thread.
     fn cancel(&self, task: TaskRef, reason: AbortReason) -> CancelOutcome;
 
+    /// Has every worker look at its chores soon, also those that are parked.
+    fn wake_workers(&self);
+
     /// Whether this thread is running a task that has the serial key that `task` is waiting for.
     fn holds_key_of(&self, task: &Header) -> bool;
 

@@ -38,6 +38,7 @@ pub(crate) struct TaskSettings {
     pub(crate) priority: Option<i32>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) deadline: Option<Timestamp>,
+    pub(crate) max_queue_wait: Option<Duration>,
     pub(crate) detached: bool,
     pub(crate) job: Option<Arc<dyn JobListener>>,
 }
@@ -81,6 +82,22 @@ impl TaskOptions {
     /// ends a periodic job for good.
     pub fn deadline(mut self, at: Instant) -> Self {
         self.settings_mut().deadline = Some(at.into());
+        self
+    }
+
+    /// Replaces the pool's [`max_queue_wait`](crate::Builder::max_queue_wait) for these tasks.
+    /// `Duration::MAX` is no limit, for writes that must not be lost.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use coremax::{Pool, TaskOptions};
+    ///
+    /// let pool = Pool::builder().max_queue_wait(Duration::from_millis(100)).build()?;
+    /// let writes = pool.with(TaskOptions::new().max_queue_wait(Duration::MAX));
+    /// # Ok::<(), coremax::ConfigError>(())
+    /// ```
+    pub fn max_queue_wait(mut self, limit: Duration) -> Self {
+        self.settings_mut().max_queue_wait = Some(limit);
         self
     }
 
@@ -170,6 +187,7 @@ impl TaskOptions {
             priority: None,
             timeout: None,
             deadline: None,
+            max_queue_wait: None,
             detached: false,
             job: None,
         };
@@ -213,6 +231,7 @@ impl TaskSettings {
         self.priority = self.priority.or(base.priority);
         self.timeout = self.timeout.or(base.timeout);
         self.deadline = self.deadline.or(base.deadline);
+        self.max_queue_wait = self.max_queue_wait.or(base.max_queue_wait);
         self.detached |= base.detached;
     }
 }

@@ -50,11 +50,39 @@ impl CancelToken {
         }
     }
 
+    /// Resolves when the token is signalled, for a task that blocks on async I/O. If the task ends
+    /// first, it never resolves.
+    ///
+    /// ```
+    /// use tokio::{runtime::Handle, select};
+    ///
+    /// let download = coremax::cancellable(|token| {
+    ///     Handle::current().block_on(async {
+    ///         select! {
+    ///             body = async { "from the network" } => Some(body),
+    ///             () = token.cancelled() => None,
+    ///         }
+    ///     })
+    /// });
+    /// ```
+    pub fn cancelled(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
+        let (signal, signalled) = tokio::sync::oneshot::channel();
+        let guard = self.wake_on_cancel(move || _ = signal.send(()));
+        async move {
+            // The guard owns the sender, so the channel does not close for any other reason.
+            let _guard = guard;
+            let _ = signalled.await;
+        }
+    }
+
     /// Calls `f` when the token is signalled, to interrupt a call that cannot poll it.
     ///
     /// `f` runs on the cancelling thread (for a timeout, a helper thread of the pool), or here and
     /// now if the token is already signalled. Dropping the guard removes `f`, or waits for it if
     /// it is under way, so it cannot hit the worker's next task.
+    ///
+    /// That thread may be running async code, so `f` must not block. To stop a database query, use
+    /// [`WorkerLocalBuilder::interrupt`](crate::WorkerLocalBuilder::interrupt).
     ///
     /// ```
     /// use std::{sync::mpsc, time::Duration};

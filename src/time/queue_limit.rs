@@ -23,6 +23,15 @@ impl QueueLimit {
         (limit != NO_LIMIT).then(|| Duration::from_nanos(limit))
     }
 
+    /// The limit of `task`, which may have one of its own.
+    #[inline]
+    pub(crate) fn of(&self, task: &Header) -> Option<Duration> {
+        task.options()
+            .settings()
+            .max_queue_wait
+            .or_else(|| self.get())
+    }
+
     /// Returns whether that was a change.
     pub(crate) fn replace(&self, limit: Duration) -> bool {
         self.0.swap(nanos(limit), Relaxed) != nanos(limit)
@@ -36,7 +45,7 @@ impl QueueLimit {
         task: &Header,
         since: impl FnOnce() -> Timestamp,
     ) -> (Timestamp, Limit) {
-        match self.get().map(|limit| since().plus(limit)) {
+        match self.of(task).map(|limit| since().plus(limit)) {
             Some(at) if at < task.expires_at() => (at, Limit::Start),
             _ => (task.expires_at(), Limit::End),
         }

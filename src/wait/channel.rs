@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Spinner;
 use crate::util::sync::{self, Condvar, Mutex, MutexGuard};
-use crate::util::unwind;
+use crate::util::{Clock, Timestamp, unwind};
 
 /// A sender that finds the channel full waits until it is half empty, or for this long. If it went
 /// on at the first free place, the two threads would take turns, or fight for the lock, at every item.
@@ -68,13 +68,14 @@ impl<T> Channel<T> {
         }
     }
 
-    /// Blocks while the channel is full. A closed channel gives the item back.
-    pub(crate) fn send(&self, item: T) -> Result<(), T> {
+    /// Blocks while the channel is full, for at most `limit`. Then it gives the item back, as a closed
+    /// channel does.
+    pub(crate) fn send(&self, item: T, limit: Duration) -> Result<(), T> {
         let mut state = self.state.lock();
         if !state.may_send() {
-            state = self.wait_for_room(state);
+            state = self.wait_for_room(state, Clock::default().now().plus(limit));
         }
-        if state.is_closed {
+        if state.is_closed || !state.may_send() {
             return Err(item);
         }
         state.items.push_back(item);
@@ -87,7 +88,7 @@ impl<T> Channel<T> {
     /// Blocks while the channel is empty and open.
     pub(crate) fn receive(&self) -> Option<T> {
         let state = self.spin_until(self.state.lock(), State::may_receive);
-        self.block_until(state, State::may_receive)
+        self.block_until(state, State::may_receive, Timestamp::NEVER)
             .items
             .pop_front()
     }
@@ -125,7 +126,7 @@ impl<T> Channel<T> {
         result
     }
 
-    fn wait_for_room<'a>(&'a self, state: Locked<'a, T>) -> Locked<'a, T> {
+    fn wait_for_room<'a>(&'a self, state: Locked<'a, T>, until: Timestamp) -> Locked<'a, T> {
         let mut state = self.spin_until(state, State::is_half_empty);
         // A smaller channel is half empty as soon as it has any room.
         if state.capacity > 2 && !state.is_half_empty() {
@@ -133,7 +134,7 @@ impl<T> Channel<T> {
             state.awaited.get_or_insert(State::is_half_empty);
             state = sync::wait_timeout(&self.changed, state, REFILL_DELAY);
         }
-        self.block_until(state, State::may_send)
+        self.block_until(state, State::may_send, until)
     }
 
     fn spin_until<'a>(&'a self, state: Locked<'a, T>, is_met: Condition<T>) -> Locked<'a, T> {
@@ -145,10 +146,19 @@ impl<T> Channel<T> {
         self.state.lock()
     }
 
-    fn block_until<'a>(&self, mut state: Locked<'a, T>, is_met: Condition<T>) -> Locked<'a, T> {
+    fn block_until<'a>(
+        &self,
+        mut state: Locked<'a, T>,
+        is_met: Condition<T>,
+        until: Timestamp,
+    ) -> Locked<'a, T> {
         while !is_met(&state) {
             state.awaited = Some(is_met);
-            state = sync::wait(&self.changed, state);
+            state = match until.timeout_from(Clock::default().now()) {
+                None => sync::wait(&self.changed, state),
+                Some(Duration::ZERO) => break,
+                Some(left) => sync::wait_timeout(&self.changed, state, left),
+            };
         }
         state
     }

@@ -8,6 +8,7 @@ mod backpressure;
 mod cancellation;
 mod chains;
 mod config;
+mod connections;
 mod context;
 mod drain;
 mod enqueue;

@@ -147,3 +147,17 @@ fn a_new_limit_applies_to_the_tasks_that_already_wait() {
     limit_wait(&pool, SOON);
     handles.into_iter().map(join).for_each(assert_never_started);
 }
+
+#[test]
+fn a_tasks_own_limit_replaces_the_pools() {
+    let (pool, gate) = stuck(8);
+    let with_limit = |limit| pool.with(TaskOptions::new().max_queue_wait(limit));
+    let write = with_limit(Duration::MAX).enqueue(|| ());
+    assert_never_started(join(pool.enqueue(|| ())));
+    limit_wait(&pool, 2 * SOON);
+    assert_never_started(join(pool.enqueue(|| ())));
+    limit_wait(&pool, Duration::MAX);
+    assert_never_started(join(with_limit(SOON).enqueue(|| ())));
+    gate.open();
+    join(write).unwrap();
+}

@@ -37,6 +37,10 @@ pub(crate) enum OnFull {
     RunExternal(External),
 }
 
+impl OnFull {
+    pub(crate) const WAIT: OnFull = OnFull::WaitUntil(Timestamp::NEVER);
+}
+
 #[must_use]
 pub(crate) enum AdmitResult {
     /// The scheduler has the task, or an action ends it.

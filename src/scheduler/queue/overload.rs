@@ -24,8 +24,8 @@ const BURST: Duration = Duration::from_millis(100);
 const STARTS_PER_FAILURE: u32 = 8;
 /// The order turns at this much evidence, which takes about ten failures.
 const ENOUGH_EVIDENCE: u32 = 8 * STARTS_PER_FAILURE;
-/// How many starts the newest go first for. Gathering the evidence again then wastes 2% of them.
-const TURN_LENGTH: usize = 512;
+/// How many starts the newest go first for. Gathering the evidence again then wastes 1% of them.
+const TURN_LENGTH: usize = 1024;
 /// A turn is judged after each so many starts. Each costs a fixed set of callers one more failure.
 const TRIAL_LENGTH: usize = 16;
 /// Backlogs that differ by less than this are the same. A few callers are always between two tasks.
@@ -100,7 +100,11 @@ impl Overload {
         match (self.turn_left, self.evidence) {
             (0, 0) => (self.peak, self.longest_failed_wait) = (backlog, Duration::ZERO),
             (0, _) => self.evidence -= 1,
-            (1, _) => self.end_turn(),
+            (1, _) => {
+                // An overload that has lasted this long has probably not ended just now.
+                self.end_turn();
+                self.evidence = ENOUGH_EVIDENCE / 2;
+            }
             _ => self.turn_left -= 1,
         }
     }

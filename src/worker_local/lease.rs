@@ -4,12 +4,15 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Poll, ready};
+use std::time::Duration;
 use std::{fmt, panic};
 
 use tokio::sync::oneshot;
 
+use super::WorkerLocal;
+use super::loan::{Ending, Loan};
 use crate::error::JoinError;
-use crate::local::WorkerLocal;
+use crate::executor::OnFull;
 use crate::pool::{Pool, Run};
 use crate::task::{CancelToken, Nesting, cancellable};
 use crate::util::{spend_budget, unwind};
@@ -55,6 +58,24 @@ impl Pool {
         &self,
         local: &WorkerLocal<V, E>,
     ) -> impl Future<Output = Result<Result<Lease<V>, E>, JoinError>> + Send + use<V, E> {
+        self.lease_or(local, OnFull::WAIT)
+    }
+
+    /// [`lease`](Pool::lease), but refused at once by a full pool, as [`try_run`](Pool::try_run) is.
+    #[track_caller]
+    pub fn try_lease<V: 'static, E: Send + 'static>(
+        &self,
+        local: &WorkerLocal<V, E>,
+    ) -> impl Future<Output = Result<Result<Lease<V>, E>, JoinError>> + Send + use<V, E> {
+        self.lease_or(local, OnFull::Reject)
+    }
+
+    #[track_caller]
+    fn lease_or<V: 'static, E: Send + 'static>(
+        &self,
+        local: &WorkerLocal<V, E>,
+        on_full: OnFull,
+    ) -> impl Future<Output = Result<Result<Lease<V>, E>, JoinError>> + Send + use<V, E> {
         let (report, built) = oneshot::channel();
         let requests = Arc::new(Channel::new(
             usize::MAX,
@@ -63,7 +84,7 @@ impl Pool {
         let (local, received) = (local.clone(), Arc::clone(&requests));
         let task = cancellable(move |token| serve(&local, report, &received, token));
         let mut lease = Lease {
-            run: self.run(task),
+            run: self.task(task).lazily(on_full),
             error: None,
             requests,
             backoff: Backoff::default(),
@@ -81,10 +102,11 @@ impl Pool {
 
 /// One worker and its value, from [`Pool::lease`].
 ///
-/// End it with [`finish`](Self::finish). If it ends in any other way (a drop, a panic in a call, a
-/// timeout or `shutdown_now`), the value is dropped on its thread and rebuilt for the next user. So
-/// no one inherits a half-done transaction.
-#[must_use = "dropping a lease discards its value"]
+/// End it with [`finish`](Self::finish). After a drop, a timeout or `shutdown_now`, the value goes
+/// to its [`reset`](crate::WorkerLocalBuilder::reset) hook. With no such hook, or after a panic in a
+/// call, it is dropped and rebuilt for the next user. So no one inherits a half-done transaction. If no
+/// call has begun, the value is kept as it is.
+#[must_use = "dropping a lease resets or discards its value"]
 pub struct Lease<V: 'static> {
     run: Run<()>,
     /// Why the task ended early, once a call has reported that.
@@ -135,7 +157,7 @@ impl<V> Lease<V> {
 
     /// The channel refuses a request only once the task has ended, and `run` reports why.
     fn send(&self, request: Request<V>) {
-        unwind::dispose(self.requests.send(request));
+        unwind::dispose(self.requests.send(request, Duration::MAX));
     }
 
     /// Drops the calls that will never run. One at a time, since each destructor may panic (P3).
@@ -189,14 +211,14 @@ impl<V> fmt::Debug for Lease<V> {
     }
 }
 
-/// The lease's task. Unless it is asked to finish, dropping the loan discards the value.
+/// The lease's task.
 fn serve<V: 'static, E: 'static>(
     local: &WorkerLocal<V, E>,
     report: oneshot::Sender<Result<(), E>>,
     requests: &Arc<Channel<Request<V>>>,
     token: &CancelToken,
 ) {
-    let mut loan = match local.borrow() {
+    let mut loan = match Loan::take(&local.shared, Some(token)) {
         Ok(loan) => loan,
         Err(error) => return drop(report.send(Err(error))),
     };
@@ -205,16 +227,20 @@ fn serve<V: 'static, E: 'static>(
     let _ = report.send(Ok(()));
     while let Some(request) = requests.receive() {
         match request {
-            _ if token.is_cancelled() => return unwind::dispose(request),
-            Request::Finish => return loan.give_back(),
+            _ if token.is_cancelled() => {
+                unwind::dispose(request);
+                break;
+            }
+            Request::Finish => return loan.end(Ending::Done),
             Request::Call(call) => {
-                if let Err(payload) = call(&mut loan) {
+                if let Err(payload) = loan.call(call) {
                     drop(loan);
                     panic::resume_unwind(payload);
                 }
             }
         }
     }
+    loan.end(Ending::Unfinished);
 }
 
 type Call<V> = Box<dyn FnOnce(&mut V) -> Result<(), unwind::PanicPayload> + Send>;

@@ -1,0 +1,165 @@
+//! The options that make a `WorkerLocal` a connection pool.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::WorkerLocal;
+use super::interrupt::StopDriver;
+use super::retry::Retry;
+use crate::local::Owner;
+
+type Test<V> = Box<dyn Fn(&mut V) -> bool + Send + Sync>;
+type Prepare<V> = Box<dyn Fn(&V) -> StopDriver + Send + Sync>;
+
+/// What the clones of a `WorkerLocal` share.
+pub(super) struct Shared<V, E> {
+    pub(super) owner: Owner,
+    pub(super) init: Box<dyn Fn() -> Result<V, E> + Send + Sync>,
+    pub(super) check: Option<(Duration, Test<V>)>,
+    pub(super) reset: Option<Test<V>>,
+    /// A manager's test after every use.
+    pub(super) is_intact: Option<Test<V>>,
+    pub(super) interrupt: Option<Prepare<V>>,
+    pub(super) max_age: Option<Duration>,
+    pub(super) retry: Retry,
+}
+
+impl<V: 'static, E: 'static> WorkerLocal<V, E> {
+    /// A builder for values that can go bad, such as connections to a server. With no option set,
+    /// it builds what [`new`](Self::new) does.
+    pub fn builder(
+        init: impl Fn() -> Result<V, E> + Send + Sync + 'static,
+    ) -> WorkerLocalBuilder<V, E> {
+        WorkerLocalBuilder(Shared {
+            owner: Owner::new(),
+            init: Box::new(init),
+            check: None,
+            reset: None,
+            is_intact: None,
+            interrupt: None,
+            max_age: None,
+            retry: Retry::default(),
+        })
+    }
+
+    /// A builder for any driver that has an r2d2 manager. Needs the feature `r2d2`.
+    ///
+    /// The manager's `connect` builds a value, and its `is_valid` is the
+    /// [`check`](WorkerLocalBuilder::check) after 500 ms unused. A value that `has_broken` after a use
+    /// is dropped.
+    ///
+    /// It sets no [`reset`](WorkerLocalBuilder::reset), because `has_broken` need not notice an open
+    /// transaction. Until you set one, a value is also checked after a use that returned an error.
+    /// The [manual](crate::manual::database#postgresql) has an example.
+    #[cfg(feature = "r2d2")]
+    pub fn managed<M>(manager: M) -> WorkerLocalBuilder<V, E>
+    where
+        M: r2d2::ManageConnection<Connection = V, Error = E>,
+    {
+        /// A busy service never pays for the check, and a server takes longer than this to restart.
+        const IDLE: Duration = Duration::from_millis(500);
+        let manager = Arc::new(manager);
+        let [connects, checks] = [(); 2].map(|()| Arc::clone(&manager));
+        let mut builder = Self::builder(move || connects.connect());
+        builder.0.is_intact = Some(Box::new(move |value| !manager.has_broken(value)));
+        builder.check(IDLE, move |value| checks.is_valid(value).is_ok())
+    }
+}
+
+/// Configures a [`WorkerLocal`].
+///
+/// A *use* is one `with` or `try_with`, or one whole lease. A hook that panics drops the value. A value
+/// that no closure of yours has been given is always kept, whatever is cancelled.
+///
+/// ```
+/// use std::time::Duration;
+/// use rusqlite::Connection;
+///
+/// let db = coremax::WorkerLocal::builder(Connection::open_in_memory)
+///     .check(Duration::from_secs(1), |db| db.execute_batch("SELECT 1").is_ok())
+///     .reset(|db| db.is_autocommit() || db.execute_batch("ROLLBACK").is_ok())
+///     .interrupt(|db| {
+///         let handle = db.get_interrupt_handle();
+///         move || handle.interrupt()
+///     })
+///     .max_age(Duration::from_secs(1800))
+///     .retry_for(Duration::from_secs(5))
+///     .build();
+///
+/// assert!(db.with(|db| db.execute_batch("BEGIN; not SQL")).is_err());
+/// assert!(db.with(|db| Ok(db.is_autocommit()))?); // The transaction was rolled back.
+/// # Ok::<(), rusqlite::Error>(())
+/// ```
+#[must_use = "a builder does nothing until `build` is called"]
+pub struct WorkerLocalBuilder<V, E>(Shared<V, E>);
+
+impl<V: 'static, E: 'static> WorkerLocalBuilder<V, E> {
+    /// Calls `is_usable` before a use, if the value has been unused for `idle`. With `false`, another
+    /// value is built, and the caller never knows.
+    pub fn check(
+        mut self,
+        idle: Duration,
+        is_usable: impl Fn(&mut V) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.0.check = Some((idle, Box::new(is_usable)));
+        self
+    }
+
+    /// Calls `reset` after a use that returned `Err` or was interrupted, and after a lease that was
+    /// not finished. With `true` the value is kept, and with `false` it is dropped.
+    ///
+    /// Without this hook, the value is kept after an error and dropped in the other two cases. After
+    /// a panic it is always dropped.
+    pub fn reset(mut self, reset: impl Fn(&mut V) -> bool + Send + Sync + 'static) -> Self {
+        self.0.reset = Some(Box::new(reset));
+        self
+    }
+
+    /// Says how to stop the driver. `prepare` is called at the start of each use in a pool's task.
+    ///
+    /// If the task is cancelled or times out while your closure has the value, the function that
+    /// `prepare` gave is called on a new thread, where it may block. It is called again every 100 ms
+    /// until the closure returns, and never for a later use.
+    ///
+    /// A request to a server may arrive after the function has returned. So unless the use ended with
+    /// an error, the worker waits until 100 ms after the last call before it resets the value.
+    pub fn interrupt<I: FnMut() + Send + 'static>(
+        mut self,
+        prepare: impl Fn(&V) -> I + Send + Sync + 'static,
+    ) -> Self {
+        self.0.interrupt = Some(Box::new(move |value| Box::new(prepare(value))));
+        self
+    }
+
+    /// No use begins on an older value. Values are retired up to a tenth early, so that they do not
+    /// all go at once. An old value that is not used stays until its thread exits.
+    pub fn max_age(mut self, age: Duration) -> Self {
+        self.0.max_age = Some(age);
+        self
+    }
+
+    /// If `init` fails, a use keeps trying for this long, or until its task is cancelled. Then it
+    /// gives the last error.
+    ///
+    /// The pauses grow from 10 ms to half a second, and all the threads share them, so a server that
+    /// is down is not flooded. A use that gives up before its turn has come makes one attempt, to
+    /// have an error to return.
+    pub fn retry_for(mut self, limit: Duration) -> Self {
+        self.0.retry.limit = limit;
+        self
+    }
+
+    /// Makes the `WorkerLocal`. No value is built yet.
+    pub fn build(self) -> WorkerLocal<V, E> {
+        WorkerLocal {
+            shared: Arc::new(self.0),
+        }
+    }
+}
+
+impl<V, E> fmt::Debug for WorkerLocalBuilder<V, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WorkerLocalBuilder").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,95 @@
+//! Stops a driver's call when its task is cancelled.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crate::task::{CancelToken, OnCancel};
+use crate::util::sync::Mutex;
+use crate::util::{priority, unwind};
+
+/// The time between two interrupts. Drivers forget one that comes between two statements. It is also
+/// how long a request to a server is given to arrive.
+const INTERVAL: Duration = Duration::from_millis(100);
+
+pub(super) type StopDriver = Box<dyn FnMut() + Send>;
+
+/// The interrupt function of one use.
+pub(super) struct Interrupter {
+    state: Arc<State>,
+    token: CancelToken,
+}
+
+struct State {
+    stop: Mutex<StopDriver>,
+    /// Whether user code is in the middle of a call on the value.
+    is_armed: AtomicBool,
+    thread: Mutex<Option<JoinHandle<()>>>,
+    last_fired: Mutex<Option<Instant>>,
+}
+
+/// Lets a cancel interrupt the driver. Dropping it waits for an interrupt that is under way.
+pub(super) struct Armed(Arc<State>, Option<OnCancel>);
+
+impl Interrupter {
+    pub(super) fn new(stop: StopDriver, token: CancelToken) -> Interrupter {
+        let state = Arc::new(State {
+            stop: Mutex::new(stop),
+            is_armed: AtomicBool::new(false),
+            thread: Mutex::default(),
+            last_fired: Mutex::default(),
+        });
+        Interrupter { state, token }
+    }
+
+    pub(super) fn arm(&self) -> Armed {
+        let state = Arc::clone(&self.state);
+        state.is_armed.store(true, SeqCst);
+        // Whoever cancels may be an async thread, where the driver must not block.
+        let on_cancel = self.token.wake_on_cancel(move || {
+            let builder = thread::Builder::new().name("coremax-interrupt".into());
+            let own = Arc::clone(&state);
+            // If the system refuses the thread, the call runs to its end.
+            let thread = priority::spawn_normal(|main| builder.spawn(main), move || own.fire());
+            *state.thread.lock() = thread.ok();
+        });
+        Armed(Arc::clone(&self.state), Some(on_cancel))
+    }
+
+    pub(super) fn has_fired(&self) -> bool {
+        self.state.last_fired.lock().is_some()
+    }
+
+    /// Waits until the last interrupt can no longer hit a later call.
+    pub(super) fn wait_for_arrival(&self) {
+        let waited = self.state.last_fired.lock().map(|at| at.elapsed());
+        thread::sleep(INTERVAL.saturating_sub(waited.unwrap_or(INTERVAL)));
+    }
+}
+
+impl State {
+    fn fire(&self) {
+        while self.is_armed.load(SeqCst) {
+            unwind::contain("an interrupt function", || (self.stop.lock())());
+            *self.last_fired.lock() = Some(Instant::now());
+            let next = Instant::now() + INTERVAL;
+            while self.is_armed.load(SeqCst) && Instant::now() < next {
+                thread::park_timeout(next - Instant::now());
+            }
+        }
+    }
+}
+
+impl Drop for Armed {
+    fn drop(&mut self) {
+        self.0.is_armed.store(false, SeqCst);
+        // Once the callback is gone, no thread can start any more.
+        self.1 = None;
+        let thread = self.0.thread.lock().take();
+        if let Some(thread) = thread {
+            thread.thread().unpark();
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! One lazily built value per thread.
+
+mod builder;
+mod interrupt;
+mod lease;
+mod loan;
+mod retry;
+
+use std::fmt;
+use std::sync::Arc;
+
+use self::builder::Shared;
+pub use self::builder::WorkerLocalBuilder;
+pub use self::lease::Lease;
+use self::loan::{Ending, Loan};
+use crate::batch::TaskSet;
+use crate::error::{JoinError, JoinErrorKind};
+use crate::local;
+use crate::pool::Pool;
+use crate::task::{Nesting, TaskKind, Unstarted, cancellable, wait_until_stopped};
+use crate::util::unwind;
+
+/// One lazily built value per thread, such as a database connection.
+///
+/// The value need not be `Send`. It is rebuilt after a failed `init`, a panic in
+/// [`with`](Self::with), or [`discard`](Self::discard). Clones share the values. For
+/// connections that can break, use [`builder`](Self::builder).
+///
+/// ```
+/// use coremax::{Pool, WorkerLocal};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let pool = Pool::fixed(4);
+/// let db = WorkerLocal::new(rusqlite::Connection::open_in_memory);
+/// let sum: i64 = pool
+///     .run(move || db.with(|db| db.query_row("SELECT 1 + 2", [], |row| row.get(0))))
+///     .await??;
+/// assert_eq!(sum, 3);
+/// # Ok(()) }
+/// ```
+///
+/// # When values are dropped
+///
+/// A value is dropped on its own thread, inside the tokio runtime that was current at `init`. A
+/// pool's thread does that as it exits, after its `on_thread_stop` hooks, and the destructor may
+/// log or call `Handle::block_on`. Any other thread does it in a thread-local's destructor, when
+/// the thread-locals that it began to use after its first value, such as a logger's, are gone. If
+/// the destructor needs those, call `discard` before such a thread ends.
+///
+/// When the last clone is dropped, the thread that drops it drops its value at once, and each
+/// worker as soon as it is free. Other threads do when they next use any `WorkerLocal`.
+///
+/// # Limits
+///
+/// Used only from a pool's tasks, there is one value for each worker. That is not a hard bound: a
+/// worker that is exiting may still hold its value when its replacement builds one, and under
+/// `CallerRuns` or `NewThread` every thread that runs a task builds its own. If the bound must
+/// hold, have `init` take a permit from a semaphore, and keep that in the value.
+///
+/// It cannot be re-entered, not even through an inline join: inside `with`, do not `blocking_join`
+/// a task that uses the same `WorkerLocal`, since that task may run on this thread. Earlier tasks
+/// of the joined task's serial key are safe: they get a thread, and a value, of their own.
+pub struct WorkerLocal<V, E> {
+    shared: Arc<Shared<V, E>>,
+}
+
+impl<V: 'static, E: 'static> WorkerLocal<V, E> {
+    /// `init` builds a thread's value when that thread first needs it.
+    pub fn new(init: impl Fn() -> Result<V, E> + Send + Sync + 'static) -> Self {
+        Self::builder(init).build()
+    }
+
+    /// Calls `f` with this thread's value. An error from `f` leaves the value in place, unless a
+    /// [`reset`](WorkerLocalBuilder::reset) hook drops it. On a thread
+    /// that is exiting and has dropped its values, one is built for this call alone.
+    ///
+    /// # Panics
+    ///
+    /// If it is re-entered on the same thread, from `f` or from `init`.
+    #[track_caller]
+    pub fn with<R>(&self, f: impl FnOnce(&mut V) -> Result<R, E>) -> Result<R, E> {
+        self.try_with(f)
+    }
+
+    /// Like [`with`](Self::with), but `f` has its own error type, to which an error from `init` is
+    /// converted.
+    ///
+    /// ```
+    /// use std::error::Error;
+    ///
+    /// let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+    /// let port = db.try_with(|db| -> Result<u16, Box<dyn Error>> {
+    ///     let text: String = db.query_row("SELECT '8080'", [], |row| row.get(0))?;
+    ///     Ok(text.parse()?)
+    /// })?;
+    /// assert_eq!(port, 8080);
+    /// # Ok::<(), Box<dyn Error>>(())
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// As for `with`.
+    #[track_caller]
+    pub fn try_with<R, E2: From<E>>(
+        &self,
+        f: impl FnOnce(&mut V) -> Result<R, E2>,
+    ) -> Result<R, E2> {
+        let mut loan = Loan::take(&self.shared, None)?;
+        let result = loan.call(f);
+        loan.end(if result.is_ok() {
+            Ending::Done
+        } else {
+            Ending::Failed
+        });
+        result
+    }
+
+    /// Drops this thread's value, if it has one, so that the next use builds another. Inside
+    /// [`with`](Self::with), it is dropped when the closure returns.
+    ///
+    /// ```
+    /// let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+    /// let result = db.with(|connection| {
+    ///     connection.execute_batch("not SQL").inspect_err(|_| db.discard())
+    /// });
+    /// assert!(result.is_err());
+    /// ```
+    pub fn discard(&self) {
+        local::discard(self.shared.owner.id);
+    }
+
+    /// Makes sure that no value which exists now is lent again, as after a change of password.
+    ///
+    /// It takes effect at the call. The future resolves once every pool's worker has dropped its
+    /// value, parked workers too. A busy worker does that after its task, so a task must not wait for
+    /// this while it uses the value. Other threads drop theirs when they next use any `WorkerLocal`.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() {
+    /// let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+    /// db.clear().await; // The workers have closed their connections.
+    /// # }
+    /// ```
+    pub fn clear(&self) -> impl Future<Output = ()> + Send + 'static + use<V, E> {
+        wait_until_stopped(self.shared.owner.clear())
+    }
+
+    /// Starts workers up to the pool's [thread limit](crate::Metrics::thread_limit), and builds a
+    /// value on each. A busy worker does that after its task.
+    ///
+    /// The inner result is the first error from `init`, so that a service with a wrong password fails
+    /// at its start. This is not a task, so the pool's options, hooks and metrics do not apply.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let pool = coremax::Pool::fixed(4);
+    /// let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+    /// db.warm_up(&pool).await??;
+    /// assert_eq!(pool.metrics().threads(), 4);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the pool is shut down, a thread cannot start, or `init` panics.
+    pub fn warm_up(
+        &self,
+        pool: &Pool,
+    ) -> impl Future<Output = Result<Result<(), E>, JoinError>> + Send + use<V, E>
+    where
+        E: Send,
+    {
+        let (local, pool) = (self.clone(), pool.clone());
+        async move {
+            let mut builds = TaskSet::new(&pool);
+            pool.executor().run_on_each_worker(|| {
+                let (local, context) = (local.clone(), pool.current_context());
+                let build = cancellable(move |token| {
+                    // On a work-stealing pool this may run inside a task that is using the value.
+                    let build = || match local::has_loans() {
+                        true => Ok(()),
+                        false => Loan::take(&local.shared, Some(token))
+                            .map(|loan| loan.end(Ending::Done)),
+                    };
+                    let built = context.run(Nesting::Outermost, || unwind::catch(build));
+                    built.unwrap_or_else(|payload| std::panic::resume_unwind(payload))
+                });
+                let (task, handle) = pool.task(build).split(TaskKind::Plain);
+                builds.push(handle);
+                task.mark_returned();
+                Unstarted::new(task)
+            })?;
+            while let Some(built) = builds.join_next().await {
+                match built {
+                    Ok(Ok(())) => {}
+                    // That worker has exited, and needs no value.
+                    Err(error)
+                        if error.kind() == JoinErrorKind::Shutdown && !pool.is_shutdown() => {}
+                    failure => return failure,
+                }
+            }
+            Ok(Ok(()))
+        }
+    }
+}
+
+impl<V, E> Clone for WorkerLocal<V, E> {
+    fn clone(&self) -> Self {
+        WorkerLocal {
+            shared: Arc::clone(&self.shared),
+        }
+    }
+}
+
+impl<V, E> fmt::Debug for WorkerLocal<V, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WorkerLocal").finish_non_exhaustive()
+    }
+}
