@@ -254,6 +254,8 @@ pub(crate) struct Config {
     pub(crate) order: Order,
     pub(crate) tenant_defaults: TenantLimits,
     pub(crate) fixed_size: bool,
+    /// Whether the workers are tokio's jobs, which it may hold back or drop.
+    pub(crate) borrows_threads: bool,
     pub(crate) thread_priority: ThreadPriority,
 
     pub(crate) report_interval: Option<Duration>,

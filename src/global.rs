@@ -1,4 +1,4 @@
-//! One pool for the whole process, and a drop-in for tokio's `spawn_blocking`.
+//! One pool for the whole process.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -6,15 +6,16 @@ use std::time::Duration;
 use crate::pool::Pool;
 use crate::task::JoinHandle;
 
-/// The same as tokio's, so that a service that changes its import behaves as before.
+/// The same as tokio's defaults.
 const MAX_THREADS: usize = 512;
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 static GLOBAL: OnceLock<Pool> = OnceLock::new();
 
-/// Runs `f` on the [`global`] pool, in place of `tokio::task::spawn_blocking`.
+/// Runs `f` on the [`global`] pool, which needs no runtime and does not hold up the exit.
 ///
 /// It is `global().enqueue(f)`: the task is submitted now, and runs even if the handle is dropped.
+/// To replace tokio's function, use [`task::spawn_blocking`](crate::task::spawn_blocking) instead.
 ///
 /// ```
 /// use coremax::spawn_blocking;
@@ -34,14 +35,7 @@ pub fn spawn_blocking<F: FnOnce() -> R + Send + 'static, R: Send + 'static>(f: F
 /// thread whenever none is idle, up to 512. Its queue is unbounded, and a thread exits after 10
 /// seconds without work.
 ///
-/// Nothing waits for it when the process exits. If work must not be lost, end `main` like this:
-///
-/// ```
-/// # #[tokio::main] async fn main() {
-/// coremax::spawn_blocking(|| println!("saved"));
-/// coremax::global().idle().await;
-/// # }
-/// ```
+/// Nothing waits for it when the process exits, so await the handle of any task that must not be lost.
 pub fn global() -> &'static Pool {
     GLOBAL.get_or_init(|| {
         let builder = Pool::builder().name("global").keep_alive(KEEP_ALIVE);

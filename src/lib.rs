@@ -62,7 +62,7 @@ mod metrics;
 mod wait;
 
 mod local;
-mod task;
+pub mod task;
 
 mod scheduler;
 
@@ -81,6 +81,7 @@ mod batch;
 mod global;
 mod limit_latch;
 mod periodic;
+mod runtime_pool;
 mod stream;
 mod worker_local;
 

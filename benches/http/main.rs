@@ -90,14 +90,15 @@ fn flood_row(machine: &str, busy: usize, (connections, target): (usize, f64)) ->
     query_row(name, move |server| flood(server, connections, busy)).metric("ns", &[(TOKIO, target)])
 }
 
-fn default_limit_row(connections: usize) -> Row {
+fn default_limit_row((connections, target): (usize, f64)) -> Row {
     let with = |queries: Offload| {
         let start = move || Server::start(DEFAULT_THREADS, queries.clone(), Offload::Inline);
         move || flood(start(), connections, 0)
     };
     Row::new(format!("512 threads, {connections} connected"))
-        .metric("ns", &[(TOKIO, 1.0)])
-        .contender("coremax", with(Offload::Global))
+        .metric("ns", &[(TOKIO, target)])
+        .contender("task::spawn_blocking", with(Offload::Borrowed))
+        .contender("global pool", with(Offload::Global))
         .contender("tokio", with(Offload::Tokio))
 }
 
@@ -127,7 +128,7 @@ fn main() {
     rows.push(query_row("idle, trickle".into(), trickle).metric("CPU µs", &[(TOKIO, 1.0)]));
     rows.extend([(1, 1.5), (8, 1.1), (64, 1.1)].map(|row| flood_row("busy", THREADS, row)));
     rows.extend(in_process::rows());
-    rows.extend([1, 8, 64, 512].map(default_limit_row));
+    rows.extend([(1, 1.0), (8, 1.1), (64, 1.5), (512, 1.5)].map(default_limit_row));
     rows.push(hashing_row());
     if let Some(svg) = chart::draw(&harness::run(&rows)) {
         harness::svg::save("hashing.svg", &svg);

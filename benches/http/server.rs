@@ -29,6 +29,8 @@ pub enum Offload {
     Pool(Pool),
     /// `coremax::spawn_blocking`.
     Global,
+    /// `coremax::task::spawn_blocking`.
+    Borrowed,
     Tokio,
     /// tokio's `spawn_blocking`, with a permit held until the work is done.
     Limited(Arc<Semaphore>),
@@ -46,6 +48,10 @@ impl Offload {
         match self {
             Offload::Pool(pool) => (pool.enqueue(work), submitted()).0.await.unwrap(),
             Offload::Global => (coremax::spawn_blocking(work), submitted())
+                .0
+                .await
+                .unwrap(),
+            Offload::Borrowed => (coremax::task::spawn_blocking(work), submitted())
                 .0
                 .await
                 .unwrap(),

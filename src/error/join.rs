@@ -70,6 +70,7 @@ impl From<Rejected> for AbortReason {
 pub struct JoinError {
     id: TaskId,
     started: bool,
+    pub(crate) counts_as_cancel: bool,
     detail: Detail,
 }
 
@@ -84,6 +85,7 @@ impl JoinError {
         JoinError {
             id,
             started,
+            counts_as_cancel: false,
             detail: Detail::Aborted(reason),
         }
     }
@@ -92,6 +94,7 @@ impl JoinError {
         JoinError {
             id,
             started: true,
+            counts_as_cancel: false,
             detail: Detail::Panicked(Box::new(Mutex::new(payload))),
         }
     }
@@ -138,9 +141,10 @@ impl JoinError {
         self.kind() == JoinErrorKind::Panicked
     }
 
-    /// Whether the kind is [`JoinErrorKind::Cancelled`].
+    /// Whether the kind is [`JoinErrorKind::Cancelled`]. For a task from
+    /// [`task::spawn_blocking`](crate::task::spawn_blocking), it is true for every error but a panic.
     pub fn is_cancelled(&self) -> bool {
-        self.kind() == JoinErrorKind::Cancelled
+        self.counts_as_cancel || self.kind() == JoinErrorKind::Cancelled
     }
 
     /// The panic's payload, for [`std::panic::resume_unwind`].

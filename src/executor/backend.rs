@@ -4,7 +4,7 @@ use std::io;
 
 use super::Executor;
 use crate::scheduler::{Scheduler, WakeToken};
-use crate::util::Seq;
+use crate::util::{Seq, Timestamp};
 
 pub(crate) trait Backend: Send + Sync {
     /// Starts a worker that the scheduler has counted. Its first task, if any, is `first`.
@@ -34,6 +34,9 @@ impl Backend for ThreadBackend {
         let lost = move |pool: &Executor, error| {
             pool.with_actions(|out| pool.lose_worker(first, error, out));
         };
-        pool.spawn_worker(move |pool, slot| pool.worker_loop(slot, first), lost)
+        pool.spawn_worker(
+            move |pool, slot| pool.worker_loop(slot, first, || Timestamp::NEVER),
+            lost,
+        )
     }
 }

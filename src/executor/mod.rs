@@ -3,6 +3,7 @@
 
 mod backend;
 mod batch_guard;
+mod borrowed;
 mod execute;
 mod hooks;
 mod milestone;
@@ -27,6 +28,7 @@ use std::time::Duration;
 
 pub(crate) use self::backend::{Backend, ThreadBackend};
 pub(crate) use self::batch_guard::BatchGuard;
+pub(crate) use self::borrowed::TokioBackend;
 pub(crate) use self::milestone::MilestoneWait;
 pub(crate) use self::permit_waiter::PermitWaiter;
 #[cfg(feature = "rayon")]

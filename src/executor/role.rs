@@ -21,6 +21,8 @@ pub(super) struct Role {
     /// The tasks that this thread is running under `CallerRuns` or `NewThread`, outermost first.
     /// Each has the address of its pool.
     external: Vec<(usize, TaskRef)>,
+    /// Whether this worker must join its pool's other threads when it ends.
+    pub(super) must_reap: bool,
 }
 
 /// `None` only in the destructor of a thread-local.
@@ -49,7 +51,8 @@ pub(crate) fn slot_in(pool: &Executor) -> Option<Arc<WorkerSlot>> {
 
 /// The pool that owns this thread, if this is one of its workers.
 pub(crate) fn own_pool() -> Option<Weak<dyn TaskHost>> {
-    with(|role| Some(Weak::clone(&role.worker.as_ref()?.0) as _))?
+    let pool = with(|role| role.worker.as_ref()?.0.upgrade())??;
+    (!pool.config.borrows_threads).then(|| Arc::downgrade(&pool) as _)
 }
 
 /// The token of the innermost task that this thread is running, for any pool.

@@ -1,6 +1,8 @@
 //! Shutting down, and joining every thread.
 
-use super::Executor;
+use std::mem;
+
+use super::{Executor, role};
 use crate::error::{AbortReason, JoinErrorKind};
 use crate::local;
 use crate::scheduler::{Actions, External, Scheduler};
@@ -102,8 +104,21 @@ impl Executor {
             || (out.defers_user_code && !self.hooks.on_terminated.is_empty());
         // The last thread drops the `WorkerLocal` values that the hooks have built on it.
         let reap = |pool: &Executor| pool.join_threads(local::drop_all);
-        if !needs_thread || self.spawn_service(threads, "reaper", reap).is_err() {
+        if needs_thread && self.spawn_service(threads, "reaper", reap).is_ok() {
+            return;
+        }
+        if needs_thread && role::slot_in(self).is_some() {
+            // A worker has its stop hooks still to run, and rayon's threads wait for its job to end.
+            role::with(|role| role.must_reap = true);
+        } else {
             self.join_threads(|| ());
+        }
+    }
+
+    /// A worker's last act. It takes the place of the last thread, if the system has refused that.
+    pub(super) fn reap_if_refused(&self) {
+        if role::with(|role| mem::take(&mut role.must_reap)) == Some(true) {
+            self.join_threads(local::drop_all);
         }
     }
 

@@ -25,8 +25,7 @@ impl Spawner {
         format!("{pool}-{}", self.names_used.fetch_add(1, Relaxed) + 1)
     }
 
-    /// Starts a thread through the user's factory. Exactly one of three things happens: `body`
-    /// runs, this returns `Err`, or the factory drops its closure later and `lost` runs.
+    /// Starts a thread through the user's factory. For `lost`, see [`start_once`].
     pub(super) fn spawn(
         &self,
         name: String,
@@ -46,27 +45,36 @@ impl Spawner {
             unwind::contain("the thread factory", spawn)
                 .unwrap_or_else(|| Err(io::Error::other("the thread factory panicked")))
         };
-        let guard = Arc::new(SpawnGuard(Mutex::new(Some((body, lost)))));
-        let on_thread = Arc::clone(&guard);
         // A factory may choose any size, unless the pool has been given one.
         let default_size = self.factory.is_none().then(stack::default_size);
         let stack_size = self.stack_size.or(default_size);
-        let main = move || {
+        let body = move || {
             let _first = stack_size.map(Link::for_thread);
-            if let Some((body, _)) = on_thread.take() {
-                body();
-            }
+            body();
         };
-        match self.threads.start(spawn, main) {
-            Err(error) if guard.take().is_some() => Err(error),
-            // The body has begun, so the thread started, whatever the factory says.
-            Err(_) => Ok(()),
-            Ok(()) => match Arc::into_inner(guard) {
-                // An error instead of a call of `lost`, which could recurse once for each waiting task.
-                Some(guard) if guard.take().is_some() => Err(dropped_unrun()),
-                _ => Ok(()),
-            },
-        }
+        start_once(body, lost, |main| self.threads.start(spawn, main))
+    }
+}
+
+/// Has `start` hand `body` to another thread. Exactly one of three things happens: `body` runs, this
+/// returns `Err`, or the closure is dropped later and `lost` runs.
+pub(super) fn start_once(
+    body: impl FnOnce() + Send + 'static,
+    lost: impl FnOnce(io::Error) + Send + 'static,
+    start: impl FnOnce(ThreadMain) -> io::Result<()>,
+) -> io::Result<()> {
+    let guard = Arc::new(SpawnGuard(Mutex::new(Some((body, lost)))));
+    let on_thread = Arc::clone(&guard);
+    let main = move || on_thread.take().into_iter().for_each(|(body, _)| body());
+    match start(Box::new(main)) {
+        Err(error) if guard.take().is_some() => Err(error),
+        // The body has begun, so the thread started, whatever `start` says.
+        Err(_) => Ok(()),
+        Ok(()) => match Arc::into_inner(guard) {
+            // An error instead of a call of `lost`, which could recurse once for each waiting task.
+            Some(guard) if guard.take().is_some() => Err(dropped_unrun()),
+            _ => Ok(()),
+        },
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Executor, RejectedTask, role};
 use crate::config::{State, ThreadPriority};
@@ -20,7 +21,13 @@ use crate::wait::Search;
 
 impl Executor {
     /// A worker's life: it tells the scheduler what it has just done, and does what it is told next.
-    pub(super) fn worker_loop(&self, slot: &WorkerSlot, first: Option<Seq>) {
+    /// From the time that `leave_at` gives, it takes no further task.
+    pub(super) fn worker_loop(
+        &self,
+        slot: &WorkerSlot,
+        first: Option<Seq>,
+        leave_at: impl Fn() -> Timestamp,
+    ) {
         let parker = Parker::new();
         let mut search = Search::default();
         let mut idle_since = self.clock.now();
@@ -37,7 +44,11 @@ impl Executor {
                     let done = finished.insert(self.run_task(task, slot, now, Nesting::Outermost));
                     idle_since = done.record.as_ref().map_or(now, |record| record.ended_at);
                     search.after_task(idle_for, idle_since);
-                    WorkerEvent::Finished { park: false }
+                    if idle_since < leave_at() {
+                        WorkerEvent::Finished { park: false }
+                    } else {
+                        WorkerEvent::Leaving
+                    }
                 }
                 WorkerCommand::Search => {
                     let has_work = || self.core.has_work();
@@ -48,12 +59,17 @@ impl Executor {
                     slot.do_chores();
                     let until = keep_alive.map_or(Timestamp::NEVER, |limit| idle_since.plus(limit));
                     let now = self.clock.now();
-                    if now < until {
-                        parker.park(until.timeout_from(now));
+                    if now < until.min(leave_at()) {
+                        parker.park(until.min(leave_at()).timeout_from(now));
                     }
                     let now = self.clock.now();
                     search.after_park(now);
-                    WorkerEvent::Woke(sleep_seq, now.since(idle_since))
+                    let idle_for = if now < leave_at() {
+                        now.since(idle_since)
+                    } else {
+                        Duration::MAX
+                    };
+                    WorkerEvent::Woke(sleep_seq, idle_for)
                 }
                 WorkerCommand::Exit => return,
             };
@@ -123,7 +139,9 @@ impl Executor {
         error: &Arc<io::Error>,
         out: &mut Actions,
     ) -> Option<RejectedTask> {
-        self.events.spawn_failed(error);
+        if !self.config.borrows_threads {
+            self.events.spawn_failed(error);
+        }
         self.core
             .step(out, |scheduler| scheduler.undo_add_worker(first, error))
     }
@@ -135,7 +153,7 @@ impl Executor {
         }
     }
 
-    /// Starts a thread that has a slot and runs `body`. For `lost`, see `Spawner::spawn`.
+    /// Starts a thread that has a slot and runs `body`. For `lost`, see `start_once`.
     pub(crate) fn spawn_worker(
         &self,
         body: impl FnOnce(&Executor, &WorkerSlot) + Send + 'static,
@@ -145,15 +163,12 @@ impl Executor {
         let (key, slot) = self.registry.add(name.clone());
         let (pool, lost_pool) = (self.arc(), self.arc());
         let body = move || {
+            // The hooks run as the worker too, so that its values can be cleared.
             role::set_worker(Some((&pool, &slot)));
-            if let Some(thread) = SystemThread::current() {
-                slot.thread.get_or_init(|| thread);
-            }
             pool.with_thread_hooks(&slot.name, || {
-                body(&pool, &slot);
-                role::set_worker(None);
-                pool.registry.remove(key);
+                pool.as_worker(key, &slot, || body(&pool, &slot))
             });
+            pool.reap_if_refused();
         };
         let lost = move |error| {
             lost_pool.registry.remove(key);
@@ -163,7 +178,16 @@ impl Executor {
         spawned.inspect_err(|_| self.registry.remove(key))
     }
 
-    /// Starts a thread that runs tasks, at the pool's priority. For `lost`, see `Spawner::spawn`.
+    /// Calls `body` as the worker of `slot`, and then removes that slot, whose key is `key`.
+    pub(super) fn as_worker(&self, key: usize, slot: &Arc<WorkerSlot>, body: impl FnOnce()) {
+        role::set_worker(Some((self, slot)));
+        slot.thread.get_or_init(SystemThread::current);
+        body();
+        role::set_worker(None);
+        self.registry.remove(key);
+    }
+
+    /// Starts a thread that runs tasks, at the pool's priority. For `lost`, see `start_once`.
     fn spawn_thread(
         &self,
         name: String,

@@ -72,7 +72,7 @@ impl PoolList {
             self.prune_at = 2 * self.by_name.len();
             self.by_name.shrink_to(self.prune_at);
         }
-        let (clones, executor) = (pool.clones(), Arc::downgrade(pool.executor()));
+        let (clones, executor) = (pool.downgrade(), Arc::downgrade(pool.executor()));
         let name = Arc::clone(&pool.executor().name);
         self.by_name.shift_remove(&name);
         self.by_name

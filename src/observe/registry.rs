@@ -26,7 +26,7 @@ pub(crate) struct WorkerSlot {
     pub(crate) name: String,
     pub(crate) counters: Counters,
     /// The system's id of the worker's thread, where the system has a use for one.
-    pub(crate) thread: OnceLock<SystemThread>,
+    pub(crate) thread: OnceLock<Option<SystemThread>>,
     pub(crate) state: Mutex<SlotState>,
     /// Work that must run on this very thread, and whether there is any.
     chores: Mutex<Vec<Unstarted>>,
@@ -195,7 +195,9 @@ impl WorkerRegistry {
             let task = state.tasks.first().map(|task| task.header());
             if let Some(task) = task.filter(|task| task.has_started()) {
                 activity.starts.push(task.started_at());
-                activity.busy_threads.extend(slot.thread.get());
+                activity
+                    .busy_threads
+                    .extend(slot.thread.get().copied().flatten());
             }
         }
         activity

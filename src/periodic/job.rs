@@ -159,6 +159,11 @@ impl Cancel for PeriodicJob {
         outcome
     }
 
+    fn current_task(self: Arc<Self>) -> Option<TaskRef> {
+        let state = &self.join.lock().state;
+        state.run.clone().filter(|_| state.stage < Stage::Published)
+    }
+
     fn stop_signal(&self) -> Option<StopSignal> {
         let mut guard = self.join.lock();
         (guard.state.stage < Stage::Stopped).then(|| guard.wakers.stop_signal())
@@ -173,11 +178,6 @@ impl Joinable<()> for PeriodicJob {
     fn take_outcome(&self) -> Result<(), JoinError> {
         let outcome = self.join.lock().state.outcome.take();
         outcome.expect("a task's handle was polled after it resolved")
-    }
-
-    fn current_task(self: Arc<Self>) -> Option<TaskRef> {
-        let state = &self.join.lock().state;
-        state.run.clone().filter(|_| state.stage < Stage::Published)
     }
 
     fn detach(&self) {

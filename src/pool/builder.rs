@@ -353,6 +353,41 @@ impl Builder {
         self
     }
 
+    /// Carries any context into each task, such as OpenTelemetry's or Sentry's.
+    ///
+    /// `capture` runs at submission. `enter` runs on the worker before the task, and its guard is
+    /// dropped after it. If you give several, they are entered in that order. As with
+    /// [`propagate`](Self::propagate), a [detached](crate::TaskOptions::detached) task takes none, and
+    /// after a panic in either function the task runs without.
+    ///
+    /// ```
+    /// use std::cell::Cell;
+    ///
+    /// thread_local!(static USER: Cell<u32> = Cell::new(0));
+    ///
+    /// struct Restore(u32);
+    ///
+    /// impl Drop for Restore {
+    ///     fn drop(&mut self) {
+    ///         USER.set(self.0);
+    ///     }
+    /// }
+    ///
+    /// let builder = coremax::Pool::builder();
+    /// let pool = builder.propagate_with(|| USER.get(), |user| Restore(USER.replace(*user))).build()?;
+    /// USER.set(7);
+    /// assert_eq!(pool.submit(|| USER.get()).blocking_join()?, 7);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn propagate_with<C: Send + Sync + 'static, G: 'static>(
+        mut self,
+        capture: impl Fn() -> C + Send + Sync + 'static,
+        enter: impl Fn(&C) -> G + Send + Sync + 'static,
+    ) -> Self {
+        self.parts.hooks.context.add_custom(capture, enter);
+        self
+    }
+
     /// For `start_paused` tests: the submitter's clock does not jump while its task is queued or
     /// running. It never delays dropping the runtime. Default false.
     pub fn hold_paused_clock(mut self, yes: bool) -> Self {

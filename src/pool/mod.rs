@@ -8,8 +8,8 @@ mod submit;
 mod task_builder;
 mod tenants;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -54,7 +54,7 @@ pub struct Pool {
 }
 
 /// What the clones share. Tasks and threads hold the executor, but not this.
-struct PoolInner {
+pub(crate) struct PoolInner {
     executor: Arc<Executor>,
     shards: Box<[Arc<PoolShard>]>,
 }
@@ -203,13 +203,13 @@ impl Pool {
     }
 
     pub(crate) fn new(executor: Arc<Executor>) -> Pool {
-        Pool {
-            inner: Arc::new(PoolInner {
-                shards: executor.shards(),
-                executor,
-            }),
-            options: TaskOptions::new(),
-        }
+        let shards = executor.shards();
+        Pool::from_inner(Arc::new(PoolInner { executor, shards }))
+    }
+
+    pub(crate) fn from_inner(inner: Arc<PoolInner>) -> Pool {
+        let options = TaskOptions::new();
+        Pool { inner, options }
     }
 
     #[inline]
@@ -218,9 +218,8 @@ impl Pool {
     }
 
     /// Has a strong count for as long as any clone of the pool lives.
-    #[cfg(feature = "prometheus")]
-    pub(crate) fn clones(&self) -> std::sync::Weak<dyn Send + Sync> {
-        Arc::downgrade(&self.inner) as _
+    pub(crate) fn downgrade(&self) -> Weak<PoolInner> {
+        Arc::downgrade(&self.inner)
     }
 
     /// The calling thread's context, for a task that has this view's options.

@@ -128,7 +128,7 @@ impl Pool {
 
     /// Submits a task now, in the caller's context. See `Executor::submit`.
     #[inline]
-    pub(super) fn submit_task(&self, task: TaskRef, on_full: OnFull) -> SubmitResult {
+    pub(crate) fn submit_task(&self, task: TaskRef, on_full: OnFull) -> SubmitResult {
         let executor = self.executor();
         let context = executor.current_context(task.header().options());
         executor.submit(task, When::Now(on_full), context, executor.clock.now())

@@ -20,6 +20,8 @@ pub(crate) enum WorkerEvent {
     Started(Option<Seq>),
     /// The worker has finished a task. With `park`, it parks without taking another.
     Finished { park: bool },
+    /// The worker has finished a task, and must give its thread back.
+    Leaving,
     /// The worker has searched for a task. It parks only after a search that gave up.
     Searched { gave_up: bool },
     /// The worker was parked under this number and woke, for any reason, after being idle for so long.
@@ -67,6 +69,12 @@ impl Scheduler {
                     return self.park(token());
                 }
                 self.serve_waiters();
+            }
+            WorkerEvent::Leaving => {
+                self.workers.become_idle();
+                self.workers.exit();
+                self.add_missing_workers();
+                return WorkerCommand::Exit;
             }
             WorkerEvent::Searched { .. } => {}
             // A worker that `unpark_one` woke already counts as searching.
@@ -168,10 +176,12 @@ impl Scheduler {
     }
 
     pub(super) fn add_missing_workers(&mut self) {
-        for _ in 0..self.missing_workers() {
-            self.workers.add(None, &mut self.actions);
-            self.actions.push(Action::StartWorker(None));
-        }
+        (0..self.missing_workers()).for_each(|_| self.start_idle_worker());
+    }
+
+    pub(super) fn start_idle_worker(&mut self) {
+        self.workers.add(None, &mut self.actions);
+        self.actions.push(Action::StartWorker(None));
     }
 
     /// Stops counting a worker whose thread did not start. Returns its first task, unless that can
@@ -183,6 +193,10 @@ impl Scheduler {
     ) -> Option<RejectedTask> {
         let handoff = first.and_then(|seq| self.workers.remove_handoff(seq));
         self.workers.undo_add();
+        if self.borrows_threads {
+            self.end_unserved_tasks();
+            return None;
+        }
         let rejected = self.on_spawn_failure(error);
         let has_workers = self.workers.len() > 0;
         let was_optional =
@@ -209,6 +223,16 @@ impl Scheduler {
         }
         self.queue.on_finish(header);
         Some(RejectedTask { task, rejected })
+    }
+
+    /// Ends the newest tasks, whose jobs tokio has dropped. A running task may be waiting for one.
+    fn end_unserved_tasks(&mut self) {
+        while self.unserved() > 0 {
+            let newest = self.queue.tasks().max_by_key(|task| task.header().seq());
+            let task = Arc::clone(newest.expect("an unserved task is queued"));
+            self.queue.remove(task.header());
+            self.actions.abort(task, AbortReason::SHUTDOWN);
+        }
     }
 
     /// Counts a thread that did not start, and describes that as a refusal.

@@ -62,6 +62,7 @@ pub(crate) struct Scheduler {
     wait_limits: Timers<Seq>,
     autosizing: Autosizing,
     times_full: u64,
+    borrows_threads: bool,
     spawn_failures: u64,
     pool_name: Arc<str>,
 }
@@ -82,6 +83,7 @@ impl Scheduler {
             wait_limits: Timers::default(),
             autosizing: Autosizing::Off,
             times_full: 0,
+            borrows_threads: config.borrows_threads,
             spawn_failures: 0,
             pool_name: name,
         }

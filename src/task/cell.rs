@@ -233,6 +233,10 @@ impl<T: Task> Cancel for TaskCell<T> {
         self.header.shard.host.cancel(task, reason)
     }
 
+    fn current_task(self: Arc<Self>) -> Option<TaskRef> {
+        Some(self)
+    }
+
     fn stop_signal(&self) -> Option<StopSignal> {
         let mut guard = self.join.lock();
         (!self.header.flags.has(Flag::Stopped)).then(|| guard.wakers.stop_signal())
@@ -265,20 +269,14 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
         assert!(is_first, "a task's handle was polled after it resolved");
         let (id, stage) = (self.header.id, &mut self.join.lock().state);
         if let Some(reason) = stage.abort_reason() {
-            return Err(JoinError::aborted(
-                id,
-                self.header.has_started(),
-                reason.clone(),
-            ));
+            let mut error = JoinError::aborted(id, self.header.has_started(), reason.clone());
+            error.counts_as_cancel = self.header.flags.has(Flag::LikeTokio);
+            return Err(error);
         }
         let output = stage
             .take_output()
             .expect("a published task has an outcome");
         output.map_err(|payload| JoinError::panicked(id, payload))
-    }
-
-    fn current_task(self: Arc<Self>) -> Option<TaskRef> {
-        Some(self)
     }
 
     fn detach(&self) {

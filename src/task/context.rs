@@ -1,6 +1,7 @@
 //! What follows a task from its submitter to the thread that runs it (P8).
 
 use std::mem;
+use std::sync::Arc;
 
 use tokio::runtime::Handle;
 use tokio::task::LocalKey;
@@ -16,7 +17,7 @@ pub(crate) struct ContextConfig {
     pub(crate) hold_paused_clock: bool,
 }
 
-/// A task-local, whatever its type.
+/// A task-local, or any other source of a context, whatever its type.
 trait AnyLocalKey: Send + Sync {
     fn read(&self) -> Option<Box<dyn LocalValue>>;
 }
@@ -44,7 +45,45 @@ impl<V: Clone + Send + 'static> LocalValue for (&'static LocalKey<V>, V) {
     }
 }
 
+/// The two functions of `propagate_with`.
+struct Custom<Capture, Enter>(Capture, Arc<Enter>);
+
+/// What those have captured, and the function that enters it.
+struct Captured<C, Enter>(Arc<C>, Arc<Enter>);
+
+impl<C: Send + Sync + 'static, G, Capture, Enter> AnyLocalKey for Custom<Capture, Enter>
+where
+    Capture: Fn() -> C + Send + Sync,
+    Enter: Fn(&C) -> G + Send + Sync + 'static,
+{
+    fn read(&self) -> Option<Box<dyn LocalValue>> {
+        Some(Box::new(Captured(Arc::new(self.0()), Arc::clone(&self.1))))
+    }
+}
+
+impl<C: Send + Sync + 'static, G, Enter> LocalValue for Captured<C, Enter>
+where
+    Enter: Fn(&C) -> G + Send + Sync + 'static,
+{
+    fn scope(self: Box<Self>, body: &mut dyn FnMut()) {
+        let _guard = self.1(&self.0);
+        body();
+    }
+
+    fn duplicate(&self) -> Box<dyn LocalValue> {
+        Box::new(Captured(Arc::clone(&self.0), Arc::clone(&self.1)))
+    }
+}
+
 impl ContextConfig {
+    pub(crate) fn add_custom<C: Send + Sync + 'static, G>(
+        &mut self,
+        capture: impl Fn() -> C + Send + Sync + 'static,
+        enter: impl Fn(&C) -> G + Send + Sync + 'static,
+    ) {
+        self.keys.push(Box::new(Custom(capture, Arc::new(enter))));
+    }
+
     pub(crate) fn add_local<V: Clone + Send + 'static>(&mut self, key: &'static LocalKey<V>) {
         self.keys.push(Box::new(key));
     }
@@ -234,10 +273,13 @@ impl TaskContext {
 }
 
 fn with_locals(mut locals: Vec<Box<dyn LocalValue>>, body: &mut dyn FnMut()) {
-    match locals.pop() {
-        Some(local) => local.scope(&mut || with_locals(mem::take(&mut locals), body)),
-        None => body(),
+    if locals.is_empty() {
+        return body();
     }
+    // The context that was given first is the outermost.
+    locals
+        .remove(0)
+        .scope(&mut || with_locals(mem::take(&mut locals), body));
 }
 
 /// Whether entering a runtime would panic. A thread-local's destructor can run after tokio's own.

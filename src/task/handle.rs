@@ -1,6 +1,7 @@
 //! The handles through which a task's outcome comes back.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -50,7 +51,6 @@ impl<T> JoinHandle<T> {
     /// assert_eq!(handle.cancel(), CancelOutcome::BeforeStart);
     /// assert!(handle.blocking_join().unwrap_err().is_cancelled());
     /// ```
-    #[doc(alias = "abort")]
     pub fn cancel(&self) -> CancelOutcome {
         self.cancel_with(&AbortReason::CANCELLED)
     }
@@ -66,10 +66,18 @@ impl<T> JoinHandle<T> {
     /// let later = pool.schedule(std::time::Duration::from_secs(3600), || ());
     /// assert!(later.cancel_if_unstarted());
     /// ```
-    #[doc(alias = "abort")]
     pub fn cancel_if_unstarted(&self) -> bool {
-        let is_forbidden = self.current_task().is_some_and(|task| task.forbid_start());
-        is_forbidden && self.cancel() == CancelOutcome::BeforeStart
+        self.cancel_handle().cancel_if_unstarted()
+    }
+
+    /// [`cancel_if_unstarted`](Self::cancel_if_unstarted), under tokio's name.
+    pub fn abort(&self) {
+        self.cancel_if_unstarted();
+    }
+
+    /// [`cancel_handle`](Self::cancel_handle), under tokio's name.
+    pub fn abort_handle(&self) -> super::AbortHandle {
+        self.cancel_handle()
     }
 
     /// Resolves once the task's closure has returned and its captures are dropped, or once it is
@@ -98,7 +106,6 @@ impl<T> JoinHandle<T> {
     }
 
     /// A handle that can cancel the task but not await it.
-    #[doc(alias = "abort_handle")]
     pub fn cancel_handle(&self) -> CancelHandle {
         CancelHandle {
             task: Arc::clone(&self.task) as Arc<dyn Cancel>,
@@ -259,9 +266,19 @@ impl CancelHandle {
     }
 
     /// See [`JoinHandle::cancel`].
-    #[doc(alias = "abort")]
     pub fn cancel(&self) -> CancelOutcome {
         Arc::clone(&self.task).cancel(AbortReason::CANCELLED)
+    }
+
+    /// See [`JoinHandle::cancel_if_unstarted`].
+    pub fn cancel_if_unstarted(&self) -> bool {
+        let task = Arc::clone(&self.task).current_task();
+        task.is_some_and(|task| task.forbid_start()) && self.cancel() == CancelOutcome::BeforeStart
+    }
+
+    /// [`cancel_if_unstarted`](Self::cancel_if_unstarted), under tokio's name.
+    pub fn abort(&self) {
+        self.cancel_if_unstarted();
     }
 
     /// See [`JoinHandle::stopped`].
@@ -280,3 +297,9 @@ impl fmt::Debug for CancelHandle {
         f.debug_tuple("CancelHandle").field(&self.id()).finish()
     }
 }
+
+// A task's state changes only under its lock, and no user code runs there.
+impl<T> UnwindSafe for JoinHandle<T> {}
+impl<T> RefUnwindSafe for JoinHandle<T> {}
+impl UnwindSafe for CancelHandle {}
+impl RefUnwindSafe for CancelHandle {}

@@ -20,6 +20,9 @@ pub(crate) trait Cancel: Send + Sync {
     /// Ends the task with `reason`, and runs its clean-up on this thread.
     fn cancel(self: Arc<Self>, reason: AbortReason) -> CancelOutcome;
 
+    /// The task itself, or a periodic job's present run.
+    fn current_task(self: Arc<Self>) -> Option<TaskRef>;
+
     /// `None` if the task has stopped already.
     fn stop_signal(&self) -> Option<StopSignal>;
 }
@@ -37,9 +40,6 @@ pub(crate) trait Joinable<T>: Cancel {
 
     /// Takes the outcome of a finished task. Panics the second time.
     fn take_outcome(&self) -> Result<T, JoinError>;
-
-    /// The task itself, or a periodic job's present run.
-    fn current_task(self: Arc<Self>) -> Option<TaskRef>;
 
     /// Notes that the handle is gone, and drops whatever it would have received.
     fn detach(&self);

@@ -1,4 +1,10 @@
-//! One task's life, from its closure to its handle. It knows its pool only as a [`TaskHost`].
+//! Tasks and their handles, and a replacement for `tokio::task::spawn_blocking`.
+//!
+//! Replace `tokio::task::` with `coremax::task::` in front of [`spawn_blocking`], and of the
+//! [`JoinHandle`], [`AbortHandle`] and [`JoinError`] that come from it.
+
+// The private files follow one task from its closure to its handle. They know its pool only as a
+// `TaskHost`.
 
 mod cell;
 mod context;
@@ -30,3 +36,9 @@ pub(crate) use state::Flag;
 pub use token::{CancelToken, Cancelled, OnCancel};
 pub use unstarted::Unstarted;
 pub use work::{Cancellable, Task, cancellable};
+
+pub use crate::error::JoinError;
+pub use crate::runtime_pool::{pool, spawn_blocking};
+
+/// [`CancelHandle`], under tokio's name.
+pub type AbortHandle = CancelHandle;

@@ -307,3 +307,34 @@ async fn a_batch_with_nothing_outstanding_does_not_hold_the_clock() {
     tokio::time::sleep(HOUR).await;
     assert_eq!(all.await.len(), 200);
 }
+
+#[test]
+fn p8_custom_contexts_are_entered_in_order_around_each_task() {
+    use crate::support::{Journal, OnDrop, resolve};
+
+    let journal = Journal::default();
+    let carry = |builder: coremax::Builder, name: &'static str| {
+        let journal = journal.clone();
+        builder.propagate_with(crate::support::thread_name, move |submitter| {
+            journal.push(format!("{name} from {submitter}"));
+            OnDrop::new(journal.note(format!("{name} ends")))
+        })
+    };
+    let pool = carry(carry(Pool::builder().max_threads(1), "a"), "b")
+        .build()
+        .unwrap();
+    let (task, me) = (
+        || journal.note("task".to_owned()),
+        crate::support::thread_name(),
+    );
+    resolve(pool.task(task()).detached().run()).unwrap();
+    resolve(pool.invoke_all([task(), task()]));
+    let around = format!("a from {me}, b from {me}, task, b ends, a ends");
+    assert_eq!(
+        journal.entries().join(", "),
+        format!("task, {around}, {around}")
+    );
+
+    let faulty = Pool::builder().propagate_with(|| (), |()| panic!("boom"));
+    assert_eq!(resolve(faulty.build().unwrap().run(|| 7)).unwrap(), 7);
+}

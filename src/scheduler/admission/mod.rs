@@ -175,11 +175,16 @@ impl Scheduler {
     #[inline]
     fn place(&mut self, task: TaskRef) -> Option<Seq> {
         let (seq, options) = (task.header().seq(), task.header().options());
-        if self.needs_new_worker(options) && self.queue.try_claim(&task, Cap::Enforce) {
+        let needs_worker = self.needs_new_worker(options);
+        if needs_worker && !self.borrows_threads && self.queue.try_claim(&task, Cap::Enforce) {
             self.workers.add(Some(task), &mut self.actions);
             return Some(seq);
         }
         self.queue.push(task);
+        // tokio may hold a new worker back, so the task stays where any worker can take it.
+        if needs_worker && self.borrows_threads && self.unserved() > 0 {
+            self.start_idle_worker();
+        }
         None
     }
 

@@ -1,0 +1,187 @@
+use super::*;
+
+#[test]
+fn dropping_the_runtime_waits_for_a_task_that_has_begun() {
+    for runtime in plain_runtimes() {
+        let (done, (open, closed)) = (Counter::default(), mpsc::channel::<()>());
+        let (finish, (begin, begun)) = (done.calls(), mpsc::channel());
+        runtime.block_on(async {
+            spawn_blocking(move || {
+                begin.send(()).unwrap();
+                closed.recv().unwrap_err();
+                finish();
+            });
+            // The channel closes only when the runtime drops this task.
+            tokio::spawn(async move { (std::future::pending::<()>().await, open) });
+        });
+        begun.recv().unwrap();
+        drop(runtime);
+        assert_eq!(done.get(), 1);
+    }
+}
+
+#[test]
+fn tasks_that_need_each_other_finish_although_main_ends_at_once() {
+    for runtime in plain_runtimes() {
+        let (done, barrier) = (Counter::default(), Arc::new(Barrier::new(20)));
+        runtime.block_on(async {
+            for _ in 0..20 {
+                let (barrier, finish) = (Arc::clone(&barrier), done.calls());
+                spawn_blocking(move || (barrier.wait(), finish()));
+            }
+        });
+        drop(runtime);
+        assert_eq!(done.get(), 20);
+    }
+}
+
+#[test]
+fn work_from_a_destructor_at_the_end_of_main_runs() {
+    for runtime in plain_runtimes() {
+        let done = Counter::default();
+        let finish = done.calls();
+        runtime.block_on(async {
+            let _connection = OnDrop::new(move || drop(spawn_blocking(finish)));
+        });
+        drop(runtime);
+        assert_eq!(done.get(), 1);
+    }
+}
+
+#[test]
+fn a_task_that_is_submitted_during_the_shutdown_is_cancelled() {
+    for runtime in plain_runtimes() {
+        let (gate, (report, reported)) = (Gate::default(), mpsc::channel());
+        let wait = gate.wait();
+        runtime.block_on(async {
+            spawn_blocking(move || {
+                wait();
+                report.send(resolve(spawn_blocking(|| ()))).unwrap();
+            });
+        });
+        gate.await_arrivals(1);
+        runtime.shutdown_background();
+        gate.open();
+        let error: JoinError = reported.recv().unwrap().unwrap_err();
+        assert!(error.is_cancelled() && !error.is_panic());
+    }
+}
+
+#[test]
+fn a_task_on_a_runtime_that_is_gone_is_cancelled() {
+    for runtime in plain_runtimes() {
+        let (handle, drops) = (runtime.handle().clone(), Counter::default());
+        drop(runtime);
+        let _entered = handle.enter();
+        let outcome = resolve(spawn_blocking(drops.drops().in_task()));
+        assert!(outcome.unwrap_err().is_cancelled());
+        assert_eq!(drops.get(), 1);
+    }
+}
+
+#[test]
+fn the_runtimes_stack_size_and_hooks_apply() {
+    const BIG: usize = 8 << 20;
+    let started = Journal::default();
+    let noted = started.clone();
+    let note = move || noted.push(thread::current().id());
+    for runtime in runtimes(|builder| builder.thread_stack_size(4 * BIG).thread_name("mine").on_thread_start(note.clone())) {
+        let task = || (black_box(&[0_u8; BIG]).len(), black_box([1_u8; BIG])[0], thread::current());
+        let (_, _, thread) = runtime.block_on(async { spawn_blocking(task).await }).unwrap();
+        assert_eq!(thread.name(), Some("mine"));
+        assert!(started.entries().contains(&thread.id()));
+    }
+}
+
+#[test]
+fn one_blocking_thread_runs_the_tasks_in_order_and_one_at_a_time() {
+    for runtime in runtimes(|builder| builder.max_blocking_threads(1)) {
+        let journal = Journal::default();
+        runtime.block_on(async {
+            for n in 0..500 {
+                let journal = journal.clone();
+                spawn_blocking(move || (journal.push(n), thread::yield_now(), journal.push(n)));
+            }
+            spawn_blocking(|| ()).await.unwrap();
+        });
+        assert_eq!(journal.entries(), Vec::from_iter((0..1_000).map(|n| n / 2)));
+    }
+}
+
+#[test]
+fn tokios_own_jobs_get_their_turn_under_endless_load() {
+    for runtime in runtimes(|builder| builder.max_blocking_threads(1)) {
+        runtime.block_on(async {
+            for _ in 0..32 {
+                tokio::spawn(async { while spawn_blocking(|| ()).await.is_ok() {} });
+            }
+            for _ in 0..20 {
+                timeout(WATCHDOG, tokio::task::spawn_blocking(|| ())).await.unwrap().unwrap();
+            }
+        });
+    }
+}
+
+#[test]
+fn one_runtimes_backlog_does_not_delay_another() {
+    let both = Vec::from_iter(runtimes(|builder| builder.max_blocking_threads(1)));
+    let gate = Gate::default();
+    both[0].block_on(async { (0..600).for_each(|_| drop(spawn_blocking(gate.wait()))) });
+    gate.await_arrivals(1);
+    both[1].block_on(async { spawn_blocking(|| ()).await }).unwrap();
+    assert_eq!(gate.arrived(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_clock_waits_for_a_task_and_then_goes_on() {
+    let start = Instant::now();
+    for callers in [1, 50] {
+        let calls = (0..callers).map(|_| timeout(SOON, spawn_blocking(|| thread::sleep(2 * SOON))));
+        futures::future::try_join_all(calls).await.unwrap();
+    }
+    assert_eq!(start.elapsed(), Duration::ZERO);
+    sleep(HOUR).await;
+}
+
+#[test]
+fn abort_ends_only_a_task_that_has_not_begun() {
+    for runtime in runtimes(|builder| builder.max_blocking_threads(1)) {
+        let (_entered, gate) = (runtime.enter(), Gate::default());
+        let running: JoinHandle<()> = spawn_blocking(gate.wait());
+        gate.await_arrivals(1);
+        let queued = [(); 2].map(|()| spawn_blocking(|| unreachable!()));
+        let remote: AbortHandle = queued[1].abort_handle();
+        running.abort();
+        queued[0].abort();
+        remote.abort();
+        assert!(!running.is_finished());
+        gate.open();
+        resolve(running).unwrap();
+        assert_eq!(queued.map(|handle| resolve(handle).unwrap_err().is_cancelled()), [true; 2]);
+        assert!(remote.is_finished());
+    }
+}
+
+#[tokio::test]
+async fn a_panic_comes_back_with_its_payload() {
+    let error = spawn_blocking(|| panic::panic_any(7_u8)).await.unwrap_err();
+    assert!(!error.is_cancelled());
+    assert_eq!(error.into_panic().downcast_ref(), Some(&7_u8));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_task_can_block_on_its_runtime() {
+    let nested = || tokio::runtime::Handle::current().block_on(async { spawn_blocking(|| 7).await });
+    assert_eq!(spawn_blocking(nested).await.unwrap().unwrap(), 7);
+}
+
+#[test]
+fn it_panics_outside_a_runtime() {
+    assert!(panic::catch_unwind(|| spawn_blocking(|| ())).is_err());
+}
+
+const _: () = {
+    const fn is_like_tokios<T: Send + Sync + Unpin + UnwindSafe + RefUnwindSafe>() {}
+    is_like_tokios::<JoinHandle<std::cell::Cell<u8>>>();
+    is_like_tokios::<AbortHandle>();
+};
