@@ -1,7 +1,6 @@
 //! The plain data that describes a pool.
 
 use std::num::NonZero;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 /// The most threads that one pool may run. A larger size is a [`ConfigError`](crate::ConfigError).
@@ -15,9 +14,16 @@ const DEFAULT_KEEP_ALIVE: Duration = Duration::from_secs(60);
 /// More than any service has open requests, yet a bound on the memory that a flood can hold.
 const DEFAULT_MAX_WAITERS: usize = 1 << 20;
 
-/// Cached, because the operating system's answer involves reading files.
-pub(crate) static CPUS: LazyLock<usize> =
-    LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+/// How many CPUs the thread that builds a pool may use. Each pool asks again, since an earlier one may
+/// have been built on a pinned thread, or under another quota.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cpus(pub(crate) usize);
+
+impl Default for Cpus {
+    fn default() -> Cpus {
+        Cpus(std::thread::available_parallelism().map_or(1, NonZero::get))
+    }
+}
 
 /// Where a pool is in its life. It only moves forward.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -223,6 +229,8 @@ impl Default for TenantLimits {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub(crate) core: usize,
+    /// Whether the user chose the core size. If not, it follows a lower maximum down.
+    pub(crate) has_own_core: bool,
     pub(crate) max: usize,
     pub(crate) keep_alive: Duration,
     pub(crate) core_timeout: bool,
@@ -237,6 +245,7 @@ impl Default for Limits {
     fn default() -> Limits {
         Limits {
             core: 1,
+            has_own_core: false,
             max: 1,
             keep_alive: DEFAULT_KEEP_ALIVE,
             core_timeout: false,

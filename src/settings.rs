@@ -58,6 +58,8 @@ pub struct Settings {
     pub thread_priority: Option<ThreadPriority>,
     /// See [`Builder::spin`](crate::Builder::spin).
     pub spin: Option<bool>,
+    /// Set in the settings of a pool whose `rejection_with` hook is in charge, so that they restore it.
+    pub(crate) has_rejection_hook: bool,
 }
 
 /// For `thread_priority` and `spin`, `None` equals the default. So settings that give all the other
@@ -86,6 +88,7 @@ impl Settings {
     /// Copies into `limits` those of its settings that are set here.
     pub(crate) fn apply_to(&self, limits: &mut Limits) {
         limits.core = self.core_threads.unwrap_or(limits.core);
+        limits.has_own_core |= self.core_threads.is_some();
         limits.max = self.max_threads.unwrap_or(limits.max);
         limits.keep_alive = self.keep_alive.unwrap_or(limits.keep_alive);
         limits.queue = self.queue.unwrap_or(limits.queue);

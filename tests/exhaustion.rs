@@ -10,10 +10,10 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use coremax::{Growth, Pool, Queue, RejectReason};
+use coremax::{Builder, Growth, Pool, Queue, RejectReason};
 use futures::executor::block_on;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use support::{Counter, Gate, HOUR, finish, join, occupy};
+use support::{Counter, Gate, HOUR, Journal, finish, join, occupy, until};
 
 /// So large that the limit stops stacks long before it stops the heap.
 const STACK: u64 = 1 << 30;
@@ -60,6 +60,29 @@ fn grow_after_a_refused_timer() {
     finish(&pool);
 }
 
+/// A worker does the last thread's work, but only after its own stop hooks.
+fn terminate_with_no_last_thread() {
+    let builds: &[fn(Builder) -> _] = &[
+        Builder::build,
+        #[cfg(feature = "rayon")]
+        Builder::build_work_stealing,
+    ];
+    for build in builds {
+        let journal = Journal::default();
+        let builder = Pool::builder()
+            .core_threads(2)
+            .on_thread_stop(journal.note("stop"));
+        let pool = build(builder.on_terminated(journal.note("terminated"))).unwrap();
+        let gate = occupy(&pool, 2);
+        pool.shutdown();
+        leave_room_for(Some(0));
+        gate.open();
+        until(|| pool.is_terminated());
+        leave_room_for(None);
+        assert_eq!(journal.entries(), ["stop", "stop", "terminated"]);
+    }
+}
+
 fn exhaust_and_recover() {
     let builder = || {
         Pool::builder()
@@ -99,6 +122,7 @@ fn exhaust_and_recover() {
     finish(&direct);
     finish(&queued);
     grow_after_a_refused_timer();
+    terminate_with_no_last_thread();
 }
 
 #[test]

@@ -172,6 +172,31 @@ fn an_idle_pool_with_a_far_timer_is_asleep() {
         stats.filter(is_asleep).count()
     };
     until_eq(asleep, 5);
+    // A thread that wakes up goes to sleep again, and the system counts that.
+    let sleeps = || -> u64 {
+        let threads = std::fs::read_dir("/proc/self/task").unwrap();
+        let read = threads
+            .filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("status")).ok());
+        let count = |status: String| {
+            let (_, rest) = status
+                .split_once("\tidle-")?
+                .1
+                .split_once("\nvoluntary_ctxt_switches:")?;
+            rest.split_whitespace().next()?.parse::<u64>().ok()
+        };
+        read.filter_map(count).sum()
+    };
+    let before = sleeps();
+    Pool::single()
+        .schedule(100 * SOON, || ())
+        .blocking_join()
+        .unwrap();
+    // Each thread may have been waiting for a lock, on its way to its long sleep.
+    assert!(
+        before > 0 && sleeps() <= before + 2 * 5,
+        "{before}, then {}",
+        sleeps()
+    );
     finish(&pool);
 }
 

@@ -118,9 +118,13 @@ fn a_wrong_value_names_its_field_and_what_that_accepts() {
     // Each value is valid syntax in both languages.
     let mistakes: [(&str, &[&str], &str); 11] = [
         ("core_threads", &["-1", "2.5", "true"], "a whole number"),
-        ("max_threads", &[r#""64""#, "[8]", "{}"], "without quotes"),
-        ("keep_alive", &["30", r#""30""#, r#""-5s""#], r#""30s""#),
-        ("queue", &["-1", r#""64""#, r#""none""#], r#""unbounded""#),
+        ("max_threads", &[r#""6 4""#, "[8]", "{}"], "a whole number"),
+        (
+            "keep_alive",
+            &["30", r#""30""#, r#""-5s""#, r#""5M""#, r#""1h 5 M""#],
+            r#""30s""#,
+        ),
+        ("queue", &["-1", r#""-64""#, r#""none""#], r#""unbounded""#),
         ("order", &[r#""Adaptive""#, "1"], r#""adaptive""#),
         ("growth", &[r#""threads-first""#], r#""threads_first""#),
         ("rejection", &[r#""wait""#, "{}"], r#"{ wait = "5s" }"#),
@@ -129,7 +133,12 @@ fn a_wrong_value_names_its_field_and_what_that_accepts() {
         ("max_waiters", &["-1", "1e3"], r#""unbounded""#),
         (
             "max_queue_wait",
-            &["0.5", r#""""#, r#""999999999999999years""#],
+            &[
+                "0.5",
+                r#""""#,
+                r#""999999999999999years""#,
+                r#""18446744073709551615s 1000ms""#,
+            ],
             r#""never""#,
         ),
     ];
@@ -192,4 +201,25 @@ fn a_toml_error_points_at_its_line() {
         let error = toml::from_str::<Settings>(&format!("queue = 1\n{mistake}")).unwrap_err();
         assert!(error.to_string().contains("line 2"), "{error}");
     }
+}
+
+#[test]
+fn environment_variables_are_read_through_the_config_crate() {
+    let variables = [
+        ("MAX_THREADS", "8"),
+        ("QUEUE", "0"),
+        ("SPIN", "false"),
+        ("KEEP_ALIVE", "0"),
+    ];
+    let variables = variables.map(|(name, value)| (format!("POOL_{name}"), value.to_owned()));
+    let source = config::Environment::with_prefix("POOL").source(Some(variables.into()));
+    let read = config::Config::builder()
+        .add_source(source)
+        .build()
+        .unwrap();
+    let expected = "max_threads = 8\nqueue = 0\nspin = false\nkeep_alive = '0s'";
+    assert_eq!(
+        read.try_deserialize::<Settings>().unwrap(),
+        toml::from_str(expected).unwrap()
+    );
 }

@@ -14,7 +14,11 @@ jobs:
     timeout-minutes: 20
     steps:
       - uses: actions/checkout@v4
+      # Pinned, since each release of Rust has new lints.
+      - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
       - run: .ci/run
+        env:
+          RUSTUP_TOOLCHAIN: "1.95"
 
   rust-version:
     runs-on: ubuntu-latest
@@ -30,4 +34,4 @@ jobs:
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v4
-      - run: cargo check --all-features
+      - run: cargo test --all-features

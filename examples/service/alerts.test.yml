@@ -5,13 +5,14 @@ rule_files:
 tests:
   - interval: 1m
     input_series:
-      - { series: 'coremax_max_threads{pool="bad"}', values: 4x20 }
-      - { series: 'coremax_max_threads{pool="good"}', values: 4x20 }
+      - { series: 'coremax_thread_limit{pool="bad"}', values: 4x20 }
+      - { series: 'coremax_thread_limit{pool="good"}', values: 4x20 }
       - { series: 'coremax_busy_seconds_total{pool="bad"}', values: 0+235x20 }
       - { series: 'coremax_busy_seconds_total{pool="good"}', values: 0+120x20 }
       - { series: 'coremax_tasks_submitted_total{pool="bad"}', values: 0+1000x20 }
       - { series: 'coremax_tasks_submitted_total{pool="good"}', values: 0+1000x20 }
-      - { series: 'coremax_tasks_failed_total{pool="bad",kind="rejected"}', values: 0+50x20 }
+      - { series: 'coremax_tasks_failed_total{pool="bad",kind="rejected"}', values: 0+6x20 }
+      - { series: 'coremax_tasks_failed_total{pool="bad",kind="timed_out"}', values: 0+6x20 }
       - { series: 'coremax_tasks_failed_total{pool="good",kind="rejected"}', values: 0+1x20 }
       - { series: 'coremax_tasks_failed_total{pool="good",kind="cancelled"}', values: 0+50x20 }
       - { series: 'coremax_longest_running_seconds{pool="bad"}', values: 0+60x20 }
@@ -26,7 +27,7 @@ tests:
         alertname: PoolRefusing
         exp_alerts:
           - exp_labels: { pool: bad, severity: critical }
-            exp_annotations: { summary: "Pool bad is refusing over 1% of its tasks." }
+            exp_annotations: { summary: "Pool bad is refusing or timing out over 1% of its tasks." }
       - eval_time: 20m
         alertname: PoolTaskStuck
         exp_alerts:

@@ -3,7 +3,7 @@ groups:
   - name: coremax
     rules:
       - alert: PoolSaturated
-        expr: rate(coremax_busy_seconds_total[5m]) / coremax_max_threads > 0.9
+        expr: rate(coremax_busy_seconds_total[5m]) / avg_over_time(coremax_thread_limit[5m]) > 0.9
         for: 10m
         labels:
           severity: warning
@@ -12,13 +12,13 @@ groups:
 
       - alert: PoolRefusing
         expr: >
-          sum without (kind) (rate(coremax_tasks_failed_total{kind=~"rejected|discarded"}[5m]))
+          sum without (kind) (rate(coremax_tasks_failed_total{kind=~"rejected|discarded|timed_out"}[5m]))
           / rate(coremax_tasks_submitted_total[5m]) > 0.01
         for: 5m
         labels:
           severity: critical
         annotations:
-          summary: "Pool {{ $labels.pool }} is refusing over 1% of its tasks."
+          summary: "Pool {{ $labels.pool }} is refusing or timing out over 1% of its tasks."
 
       - alert: PoolTaskStuck
         expr: coremax_longest_running_seconds > 60

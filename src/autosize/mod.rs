@@ -18,7 +18,7 @@ use std::time::Duration;
 use self::controller::Controller;
 use self::cpu_time::cpu_time;
 use self::sample::Sample;
-use crate::config::CPUS;
+use crate::config::Cpus;
 use crate::core::Core;
 use crate::observe::{Events, WorkerRegistry};
 use crate::scheduler::{Action, Actions, Load, Scheduler};
@@ -36,8 +36,10 @@ const QUIET_BEFORE_STOP: Duration = Duration::from_millis(100);
 const THREADS_PER_SAMPLE: usize = 8;
 
 /// The autosizer's lock is taken before the registry's and the scheduler's.
-#[derive(Default)]
-pub(crate) struct Autosizer(Mutex<AutosizerState>);
+pub(crate) struct Autosizer {
+    state: Mutex<AutosizerState>,
+    cpus: Cpus,
+}
 
 #[derive(Default)]
 struct AutosizerState {
@@ -78,19 +80,19 @@ struct Reading {
 }
 
 impl Reading {
-    fn since(&self, last: &Reading, load: &Load) -> Sample {
+    fn since(&self, last: &Reading, load: &Load, Cpus(cpus): Cpus) -> Sample {
         let elapsed = self.at.since(last.at);
         let cpu_share = self
             .cpu_time
             .zip(last.cpu_time)
-            .map(|(now, then)| now.saturating_sub(then).div_duration_f64(elapsed) / *CPUS as f64);
+            .map(|(now, then)| now.saturating_sub(then).div_duration_f64(elapsed) / cpus as f64);
         Sample {
             elapsed,
             completed: self.completed - last.completed,
             run_time: self.run_time.saturating_sub(last.run_time),
             cpu_share,
             runnable: None,
-            cpus: *CPUS,
+            cpus,
             has_backlog: load.backlog > 0 || self.times_full > last.times_full,
             busy: load.busy,
             limit: load.limit,
@@ -101,9 +103,14 @@ impl Reading {
 }
 
 impl Autosizer {
+    pub(crate) fn new(cpus: Cpus) -> Autosizer {
+        let state = Mutex::default();
+        Autosizer { state, cpus }
+    }
+
     /// Called once each time that the scheduler needs the controller, on any thread.
     pub(crate) fn start(&self, now: Timestamp, out: &mut Actions) {
-        self.0.lock().due = Some(now);
+        self.state.lock().due = Some(now);
         out.push(Action::ArmTimer(now));
     }
 
@@ -116,7 +123,7 @@ impl Autosizer {
         clock: &Clock,
         out: &mut Actions,
     ) -> Timestamp {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if state.due.is_none_or(|due| clock.now() < due) {
             return state.due.unwrap_or(Timestamp::NEVER);
         }
@@ -131,7 +138,7 @@ impl Autosizer {
         };
         let last = mem::replace(&mut state.last, reading);
         let next = *state.due.insert(reading.at.plus(SAMPLE_INTERVAL));
-        let mut sample = reading.since(&last, &load);
+        let mut sample = reading.since(&last, &load, self.cpus);
         let Some(quiet_for) = state.quiet_for.replace(Duration::ZERO) else {
             state.controller.resume(sample.completed, sample.run_time);
             return next;
@@ -145,8 +152,11 @@ impl Autosizer {
             && core.step(out, Scheduler::try_stop_autosizing)
         {
             (state.due, state.quiet_for) = (None, None);
-            let limit = state.controller.suspend(load.limit, load.busy);
-            core.step(out, |scheduler| scheduler.set_thread_limit(limit));
+            // A pool that only lacks room to adjust may still need its threads.
+            if load.is_adjustable {
+                let limit = state.controller.suspend(load.limit, load.busy);
+                core.step(out, |scheduler| scheduler.set_thread_limit(limit));
+            }
             return Timestamp::NEVER;
         }
         if sample.has_backlog {

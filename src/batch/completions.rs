@@ -73,13 +73,30 @@ impl<T> Completions<T> {
         if self.handles.is_empty() {
             return Poll::Ready(None);
         }
-        let number = ready!(self.finished.poll_recv(cx)).expect("this holds a sender");
-        Poll::Ready(Some(self.take(number)))
+        loop {
+            let number = ready!(self.finished.poll_recv(cx)).expect("this holds a sender");
+            if let Some(completion) = self.take(number) {
+                return Poll::Ready(Some(completion));
+            }
+        }
     }
 
     pub(crate) fn try_next(&mut self) -> Option<Completion<T>> {
-        let number = self.finished.try_recv().ok()?;
-        Some(self.take(number))
+        loop {
+            let number = self.finished.try_recv().ok()?;
+            if let Some(completion) = self.take(number) {
+                return Some(completion);
+            }
+        }
+    }
+
+    /// Reports the finished tasks whose wakers may still be on their way.
+    pub(crate) fn catch_up(&self) {
+        let finished = self
+            .handles
+            .iter()
+            .filter(|(_, handle)| handle.is_finished());
+        finished.for_each(|(number, _)| _ = self.report.send(*number));
     }
 
     /// Resolves once every task that was ever added has stopped.
@@ -93,8 +110,9 @@ impl<T> Completions<T> {
         ))
     }
 
-    fn take(&mut self, number: usize) -> Completion<T> {
-        let handle = self.handles.remove(&number).expect("a task finishes once");
+    /// `None` if `catch_up` has reported the task as well.
+    fn take(&mut self, number: usize) -> Option<Completion<T>> {
+        let handle = self.handles.remove(&number)?;
         let outcome = handle.task.take_outcome();
         if outcome.is_err()
             && let Some(signal) = handle.task.stop_signal()
@@ -102,7 +120,7 @@ impl<T> Completions<T> {
             self.unstopped.retain(|signal| signal.has_changed().is_ok());
             self.unstopped.push(signal);
         }
-        (number, outcome.map(|value| (handle.id(), value)))
+        Some((number, outcome.map(|value| (handle.id(), value))))
     }
 
     /// Ends every task, newest first, so that freeing a worker does not start one of them.

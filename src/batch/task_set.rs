@@ -1,9 +1,10 @@
 //! A group of tasks whose results are taken as they finish.
 
-use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
+use std::{fmt, mem};
 
 use futures_core::Stream;
 
@@ -34,6 +35,7 @@ use crate::util::TaskId;
 pub struct TaskSet<V> {
     tasks: Completions<V>,
     pool: Pool,
+    milestones_seen: u64,
 }
 
 impl<V: Send + 'static> TaskSet<V> {
@@ -42,6 +44,7 @@ impl<V: Send + 'static> TaskSet<V> {
         TaskSet {
             tasks: Completions::new(),
             pool: pool.clone(),
+            milestones_seen: 0,
         }
     }
 
@@ -87,15 +90,18 @@ impl<V> TaskSet<V> {
     }
 
     /// The result of a task that has finished, or `None` if there is none just now.
-    ///
-    /// A result reaches the set a moment after its task has stopped, so it may be missing right after
-    /// [`Pool::idle`]. To get every result, use [`join_next`](Self::join_next).
     pub fn try_join_next(&mut self) -> Option<Result<V, JoinError>> {
         Some(self.try_join_next_with_id()?.map(|(_, value)| value))
     }
 
     /// [`try_join_next`](Self::try_join_next), with the id of the task.
     pub fn try_join_next_with_id(&mut self) -> Option<Result<(TaskId, V), JoinError>> {
+        // A task's waker is called just after its pool counts as idle. Looking at every handle
+        // would be slow for each call, so that is done once after each wait for idleness.
+        let milestones = self.pool.executor().milestones.load(Relaxed);
+        if mem::replace(&mut self.milestones_seen, milestones) != milestones {
+            self.tasks.catch_up();
+        }
         Some(self.tasks.try_next()?.1)
     }
 

@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use super::Executor;
@@ -41,6 +42,7 @@ impl Future for MilestoneWait {
             return Poll::Pending;
         }
         self.executor.registry.wait_for_publishing();
+        self.executor.milestones.fetch_add(1, Relaxed);
         Poll::Ready(())
     }
 }

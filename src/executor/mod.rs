@@ -23,6 +23,7 @@ mod worker;
 mod testing;
 
 use std::mem;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -101,11 +102,13 @@ pub(crate) struct Executor {
     events: Arc<Events>,
     watchdog: Option<Watchdog>,
     autosizer: Autosizer,
+    /// How often a wait for idleness or termination has ended.
+    pub(crate) milestones: AtomicU64,
 }
 
 impl Executor {
     pub(crate) fn new(parts: Parts, backend: Box<dyn Backend>) -> Arc<Executor> {
-        let (name, config) = (parts.name(), parts.config);
+        let (name, config, cpus) = (parts.name(), parts.config, parts.spinner.cpus);
         let scheduler = Scheduler::new(Arc::clone(&name), parts.limits, &config);
         let events = Arc::new(Events::new(Arc::clone(&name)));
         Arc::new_cyclic(|this| Executor {
@@ -125,10 +128,11 @@ impl Executor {
             timer: CachePadded::default(),
             timer_thread: Arc::default(),
             helpers: CachePadded::default(),
-            recorder: Recorder::new(),
+            recorder: Recorder::new(cpus),
             events: Arc::clone(&events),
             watchdog: Watchdog::new(parts.on_slow_task, events),
-            autosizer: Autosizer::default(),
+            autosizer: Autosizer::new(cpus),
+            milestones: AtomicU64::new(0),
         })
     }
 

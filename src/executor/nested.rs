@@ -6,12 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Executor, RejectedTask, role};
-use crate::error::AbortReason;
+use crate::error::{AbortReason, JoinErrorKind};
 use crate::key::Key;
 use crate::local;
 use crate::observe::WorkerSlot;
 use crate::scheduler::{Scheduler, WorkerCommand};
-use crate::task::{CancelOutcome, FinishedTask, Header, Nesting, TaskHost, TaskOptions, TaskRef};
+use crate::task::{
+    CancelOutcome, FinishedTask, Flag, Header, Nesting, TaskHost, TaskKind, TaskOptions, TaskRef,
+};
 use crate::util::TaskId;
 use crate::util::stack::{self, Link};
 
@@ -23,6 +25,17 @@ impl TaskHost for Executor {
     fn cancel(&self, task: TaskRef, reason: AbortReason) -> CancelOutcome {
         let cleanup = self.with_actions(|out| self.terminate_task(task, reason, out));
         cleanup.outcome
+    }
+
+    fn report_lost(&self, task: &Header, kind: JoinErrorKind) {
+        // Whoever cancels a task, or drops one that `shutdown_now` has returned, knows of it.
+        let is_known = kind == JoinErrorKind::Cancelled || task.flags.has(Flag::Returned);
+        // A batch's caller awaits the batch, and a shutdown is the usual end of a periodic job.
+        let is_usual = task.kind == TaskKind::InBatch
+            || (task.job().is_some() && kind == JoinErrorKind::Shutdown);
+        if task.flags.has(Flag::Submitted) && !is_known && !is_usual {
+            self.events.task_lost(task, kind, self.clock.now());
+        }
     }
 
     fn wake_workers(&self) {

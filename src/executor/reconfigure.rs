@@ -22,6 +22,7 @@ impl Executor {
             order: Some(self.config.order),
             growth: Some(limits.growth),
             rejection: limits.rejection,
+            has_rejection_hook: limits.rejection.is_none(),
             max_waiters: Some(limits.max_waiters),
             // Not `None`, or these settings could not lift a limit that is set later.
             max_queue_wait: Some(self.queue_limit.get().unwrap_or(Duration::MAX)),
@@ -42,6 +43,12 @@ impl Executor {
         let tasks = self.step(|scheduler| {
             let (old, mut new) = (*scheduler.limits(), *scheduler.limits());
             settings.apply_to(&mut new);
+            if !new.has_own_core {
+                new.core = new.core.min(new.max);
+            }
+            if settings.has_rejection_hook && self.hooks.choose_policy.is_some() {
+                new.rejection = settings.rejection;
+            }
             if self.config.fixed_size && (new.core, new.max) != (old.core, old.max) {
                 return Err(ConfigError::fixed_size(&self.name));
             }

@@ -19,7 +19,8 @@ pub struct ShutdownReport {
     pub never_started: usize,
     /// Tasks that were running then, and had their tokens signalled.
     pub interrupted: usize,
-    /// Callers and tasks that were waiting for room when the shutdown refused them.
+    /// Callers and tasks that were waiting for room when the shutdown refused them, and the permits
+    /// that a draining pool was still waiting for at the deadline.
     pub refused: usize,
     /// Tasks that had not returned at the deadline, also those that had been cancelled before.
     pub still_running: usize,

@@ -8,6 +8,7 @@ use crate::config::RejectionPolicy;
 use crate::error::{AbortReason, RejectReason, Rejected};
 use crate::scheduler::{AdmitResult, External, OnFull, RejectedTask, When};
 use crate::task::{Cleanup, Flag, Nesting, TaskContext, TaskOptions, TaskRef};
+use crate::time::Limit;
 use crate::util::{Timestamp, unwind};
 
 /// A refusal comes with the task's clean-up. Dropping that drops the captures and resolves the handle.
@@ -60,7 +61,11 @@ impl Executor {
         task.prepare(context, ready_at);
         // The tasks of a batch are ready before they are submitted.
         let since = || ready_at.max(self.clock.now());
-        let (at, limit) = self.queue_limit.first_deadline(header, since);
+        let (at, limit) = match self.queue_limit.of(header) {
+            // That deadline would have passed already, so `admit` applies this limit instead.
+            Some(Duration::ZERO) => (header.expires_at(), Limit::End),
+            _ => self.queue_limit.first_deadline(header, since),
+        };
         if at == Timestamp::NEVER {
             return Ok(());
         }
@@ -80,12 +85,18 @@ impl Executor {
         now: Timestamp,
     ) -> Result<(), RejectedTask> {
         let id = task.header().id;
-        let (result, has_idle_worker) = self.step(|scheduler| {
-            (
-                scheduler.admit(task, when, now),
-                scheduler.runnable() > 0 && scheduler.unserved() == 0,
-            )
+        let impatient =
+            (self.queue_limit.of(task.header()) == Some(Duration::ZERO)).then(|| Arc::clone(&task));
+        let (result, has_idle_worker, too_late) = self.step(|scheduler| {
+            let before = impatient.as_ref().map(|_| scheduler.backlog());
+            let result = scheduler.admit(task, when, now);
+            let has_idle_worker = scheduler.runnable() > 0 && scheduler.unserved() == 0;
+            let must_wait = before.is_some_and(|before| scheduler.backlog() > before);
+            (result, has_idle_worker, must_wait)
         });
+        if let Some(task) = impatient.filter(|task| too_late && task.forbid_start()) {
+            task.cancel(AbortReason::TIMED_OUT);
+        }
         if matches!(when, When::Now(_)) {
             self.spinner.after_submit(id, has_idle_worker);
         }
@@ -172,7 +183,7 @@ impl Executor {
     fn notify_rejection(&self, rejected: &Rejected) {
         self.events.task_refused(rejected);
         if let Some(interval) = self.config.report_interval
-            && self.events.claim_report(self.clock.now(), interval)
+            && self.events.reports.claim(self.clock.now(), interval)
         {
             self.events.rejection_report(rejected, &self.metrics());
         }

@@ -3,7 +3,7 @@
 use super::Executor;
 use crate::error::AbortReason;
 use crate::scheduler::Actions;
-use crate::task::{CancelOutcome, Cleanup, Flag, TaskRef};
+use crate::task::{CancelOutcome, Cleanup, Flag, TaskHost, TaskRef};
 use crate::time::Job;
 
 impl Executor {
@@ -34,6 +34,11 @@ impl Executor {
                 self.recorder
                     .record_abandoned(header, kind, self.clock.now());
             }
+        }
+        // `execute` itself returns the refusal of a task that the pool never accepted.
+        if was_unstarted && cleanup.is_unawaited && (!is_rejection || header.stored_seq().is_some())
+        {
+            self.report_lost(header, kind);
         }
         cleanup
     }

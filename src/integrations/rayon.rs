@@ -78,6 +78,10 @@ impl Builder {
             .panic_handler(|payload| unwind::report("a job spawned on rayon", payload))
             .build()
             .map_err(|error| refused(&error))?;
+        if threads.current_num_threads() < max {
+            let message = format!("rayon allows {} here", threads.current_num_threads());
+            return Err(refused(&io::Error::other(message)));
+        }
         // A thread that is lost cannot be replaced later, so wait until each has begun.
         let started: io::Result<()> = reports.iter().take(max).collect();
         started.map_err(|error| refused(&error))?;

@@ -73,7 +73,7 @@ quantity!(Queue, Count(slots) => Queue::Bounded(slots));
 quantity!(RejectionPolicy, Wait(limit) => RejectionPolicy::Wait(limit));
 
 const SWITCH: Format<bool> = Format {
-    accepts: "true or false, without quotes",
+    accepts: "true or false",
     words: &[],
 };
 
@@ -86,22 +86,22 @@ const PRIORITY: Format<ThreadPriority> = Format {
 };
 
 const COUNT: Format<usize> = Format {
-    accepts: "a whole number without quotes, such as 8",
+    accepts: "a whole number, such as 8",
     words: &[],
 };
 
 const COUNT_OR_UNBOUNDED: Format<usize> = Format {
-    accepts: r#"a whole number without quotes, such as 1000, or "unbounded""#,
+    accepts: r#"a whole number, such as 1000, or "unbounded""#,
     words: &[("unbounded", usize::MAX)],
 };
 
 const DURATION: Format<Duration> = Format {
-    accepts: r#"a duration with its unit, such as "30s" or "250ms", or "never""#,
+    accepts: r#"a duration with its unit, such as "250ms", "30s" or "5m", or "never""#,
     words: &[("never", Duration::MAX)],
 };
 
 const QUEUE: Format<Queue> = Format {
-    accepts: r#"a whole number without quotes, such as 64, or "unbounded" or "rendezvous""#,
+    accepts: r#"a whole number, such as 64, or "unbounded" or "rendezvous""#,
     words: &[
         ("unbounded", Queue::Unbounded),
         ("rendezvous", Queue::Rendezvous),
@@ -211,12 +211,14 @@ impl<'de, T: Value> Visitor<'de> for Reader<T> {
         if let Some((_, value)) = self.0.words.iter().find(|(word, _)| *word == text) {
             return Ok(Some(*value));
         }
-        let count = text.parse().ok().filter(|n| i64::try_from(*n).is_err());
-        let time = || humantime::parse_duration(text).ok().map(Quantity::Time);
-        self.convert(
-            count.map(Quantity::Count).or_else(time),
-            Unexpected::Str(text),
-        )
+        // Environment variables are all text, so a number or a switch may be too.
+        let count = text.parse().ok().map(Quantity::Count);
+        let switch = text.parse().ok().map(Quantity::Switch);
+        let mut readings = [count, switch, parse_duration(text).map(Quantity::Time)].into_iter();
+        let value = readings.find_map(|read| T::from_quantity(read?));
+        value
+            .map(Some)
+            .ok_or_else(|| E::invalid_value(Unexpected::Str(text), &self))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut table: A) -> Result<Option<T>, A::Error> {
@@ -243,6 +245,22 @@ impl<'de, T: Value> Visitor<'de> for Reader<T> {
     fn visit_some<D: Deserializer<'de>>(self, input: D) -> Result<Option<T>, D::Error> {
         self.deserialize(input)
     }
+}
+
+/// Adds up terms such as `1m` and `30s` one at a time, because humantime panics if some sums overflow.
+/// It refuses `M`, which humantime reads as months and people mean as minutes.
+fn parse_duration(mut text: &str) -> Option<Duration> {
+    let mut total = None;
+    while !text.trim().is_empty() {
+        let unit = text.trim_start_matches(|c: char| !c.is_alphabetic());
+        let rest = unit.trim_start_matches(char::is_alphabetic);
+        let term = text
+            .strip_suffix(rest)
+            .filter(|_| unit.strip_suffix(rest) != Some("M"))?;
+        let time = humantime::parse_duration(term).ok()?;
+        (total, text) = (Some(time.checked_add(total.unwrap_or_default())?), rest);
+    }
+    total
 }
 
 /// One of `FIELDS`. It is checked while the key is read, so that the error points at its line.
@@ -295,7 +313,7 @@ macro_rules! fields {
         impl Serialize for Settings {
             fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
                 // With no `..`, a new setting does not compile until it is in the list.
-                let Settings { $($field),* } = *self;
+                let Settings { $($field,)* has_rejection_hook: _ } = *self;
                 let count = [$(usize::from($field.is_some())),*].iter().sum();
                 let mut table = out.serialize_struct("Settings", count)?;
                 $(match $field {

@@ -24,12 +24,15 @@ pub type BoxError = Box<dyn Error + Send + Sync>;
 /// Dropping the response future cancels the task, so `Timeout` drops a call that has not started.
 /// A clone starts with no permit.
 ///
+/// tower's `Timeout` starts at `call`, so it does not cover the wait for room. To limit that too, put
+/// `LoadShed` or `Buffer` inside the `Timeout`, or a timeout around the whole request.
+///
 /// `poll_ready` fails only after a shutdown, because tower takes that as the end of the service. If
 /// [`max_waiters`](crate::Builder::max_waiters) are already waiting, it succeeds and the call fails.
 ///
 /// Once `poll_ready` has been called, even if it was pending, the service gets room in its turn and
 /// holds it until it is called or dropped. Under `LoadShed`, use a clone for each request, as axum
-/// does.
+/// does. A draining pool does not wait for a service that was ready before the shutdown.
 ///
 /// ```
 /// use coremax::{Pool, Queue, tower::BlockingService};
@@ -67,7 +70,9 @@ impl<F> BlockingService<F> {
     /// A service that calls `function` on `pool`. Its tasks have this call as their location.
     #[track_caller]
     pub fn new(pool: &Pool, function: F) -> Self {
-        Self::unready(pool, Arc::new(function), Location::caller())
+        let mut pool = pool.clone();
+        pool.options.settings_mut().is_service = true;
+        Self::unready(&pool, Arc::new(function), Location::caller())
     }
 
     fn unready(pool: &Pool, function: Arc<F>, location: &'static Location<'static>) -> Self {

@@ -167,6 +167,8 @@ struct DropAll;
 
 impl Drop for DropAll {
     fn drop(&mut self) {
-        drop_all();
+        if with_table(|table| !table.slots.is_empty()) == Some(true) {
+            crate::util::late_logs::forward(drop_all);
+        }
     }
 }

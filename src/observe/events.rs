@@ -11,9 +11,10 @@ use tracing::subscriber::NoSubscriber;
 use tracing::{Dispatch, debug, dispatcher, warn};
 
 use crate::config::State;
-use crate::error::Rejected;
+use crate::error::{JoinErrorKind, Rejected};
 use crate::metrics::{Metrics, TaskInfo, WorkerInfo};
 use crate::scheduler::Load;
+use crate::task::Header;
 use crate::util::{Timestamp, unwind};
 
 const STATE: &str = "coremax::engine";
@@ -22,12 +23,18 @@ const SLOW: &str = "coremax::slow_task";
 const SPAWN: &str = "coremax::engine::spawn";
 const REJECTION: &str = "coremax::engine::rejection";
 const AUTOSIZE: &str = "coremax::autosize";
+const LOST: &str = "coremax::lost_task";
+
+/// An overload can lose thousands of tasks a second, so one warning stands for all of this time.
+const LOST_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Events {
     pool: Arc<str>,
     /// The dispatcher of the thread that built the pool, for threads that have none.
     dispatch: Option<Dispatch>,
-    next_report: AtomicU64,
+    pub(crate) reports: Throttle,
+    losses: Throttle,
+    lost: AtomicU64,
     has_warned_of_priority: AtomicBool,
 }
 
@@ -36,7 +43,9 @@ impl Events {
         Events {
             pool,
             dispatch: has_subscriber().then(Dispatch::default),
-            next_report: AtomicU64::new(0),
+            reports: Throttle::default(),
+            losses: Throttle::default(),
+            lost: AtomicU64::new(0),
             has_warned_of_priority: AtomicBool::new(false),
         }
     }
@@ -111,11 +120,21 @@ impl Events {
         });
     }
 
-    /// Returns true to one caller in each interval.
-    pub(crate) fn claim_report(&self, now: Timestamp, interval: Duration) -> bool {
-        let claim = |next| (next <= now.0).then_some(now.plus(interval).0);
-        let claimed = self.next_report.fetch_update(Relaxed, Relaxed, claim);
-        claimed.is_ok()
+    pub(crate) fn task_lost(&self, task: &Header, kind: JoinErrorKind, now: Timestamp) {
+        let total = self.lost.fetch_add(1, Relaxed) + 1;
+        if self.losses.claim(now, LOST_INTERVAL) {
+            self.emit(|pool| {
+                warn!(
+                    target: LOST,
+                    pool,
+                    task.name = task.name().map(|name| &**name),
+                    task.location = %task.location,
+                    reason = ?kind,
+                    total,
+                    "a task that no one awaits ended without running"
+                );
+            });
+        }
     }
 
     pub(crate) fn rejection_report(&self, rejected: &Rejected, metrics: &Metrics) {
@@ -161,6 +180,18 @@ impl Events {
             Some(dispatch) if !has_subscriber() => dispatcher::with_default(dispatch, event),
             _ => event(),
         });
+    }
+}
+
+/// When the next of some kind of event may be logged.
+#[derive(Default)]
+pub(crate) struct Throttle(AtomicU64);
+
+impl Throttle {
+    /// Returns true to one caller in each interval.
+    pub(crate) fn claim(&self, now: Timestamp, interval: Duration) -> bool {
+        let (next, after) = (self.0.load(Relaxed), now.plus(interval).0);
+        next <= now.0 && (self.0.compare_exchange(next, after, Relaxed, Relaxed)).is_ok()
     }
 }
 

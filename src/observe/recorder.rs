@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::WorkerRegistry;
-use crate::config::CPUS;
+use crate::config::Cpus;
 use crate::core::Core;
 use crate::error::JoinErrorKind;
 use crate::key::KeyMap;
@@ -20,9 +20,9 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    pub(crate) fn new() -> Recorder {
+    pub(crate) fn new(Cpus(cpus): Cpus) -> Recorder {
         // Twice the CPUs, so that a runtime's threads seldom share one.
-        let shards = (2 * *CPUS).next_power_of_two();
+        let shards = (2 * cpus).next_power_of_two();
         Recorder {
             counters: (0..shards).map(|_| Arc::default()).collect(),
             names: Arc::default(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use crate::config::{
-    CPUS, Growth, MAX_THREADS, Order, Queue, RejectionPolicy, TenantLimits, ThreadPriority,
+    Growth, MAX_THREADS, Order, Queue, RejectionPolicy, TenantLimits, ThreadPriority,
 };
 use crate::error::{ConfigError, Rejected, check_limits};
 use crate::executor::{Backend, Executor, Parts, ThreadBackend};
@@ -199,6 +199,9 @@ impl Builder {
     ///
     /// It does not limit running time, or the wait for a permit. It does apply to tasks from
     /// [`Pool::enqueue`]. A periodic job loses only that run.
+    ///
+    /// With zero, a task runs only if there is a worker for it when it is submitted. Scheduled tasks
+    /// then have no limit.
     pub fn max_queue_wait(mut self, d: Duration) -> Self {
         self.parts.max_queue_wait = Some(d);
         self
@@ -485,12 +488,13 @@ impl Builder {
 
     /// The core and maximum sizes, with the defaults filled in.
     pub(crate) fn sizes(&self) -> (usize, usize) {
+        let cpus = self.parts.spinner.cpus.0;
         let default_max = match self.growth {
             Some(Growth::Auto) => self.core.unwrap_or(0).max(AUTO_MAX_THREADS),
-            _ => self.core.map_or(*CPUS, |core| core.max(1)),
+            _ => self.core.map_or(cpus, |core| core.max(1)),
         };
         let max = self.max.unwrap_or(default_max);
-        (self.core.unwrap_or(max.min(*CPUS)), max)
+        (self.core.unwrap_or(max.min(cpus)), max)
     }
 
     /// Gives the pool exactly `threads` workers, for good.
@@ -508,6 +512,7 @@ impl Builder {
         let (name, sizes) = (self.parts.name(), self.sizes());
         let limits = &mut self.parts.limits;
         (limits.core, limits.max) = sizes;
+        limits.has_own_core = self.core.is_some();
         let follows_the_jdk = self.core.is_some() && limits.queue != Queue::Unbounded;
         limits.growth = match self.growth {
             Some(growth) => growth,

@@ -153,7 +153,8 @@ impl Pool {
     }
 
     /// The present settings. `rejection` is `None` if a `rejection_with` hook chooses the policy,
-    /// and `max_queue_wait` is `Duration::MAX` if there is no limit.
+    /// and giving this value back to `reconfigure` puts that hook in charge again. `max_queue_wait` is
+    /// `Duration::MAX` if there is no limit.
     pub fn settings(&self) -> Settings {
         self.executor().settings()
     }

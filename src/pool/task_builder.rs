@@ -119,6 +119,10 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
         let (rejected, cleanup) = *refusal;
         // If it timed out meanwhile there is no task to hand back, and the handle says why.
         let task = cleanup.into_task();
+        if task.is_some() {
+            // The caller is told, so the task is not lost.
+            drop(handle.task.take_outcome());
+        }
         task.map_or(Ok(handle), |task| Err(TrySubmitError { rejected, task }))
     }
 

@@ -60,6 +60,10 @@ pub(crate) struct Scheduler {
     scheduled: Timers<TaskRef>,
     /// The numbers of the waiters that give up at some time.
     wait_limits: Timers<Seq>,
+    /// The permits of tower services, and how many of those are from before the shutdown. An idle
+    /// service keeps such a permit for ever, so termination does not wait for it.
+    service_permits: usize,
+    idle_permits: usize,
     autosizing: Autosizing,
     times_full: u64,
     borrows_threads: bool,
@@ -81,6 +85,8 @@ impl Scheduler {
             actions: Actions::default(),
             scheduled: Timers::default(),
             wait_limits: Timers::default(),
+            service_permits: 0,
+            idle_permits: 0,
             autosizing: Autosizing::Off,
             times_full: 0,
             borrows_threads: config.borrows_threads,

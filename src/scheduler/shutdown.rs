@@ -66,12 +66,17 @@ impl Scheduler {
 
     /// Moves to `state`, and refuses the waiters that may not stay.
     fn close(&mut self, state: State) -> bool {
+        let (held_up_drain, was_idle) = (!self.lifecycle.is_running(), self.idle_permits);
         if !self.lifecycle.advance(state, &mut self.actions) {
             return false;
         }
         self.lifecycle.begin_external(External::Caller);
+        self.idle_permits = self.service_permits;
         if !self.lifecycle.honours_waiters() {
-            self.permits = 0;
+            if held_up_drain {
+                self.lifecycle.refused += self.permits - was_idle;
+            }
+            (self.permits, self.service_permits, self.idle_permits) = (0, 0, 0);
             self.queue.void_permits();
             self.refuse_waiters();
         }
@@ -112,7 +117,7 @@ impl Scheduler {
     pub(super) fn is_drained(&self) -> bool {
         !self.lifecycle.is_running()
             && self.queue.runnable() + self.queue.held() + self.scheduled.len() == 0
-            && self.waiters.len() + self.permits == 0
+            && self.waiters.len() + self.permits == self.idle_permits
             && !(self.lifecycle.expects_follow_ups() && self.workers.busy() + self.cleanups > 0)
             && !(self.lifecycle.honours_waiters()
                 && self.lifecycle.has_external_work(DrainingBatch))

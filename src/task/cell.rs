@@ -151,16 +151,17 @@ impl<T: Task> RawTask for TaskCell<T> {
         if outcome != CancelOutcome::AlreadyFinished {
             self.count(&self.header.shard.counters, Err(kind));
         }
-        // A task that has started is published now: before its token is signalled, and without
-        // waiting for a slow `after_task` hook. One that has not must drop its captures first (P4).
+        // A running task is published now, before its token is signalled. One that has not started
+        // must drop its captures first (P4), and one that has returned must finish its hooks.
         let mut waker = None;
-        if self.header.has_started() {
+        if outcome == CancelOutcome::WhileRunning {
             self.header.flags.set(Flag::Published);
             waker = guard.wakers.handle.take();
         }
         if outcome != CancelOutcome::AlreadyFinished {
             self.header.flags.set(Flag::Aborted);
         }
+        let is_unawaited = self.header.flags.has(Flag::HandleDone) || self.header.job().is_some();
         drop(guard);
         let callbacks = callbacks.map_or_else(Vec::new, |mut list| {
             let (wakers, others): (Vec<_>, _) =
@@ -174,6 +175,7 @@ impl<T: Task> RawTask for TaskCell<T> {
                 || captures.as_ref().is_some_and(|(_, context)| {
                     mem::needs_drop::<T>() || !context.is_trivial_to_drop()
                 }),
+            is_unawaited,
             task: self,
             outcome,
             captures: captures.map(|(task, context)| (Box::new(task) as _, context)),
@@ -286,7 +288,11 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
         let mut guard = self.join.lock();
         self.header.flags.set(Flag::HandleDone);
         let (unwanted, waker) = (guard.state.take_output(), guard.wakers.handle.take());
+        let aborted = guard.state.abort_reason().map(AbortReason::kind);
         drop(guard);
+        if let Some(kind) = aborted.filter(|_| !self.header.has_started()) {
+            self.header.shard.host.report_lost(&self.header, kind);
+        }
         if waker.is_some() {
             self.header.flags.set(Flag::Abandoned);
         }

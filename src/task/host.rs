@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::header::Header;
 use super::raw::{CancelOutcome, TaskRef};
-use crate::error::AbortReason;
+use crate::error::{AbortReason, JoinErrorKind};
 use crate::metrics::{Counters, NameTable};
 use crate::wait::{Spinner, WakeBatch};
 
@@ -13,6 +13,9 @@ use crate::wait::{Spinner, WakeBatch};
 pub(crate) trait TaskHost: Send + Sync {
     /// Ends `task` with `reason`, and runs its clean-up on this thread.
     fn cancel(&self, task: TaskRef, reason: AbortReason) -> CancelOutcome;
+
+    /// Warns that `task` has ended unrun, and that no one will learn of it from its handle.
+    fn report_lost(&self, task: &Header, kind: JoinErrorKind);
 
     /// Has every worker look at its chores soon, also those that are parked.
     fn wake_workers(&self);

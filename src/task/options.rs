@@ -40,6 +40,8 @@ pub(crate) struct TaskSettings {
     pub(crate) deadline: Option<Timestamp>,
     pub(crate) max_queue_wait: Option<Duration>,
     pub(crate) detached: bool,
+    /// Whether a permit is a tower service's, which may hold one with no request in sight.
+    pub(crate) is_service: bool,
     pub(crate) job: Option<Arc<dyn JobListener>>,
 }
 
@@ -189,6 +191,7 @@ impl TaskOptions {
             deadline: None,
             max_queue_wait: None,
             detached: false,
+            is_service: false,
             job: None,
         };
         self.settings.as_deref().unwrap_or(&NONE)

@@ -39,7 +39,7 @@ pub(crate) trait RawTask: Cancel {
     fn run(&self, token: &CancelToken, env: &RunEnv<'_>) -> Option<RunRecord>;
 
     /// Sets the outcome to `reason`, unless there is one. It calls no user code except the waker
-    /// of a task that has started, whose outcome is published at once.
+    /// of a running task, whose outcome is published at once.
     fn abort(self: Arc<Self>, reason: AbortReason) -> Cleanup;
 
     /// Shows the outcome to the handle, once the closure and its captures are gone.
@@ -118,6 +118,8 @@ pub(crate) struct Cleanup {
     pub(super) callbacks: Vec<Arc<CancelCallback>>,
     /// False if it is certain to be quick, because no destructor or callback is involved.
     pub(crate) has_user_code: bool,
+    /// Whether the task's handle was gone by the time of the abort.
+    pub(crate) is_unawaited: bool,
 }
 
 impl Cleanup {

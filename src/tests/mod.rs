@@ -15,6 +15,8 @@ mod reference;
 pub(crate) mod support;
 #[cfg(not(coremax_model))]
 mod timing;
+#[cfg(not(coremax_model))]
+mod wake_batches;
 
 impl crate::Builder {
     /// Time stands still unless the test moves it, so nothing may spin until a deadline.

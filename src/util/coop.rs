@@ -22,10 +22,22 @@ pub(crate) fn budgeted<T>(
 /// often would cost a multi-threaded runtime most of what the waits gain.
 pub(crate) fn spend_budget(cx: &mut Context<'_>, waited: Duration) {
     const NANOS_PER_UNIT: u128 = 250;
-    for _ in 0..waited.as_nanos() / NANOS_PER_UNIT {
+    // Outside a tokio task the budget never runs out, and a wait can last as long as a suspend.
+    const WHOLE_BUDGET: u128 = 128;
+    for _ in 0..WHOLE_BUDGET.min(waited.as_nanos() / NANOS_PER_UNIT) {
         match coop::has_budget_remaining().then(|| coop::poll_proceed(cx)) {
             Some(Poll::Ready(unit)) => unit.made_progress(),
             _ => return,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_wait_of_any_length_is_spent_in_bounded_time() {
+        let mut cx = std::task::Context::from_waker(std::task::Waker::noop());
+        super::spend_budget(&mut cx, std::time::Duration::MAX);
+        assert!(tokio::task::coop::has_budget_remaining());
     }
 }

@@ -40,6 +40,8 @@ pub(crate) struct WakeBatch {
     has_wakers: AtomicBool,
     /// A hint for `help`. Every caller reads it, so it is kept apart from what the workers write.
     needs_help: CachePadded<AtomicBool>,
+    /// The task that helps holds a clone. A runtime that no one drives never runs it, and gets no second.
+    helper: Arc<()>,
 }
 
 #[derive(Default)]
@@ -138,12 +140,14 @@ impl WakeBatch {
     pub(crate) fn help(self: &Arc<Self>) {
         if self.needs_help.load(Relaxed)
             && self.needs_help.swap(false, Relaxed)
+            && Arc::strong_count(&self.helper) == 1
             && let Ok(runtime) = Handle::try_current()
         {
             // The last task that a poll wakes can run only on that poll's thread, and only after it.
             // So the caller does not wake the others itself, since it may go on for long.
-            let batch = Arc::clone(self);
+            let (batch, helper) = (Arc::clone(self), Arc::clone(&self.helper));
             runtime.spawn(async move {
+                drop(helper);
                 let due = Vec::from_iter(batch.state.lock().due.drain(..));
                 due.into_iter().map(Some).for_each(unwind::wake);
             });

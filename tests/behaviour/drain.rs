@@ -257,3 +257,11 @@ fn after_shutdown_now_a_forgotten_batch_or_permit_does_not_hold_up_termination()
         finish(&pool);
     }
 }
+
+#[test]
+fn the_report_counts_a_permit_that_used_up_the_grace_period() {
+    let pool = Pool::builder().drain_on_shutdown(true).build().unwrap();
+    let _permit = resolve(pool.reserve()).unwrap();
+    let report = resolve(pool.shutdown_timeout(SOON));
+    assert_eq!((report.terminated, report.refused), (false, 1));
+}

@@ -161,3 +161,50 @@ fn a_tasks_own_limit_replaces_the_pools() {
     gate.open();
     join(write).unwrap();
 }
+
+#[test]
+fn with_a_limit_of_zero_a_task_runs_only_if_a_worker_is_free() {
+    for slots in [0, 8] {
+        let pool = bounded(1, slots)
+            .max_queue_wait(Duration::ZERO)
+            .build()
+            .unwrap();
+        (0..100).for_each(|_| resolve(pool.run(|| ())).unwrap());
+        let _gate = occupy(&pool, 1);
+        assert_never_started(Err(error_now(pool.enqueue(|| ()))));
+    }
+}
+
+#[test]
+fn the_loss_of_a_task_that_no_one_awaits_is_logged_at_a_limited_rate() {
+    const LOST: &str = "no one awaits ended without running";
+    let losses: [fn(&Pool); 4] = [
+        |pool| (0..1_000).for_each(|_| _ = pool.task(|| ()).enqueue()),
+        |pool| drop(pool.task(|| ()).timeout(Duration::ZERO).enqueue()),
+        |pool| drop(pool.schedule(SOON, || ())),
+        |pool| drop((pool.shutdown(), pool.task(|| ()).enqueue())),
+    ];
+    for lose in losses {
+        let logs = Logs::default();
+        let (_subscriber, (pool, gate)) = (logs.install(), stuck(2));
+        // Each of these callers learns what became of its task.
+        assert_never_started(join(pool.enqueue(|| ())));
+        let patient = pool.with(TaskOptions::new().max_queue_wait(HOUR));
+        let queued = [(); 2].map(|()| patient.enqueue(|| ()));
+        assert!(pool.execute(|| ()).is_err() && pool.try_submit(|| ()).is_err());
+        queued.into_iter().for_each(|handle| _ = handle.cancel());
+        assert_eq!(logs.lines_with(LOST).len(), 0);
+
+        let start = std::time::Instant::now();
+        lose(&pool);
+        until(|| !logs.lines_with(LOST).is_empty());
+        gate.open();
+        finish(&pool);
+        let lines = logs.lines_with(LOST);
+        assert!(
+            lines[0].contains("WARN") && lines[0].contains("overload.rs"),
+            "{lines:?}"
+        );
+        assert!(lines.len() as u64 <= 1 + start.elapsed().as_secs());
+    }
+}

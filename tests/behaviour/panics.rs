@@ -142,7 +142,9 @@ fn p3_a_waker_whose_destructor_panics_loses_no_room() {
     struct Faulty(#[expect(dead_code)] OnDrop);
 
     impl Wake for Faulty {
-        fn wake(self: Arc<Self>) {}
+        fn wake(self: Arc<Self>) {
+            unreachable!("this waker is replaced before anything can wake it");
+        }
     }
 
     /// Polls twice, so that the second poll drops the first one's waker.

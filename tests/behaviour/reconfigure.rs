@@ -181,3 +181,29 @@ fn a_new_max_queue_wait_ends_the_tasks_that_are_waiting() {
     join(running).unwrap();
     finish(&pool);
 }
+
+#[test]
+fn saved_settings_restore_a_rejection_hook() {
+    let builder = bounded(1, 0).rejection_with(|_| RejectionPolicy::Discard);
+    let pool = builder.build().unwrap();
+    let (_gate, saved) = (occupy(&pool, 1), pool.settings());
+    let outcome = || error_now(pool.submit(|| ())).kind();
+    change(&pool, |s| s.rejection = Some(RejectionPolicy::Abort));
+    change(&pool, |_| ());
+    assert_eq!(outcome(), JoinErrorKind::Rejected);
+    pool.reconfigure(&saved).unwrap();
+    assert_eq!(outcome(), JoinErrorKind::Discarded);
+}
+
+#[test]
+fn a_default_core_size_follows_a_lower_maximum() {
+    let pool = Pool::builder().max_threads(64).build().unwrap();
+    change(&pool, |s| s.max_threads = Some(1));
+    assert_eq!(pool.settings().core_threads, Some(1));
+
+    pool.resize(2, 2).unwrap();
+    assert!(
+        pool.reconfigure(&settings(|s| s.max_threads = Some(1)))
+            .is_err()
+    );
+}

@@ -87,6 +87,10 @@ fn unstarted_tasks_come_back_in_order_and_can_be_run_or_cancelled() {
 }
 
 #[test]
+#[cfg_attr(
+    windows,
+    ignore = "no thread can start there while a thread-local's destructor blocks"
+)]
 fn termination_waits_for_the_thread_locals_of_a_retired_thread() {
     thread_local!(static LOCAL: RefCell<Option<OnDrop>> = const { RefCell::new(None) });
     let (destructor, journal) = (Gate::default(), Journal::default());

@@ -168,3 +168,34 @@ fn shutdown_waits_for_a_running_task_whose_error_was_already_taken() {
     gate.open();
     futures::executor::block_on(shutdown);
 }
+
+#[test]
+fn try_join_next_finds_every_result_after_idle() {
+    use crate::support::{Gate, occupy, resolve};
+
+    struct HoldsUp<F>(F);
+
+    impl<F: Fn()> std::task::Wake for HoldsUp<F> {
+        fn wake(self: std::sync::Arc<Self>) {
+            self.0();
+        }
+    }
+
+    let (pool, held_up) = (Pool::fixed(1), Gate::default());
+    let (start, mut set) = (occupy(&pool, 1), TaskSet::new(&pool));
+    // The worker wakes this watcher first, and so is held up before it tells the set.
+    let mut stopped = Box::pin(set.enqueue(|| 7).stopped());
+    let waker = std::sync::Arc::new(HoldsUp(held_up.wait())).into();
+    assert_pending!(
+        stopped
+            .as_mut()
+            .poll(&mut std::task::Context::from_waker(&waker))
+    );
+    start.open();
+    held_up.await_arrivals(1);
+    resolve(pool.idle());
+    assert_eq!(set.try_join_next().unwrap().unwrap(), 7);
+    held_up.open();
+    set.enqueue(|| 8);
+    assert_eq!(block_on(set.join_next()).unwrap().unwrap(), 8);
+}

@@ -133,3 +133,17 @@ async fn p9_timeouts_ignore_the_paused_clock() {
     gate.open();
     assert!(handle.await.is_ok());
 }
+
+#[test]
+fn a_cancel_or_a_timeout_does_not_show_a_value_before_after_task_has_ended() {
+    let in_hook = crate::support::Gate::default();
+    let wait = in_hook.wait();
+    let pool = Pool::builder().after_task(move |_| wait()).build().unwrap();
+    let handle = pool.submit(|| 7);
+    in_hook.await_arrivals(1);
+    // A timeout ends a task in the same way.
+    assert_eq!(handle.cancel(), coremax::CancelOutcome::AlreadyFinished);
+    assert!(!handle.is_finished());
+    in_hook.open();
+    assert_eq!(handle.blocking_join().unwrap(), 7);
+}

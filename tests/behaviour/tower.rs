@@ -161,3 +161,32 @@ async fn a_buffer_outlives_a_call_that_may_not_wait() {
         (1, 1)
     );
 }
+
+#[tokio::test]
+async fn a_draining_pool_does_not_wait_for_an_idle_service() {
+    let pool = bounded(1, 2).drain_on_shutdown(true).build().unwrap();
+    let mut services = [(); 2].map(|()| BlockingService::new(&pool, |()| Ok::<_, Infallible>(())));
+    let gate = occupy(&pool, 1);
+    for service in &mut services {
+        service.ready().await.unwrap();
+    }
+    pool.shutdown();
+    // A request that comes while the pool still drains is served.
+    let response = services[0].call(());
+    gate.open();
+    response.await.unwrap();
+    until(|| pool.is_terminated());
+    assert!(services[1].call(()).await.is_err());
+}
+
+#[tokio::test]
+async fn a_timeout_covers_the_wait_for_room_through_a_buffer() {
+    let pool = bounded(1, 0).build().unwrap();
+    let _gate = occupy(&pool, 1);
+    let service = BlockingService::new(&pool, |()| Ok::<_, Infallible>(()));
+    let service = ServiceBuilder::new()
+        .timeout(SOON)
+        .buffer(8)
+        .service(service);
+    assert!(service.oneshot(()).await.unwrap_err().is::<Elapsed>());
+}

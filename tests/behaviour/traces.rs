@@ -147,7 +147,13 @@ fn number(word: &str) -> usize {
 fn every_recorded_scenario_agrees_at_every_step() {
     let recorded = include_str!("../data/pools.txt");
     let extra = env::var_os("COREMAX_TRACES").map(|path| fs::read_to_string(path).unwrap());
-    let replay_all = |text: &str| text.trim().split("\n\n").map(replay).count();
+    let replay_all = |text: &str| {
+        text.replace("\r\n", "\n")
+            .trim()
+            .split("\n\n")
+            .map(replay)
+            .count()
+    };
     assert_eq!(replay_all(recorded), 200);
     extra.as_deref().map(replay_all);
 }

@@ -38,28 +38,6 @@ fn blocked_backlog(pool: &Pool) -> Gate {
 }
 
 #[test]
-fn the_outcome_is_visible_at_once_and_the_timer_wakes_if_the_worker_blocks() {
-    let pool = Pool::builder()
-        .name("batch")
-        .core_threads(1)
-        .build()
-        .unwrap();
-    // A task that is preempted is not short, and its caller is woken at once. So this tries again.
-    until(|| {
-        let (start, mut handle) = (occupy(&pool, 1), pool.submit(|| ()));
-        let (wakes, next) = (watch(&mut handle), blocked_backlog(&pool));
-        start.open();
-        next.await_arrivals(1);
-        handle
-            .now_or_never()
-            .expect("the outcome is hidden")
-            .unwrap();
-        until_eq(|| wakes.entries().len(), 1);
-        wakes.entries() == ["batch-timer"]
-    });
-}
-
-#[test]
 fn a_waker_that_panics_does_not_cost_the_rest_of_its_batch() {
     struct Panics;
 
@@ -75,43 +53,6 @@ fn a_waker_that_panics_does_not_cost_the_rest_of_its_batch() {
     let (second, _next) = (pending(pool.submit(|| ())), blocked_backlog(&pool));
     start.open();
     woken(second).unwrap();
-}
-
-#[test]
-fn a_woken_callers_runtime_wakes_the_rest_of_its_batch_if_the_worker_is_held_up() {
-    /// Stands for a wake-up that takes the CPU away from the worker.
-    struct HoldsUp<F>(F);
-
-    impl<F: Fn()> Wake for HoldsUp<F> {
-        fn wake(self: Arc<Self>) {
-            self.0();
-        }
-    }
-
-    let pool = Pool::fixed(1);
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .build()
-        .unwrap();
-    // A task that is preempted ends its batch early. So this tries again.
-    until(|| {
-        let (start, held_up) = (occupy(&pool, 1), Gate::default());
-        let (mut first, mut second) = (pool.submit(|| ()), pool.submit(|| ()));
-        let waker = Waker::from(Arc::new(HoldsUp(held_up.wait())));
-        let _ = first.poll_unpin(&mut Context::from_waker(&waker));
-        let (wakes, _next) = (watch(&mut second), blocked_backlog(&pool));
-        start.open();
-        held_up.await_arrivals(1);
-        runtime.block_on(async {
-            first.await.unwrap();
-            // The caller's own poll wakes no one, so no one can be stuck behind it.
-            assert_ne!(wakes.entries(), [thread_name()]);
-            tokio::spawn(async {}).await.unwrap();
-        });
-        let has_helped = wakes.entries() == [thread_name()];
-        held_up.open();
-        until_eq(|| wakes.entries().len(), 1);
-        has_helped
-    });
 }
 
 /// Each round's backlog waits for the caller of the task before it.

@@ -188,3 +188,23 @@ fn a_pool_that_cannot_be_low_works_as_usual_and_warns_once() {
         std::mem::forget(pool);
     });
 }
+
+#[test]
+fn a_pinned_thread_does_not_decide_the_size_of_later_pools() {
+    use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+
+    crate::alone(|| {
+        let pinned = std::thread::spawn(|| {
+            let mut one = CpuSet::new();
+            one.set(sched_getcpu());
+            sched_setaffinity(None, &one).unwrap();
+            Pool::builder().build().unwrap()
+        });
+        assert_eq!(pinned.join().unwrap().metrics().max_threads(), 1);
+        let cpus = std::thread::available_parallelism().unwrap().get();
+        assert_eq!(
+            Pool::builder().build().unwrap().metrics().max_threads(),
+            cpus
+        );
+    });
+}

@@ -135,3 +135,22 @@ fn a_value_is_dropped_in_the_runtime_that_built_it() {
         until_closed(&logs, 2);
     });
 }
+
+#[test]
+fn a_value_can_log_at_the_exit_of_a_thread_that_began_to_log_after_building_it() {
+    alone(|| {
+        let logs = global_logs();
+        std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+        let closes = || OnDrop::new(|| info!(fields = 2, "closed"));
+        let local = WorkerLocal::new(move || Ok::<_, ()>([closes(), closes()]));
+        let own = local.clone();
+        let thread = thread::spawn(move || {
+            own.with(|_| Ok(())).unwrap();
+            info!("the subscriber's thread-locals are now the newer ones");
+        });
+        thread.join().unwrap();
+        until_closed(&logs, 1);
+        assert_eq!(logs.lines_with("INFO coremax::thread_exit").len(), 2);
+        assert_eq!(logs.lines_with("ERROR").len(), 0);
+    });
+}

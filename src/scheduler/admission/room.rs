@@ -31,6 +31,11 @@ impl Scheduler {
         self.unserved() + self.queue.held() + self.cleanups
     }
 
+    /// The tasks and callers that have to wait, for a worker or for room.
+    pub(crate) fn backlog(&self) -> usize {
+        self.slots_taken() + self.waiters.len()
+    }
+
     /// Whether an idle worker is left once each runnable task has one.
     #[inline]
     pub(crate) fn has_idle_worker(&self) -> bool {

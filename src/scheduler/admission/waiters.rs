@@ -203,6 +203,7 @@ impl Scheduler {
 
     fn grant_permit(&mut self, options: &TaskOptions) {
         self.permits += 1;
+        self.service_permits += usize::from(options.settings().is_service);
         self.queue.change_permits(options, |permits| permits + 1);
     }
 
@@ -210,6 +211,8 @@ impl Scheduler {
         // A shutdown that refuses the waiters has also voided every permit.
         if self.lifecycle.honours_waiters() {
             self.permits -= 1;
+            self.service_permits -= usize::from(options.settings().is_service);
+            self.idle_permits = self.idle_permits.min(self.service_permits);
             self.queue.change_permits(options, |permits| permits - 1);
         }
     }

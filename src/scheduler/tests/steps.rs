@@ -27,6 +27,7 @@ struct Test {
 /// A pool of `core` to `max` threads that queues first.
 fn test(core: usize, max: usize, slots: usize) -> Test {
     let limits = Limits {
+        has_own_core: true,
         core,
         max,
         keep_alive: KEEP_ALIVE,

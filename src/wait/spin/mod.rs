@@ -15,7 +15,7 @@ use std::{hint, mem, thread};
 
 use self::policy::{CALLER, LONG_RUN, LONG_TASK, NEAR_MISS, STREAK, SUBMITTER, WORKER};
 use self::policy::{Move, Seen, Spin};
-use crate::config::CPUS;
+use crate::config::Cpus;
 use crate::util::{AtomicTimestamp, Clock, TaskId, Timestamp, nanos};
 
 /// Full CPUs are a fact about the machine, so all pools share what their yields have shown.
@@ -63,6 +63,7 @@ impl Rest {
 #[derive(Default)]
 #[repr(align(128))]
 pub(crate) struct Spinner {
+    pub(crate) cpus: Cpus,
     is_off: AtomicBool,
     pub(crate) is_off_in_poll: bool,
     /// See [`policy::next_streak`].
@@ -137,7 +138,7 @@ impl Spinner {
         is_ready: impl Fn() -> bool,
     ) -> Duration {
         // On one CPU, nothing that a caller waits for can happen while it waits.
-        if self.is_off_in_poll || *CPUS == 1 || backoff.take_skip() {
+        if self.is_off_in_poll || self.cpus.0 == 1 || backoff.take_skip() {
             return Duration::ZERO;
         }
         let (_, waited) = self.spin(spin, is_ready, || Timestamp::ZERO);
@@ -172,7 +173,7 @@ impl Spinner {
             let next = spin.next_move(Seen {
                 waited: now.since(start),
                 yields,
-                cpus: *CPUS,
+                cpus: self.cpus.0,
                 is_resting: now < REST.until.get(),
             });
             match next {

@@ -7,7 +7,7 @@ use futures::{FutureExt, StreamExt};
 
 use super::policy::{self, CALLER, Move, SUBMITTER, Seen, Spin, WORKER};
 use super::{Backoff, Rest};
-use crate::config::CPUS;
+use crate::config::Cpus;
 use crate::tests::support::{Gate, finish, join, pending, resolve, until};
 use crate::util::Timestamp;
 use crate::{Builder, JoinError, Pool, Settings, WorkerLocal};
@@ -235,7 +235,7 @@ fn each_switch_turns_off_the_spins_that_it_names() {
         lease_call: by_callers,
         threads,
     };
-    let by_callers = *CPUS > 1;
+    let by_callers = Cpus::default().0 > 1;
     assert_eq!(spins_of(builder(), None), spins(by_callers, true));
     assert_eq!(
         spins_of(builder().spin_in_poll(false), None),
