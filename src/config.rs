@@ -3,6 +3,8 @@
 use std::num::NonZero;
 use std::time::Duration;
 
+use crate::util::display::display_in_snake_case;
+
 /// The most threads that one pool may run. A larger size is a [`ConfigError`](crate::ConfigError).
 ///
 /// A thread takes four memory mappings, and Linux gives a process 65,530 by default.
@@ -26,6 +28,16 @@ impl Default for Cpus {
 }
 
 /// Where a pool is in its life. It only moves forward.
+///
+/// ```
+/// # use coremax::{State, Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// assert_eq!(pool.state(), State::Running);
+/// pool.shutdown().await;
+/// assert_eq!(pool.state(), State::Terminated);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum State {
@@ -42,11 +54,19 @@ pub enum State {
 }
 
 /// How many tasks may wait for a worker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+///
+/// ```
+/// # use coremax::{Pool, Queue};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let pool = Pool::builder().queue(Queue::Bounded(64)).build()?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Queue {
     /// Any number, so the pool is never full.
     #[doc(alias = "LinkedBlockingQueue")]
+    #[default]
     Unbounded,
     /// At most this many. `Bounded(0)` is `Rendezvous`.
     #[doc(alias = "ArrayBlockingQueue")]
@@ -67,6 +87,14 @@ impl Queue {
 }
 
 /// The order in which queued tasks start.
+///
+/// ```
+/// # use coremax::{Order, Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let pool = Pool::builder().order(Order::Priority).build()?;
+/// pool.task(|| println!("urgent")).priority(10).run().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Order {
@@ -97,12 +125,20 @@ pub enum Order {
 }
 
 /// When a pool starts threads beyond its core size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+///
+/// ```
+/// # use coremax::{Growth, Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let pool = Pool::builder().growth(Growth::Auto).max_threads(32).build()?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Growth {
     /// As in the JDK: core thread, queue, extra thread, reject.
     QueueFirst,
     /// As in Tomcat: core thread, idle worker, extra thread, queue, reject.
+    #[default]
     ThreadsFirst,
     /// Beyond the core size, the pool keeps as many threads as raise its throughput, and gives back
     /// the rest. If tasks are queued and none has finished for a while it adds threads anyway, so
@@ -114,11 +150,20 @@ pub enum Growth {
 /// What [`submit`](crate::Pool::submit) and [`execute`](crate::Pool::execute) do on a full pool.
 ///
 /// A pool that is shut down, or cannot start a thread, refuses whatever its policy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+///
+/// ```
+/// # use coremax::{Pool, Queue, RejectionPolicy};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let builder = Pool::builder().queue(Queue::Bounded(64));
+/// let pool = builder.rejection(RejectionPolicy::DiscardOldest).build()?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[doc(alias = "RejectedExecutionHandler")]
 pub enum RejectionPolicy {
     /// Refuses the task.
+    #[default]
     Abort,
     /// Runs the task on the submitting thread. From async code, this stalls the executor.
     CallerRuns,
@@ -136,6 +181,13 @@ pub enum RejectionPolicy {
 
 /// How a pool's workers share the CPUs with the program's other threads; see
 /// [`Builder::thread_priority`](crate::Builder::thread_priority).
+///
+/// ```
+/// # use coremax::{Pool, ThreadPriority};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let hashing = Pool::builder().thread_priority(ThreadPriority::Low).build()?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ThreadPriority {
@@ -149,6 +201,8 @@ pub enum ThreadPriority {
     Low,
 }
 
+display_in_snake_case!(State, Queue, Order, Growth, RejectionPolicy, ThreadPriority);
+
 /// One tenant's share of a pool; see [`TaskOptions::tenant`](crate::TaskOptions::tenant).
 ///
 /// ```
@@ -159,7 +213,7 @@ pub enum ThreadPriority {
 /// pool.set_tenant("premium", limits.weight(3));
 /// # Ok::<(), coremax::ConfigError>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use = "limits do nothing until they are given to a pool"]
 pub struct TenantLimits {
     pub(crate) weight: u32,

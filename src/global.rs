@@ -36,6 +36,14 @@ pub fn spawn_blocking<F: FnOnce() -> R + Send + 'static, R: Send + 'static>(f: F
 /// seconds without work.
 ///
 /// Nothing waits for it when the process exits, so await the handle of any task that must not be lost.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// coremax::spawn_blocking(|| println!("saved")).await?;
+/// println!("{} threads", coremax::global().metrics().threads());
+/// # Ok(()) }
+/// ```
 pub fn global() -> &'static Pool {
     GLOBAL.get_or_init(|| {
         let builder = Pool::builder().name("global").keep_alive(KEEP_ALIVE);

@@ -1,5 +1,6 @@
 //! The name of a tenant or of a serial key.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::sync::{Arc, LazyLock};
@@ -9,7 +10,7 @@ use nohash_hasher::BuildNoHashHasher;
 
 /// Names a [tenant](crate::TaskOptions::tenant) or a [serial key](crate::TaskOptions::serial).
 ///
-/// It is made from any integer or from text. Integers are equal by value, whatever their types, and
+/// It is made from any integer, from text, or from a pair of keys. Integers are equal by value, whatever their types, and
 /// never equal to text. Keys often come from requests, so their hash resists collisions.
 ///
 /// ```
@@ -17,7 +18,8 @@ use nohash_hasher::BuildNoHashHasher;
 ///
 /// assert_eq!(Key::from(7_u8), Key::from(7_i64));
 /// assert_ne!(Key::from(7), Key::from("7"));
-/// assert_eq!(Key::from("acme").to_string(), "acme");
+/// assert_eq!(Key::from(&"acme".to_owned()).to_string(), "acme");
+/// assert_eq!(Key::from(("acme", 7)).to_string(), "(acme, 7)");
 /// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct Key {
@@ -34,17 +36,19 @@ enum Value {
         magnitude: [u8; 16],
     },
     Text(Arc<str>),
+    Pair(Arc<[Key; 2]>),
 }
 
 impl Key {
     fn new(value: Value) -> Key {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        // One write is the quickest. At most three unequal keys have the same bytes.
+        // One write is the quickest. Only a few unequal keys can have the same bytes.
         let mut hasher = HASHER.build_hasher();
-        hasher.write(match &value {
-            Value::Integer { magnitude, .. } => magnitude,
-            Value::Text(text) => text.as_bytes(),
-        });
+        match &value {
+            Value::Integer { magnitude, .. } => hasher.write(magnitude),
+            Value::Text(text) => hasher.write(text.as_bytes()),
+            Value::Pair(pair) => pair.hash(&mut hasher),
+        }
         Key {
             hash: hasher.finish(),
             value,
@@ -84,15 +88,33 @@ impl From<Arc<str>> for Key {
     }
 }
 
-impl From<&str> for Key {
-    fn from(text: &str) -> Key {
-        Key::from(Arc::<str>::from(text))
+macro_rules! from_text {
+    ($($text:ty),*) => {$(
+        impl From<$text> for Key {
+            fn from(text: $text) -> Key {
+                Key::from(Arc::<str>::from(&*text))
+            }
+        }
+    )*};
+}
+
+from_text!(&str, String, Box<str>, Cow<'_, str>);
+
+impl From<&String> for Key {
+    fn from(text: &String) -> Key {
+        Key::from(text.as_str())
     }
 }
 
-impl From<String> for Key {
-    fn from(text: String) -> Key {
-        Key::from(Arc::<str>::from(text))
+impl From<&Key> for Key {
+    fn from(key: &Key) -> Key {
+        key.clone()
+    }
+}
+
+impl<A: Into<Key>, B: Into<Key>> From<(A, B)> for Key {
+    fn from((a, b): (A, B)) -> Key {
+        Key::new(Value::Pair(Arc::new([a.into(), b.into()])))
     }
 }
 
@@ -114,6 +136,7 @@ impl fmt::Display for Key {
                 &u128::from_ne_bytes(*magnitude).to_string(),
             ),
             Value::Text(text) => f.pad(text),
+            Value::Pair(pair) => f.pad(&format!("({}, {})", pair[0], pair[1])),
         }
     }
 }
@@ -122,6 +145,7 @@ impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.value {
             Value::Text(text) => write!(f, "Key({text:?})"),
+            Value::Pair(pair) => write!(f, "Key({pair:?})"),
             _ => write!(f, "Key({self})"),
         }
     }

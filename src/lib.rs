@@ -1,17 +1,18 @@
 //! The blocking worker pool for tokio services.
 //!
-//! Most programs need only three calls:
+//! Most programs need only these calls:
 //!
-//! - [`spawn_blocking`] replaces tokio's function, and needs no set-up.
-//! - [`Pool::run`] runs a task on a pool of your own, and waits for room if that is full.
+//! - [`task::spawn_blocking`] replaces tokio's function, and needs no set-up.
+//! - [`Pool::run`] runs a task on a pool of your own, and waits if that pool is full.
 //! - [`Pool::try_run`] is refused instead, so that a service can shed load.
+//! - [`Pool::enqueue`] runs a task even if its caller is dropped.
 //!
 //! ```
 //! use std::time::Duration;
-//! use coremax::{Pool, Queue, spawn_blocking};
+//! use coremax::{Pool, options::Queue};
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! assert_eq!(spawn_blocking(|| 6 * 7).await?, 42);
+//! assert_eq!(coremax::task::spawn_blocking(|| 6 * 7).await?, 42);
 //!
 //! let pool = Pool::builder().name("work").max_threads(8).queue(Queue::Bounded(64)).build()?;
 //! // Dropping either future cancels its task.
@@ -22,14 +23,14 @@
 //! # Ok(()) }
 //! ```
 //!
-//! [`Pool`] has a table of the other ways to submit. The [`manual`] has a page for each topic; start
-//! with [moving from `spawn_blocking`](manual::from_spawn_blocking).
+//! The [`manual`] has a page for each topic; start with [concepts](manual::concepts). The items of the
+//! modules below can also be imported from the crate's root, as most examples do.
 //!
 //! # Where to look
 //!
 //! | To | Use | Read |
 //! |---|---|---|
-//! | make a pool | [`Pool::auto`], [`Pool::fixed`], [`Builder`] | [sizing](manual::sizing) |
+//! | make a pool | [`Pool::auto`], [`Pool::compute`], [`Builder`] | [sizing](manual::sizing) |
 //! | give a task a deadline | [`Pool::task`], [`cancellable`] | [cancellation](manual::cancellation) |
 //! | keep a connection per worker | [`WorkerLocal`], [`Pool::lease`] | [databases](manual::database) |
 //! | be fair to tenants, or keep an order | [`Pool::with`], [`TaskOptions`] | [sharing](manual::sharing) |
@@ -47,7 +48,8 @@
 //! - `r2d2`: `WorkerLocal::managed`, for any database driver that has an r2d2 manager.
 //! - `serde`: reading and writing [`Settings`].
 
-#![warn(unreachable_pub)]
+#![warn(unreachable_pub, clippy::missing_errors_doc)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 // Each group uses only the groups above it.
 
@@ -77,7 +79,7 @@ mod executor;
 
 mod pool;
 
-mod batch;
+pub mod batch;
 mod global;
 mod limit_latch;
 mod periodic;
@@ -85,6 +87,7 @@ mod runtime_pool;
 mod stream;
 mod worker_local;
 
+mod api;
 mod integrations;
 
 #[cfg(test)]
@@ -92,29 +95,29 @@ extern crate self as coremax;
 #[cfg(test)]
 mod tests;
 
-pub use batch::{Failure, InvokeAll, InvokeAny, InvokeAnyError, InvokeAnyErrorKind, TaskSet};
-pub use config::{
-    Growth, MAX_THREADS, Order, Queue, RejectionPolicy, State, TenantLimits, ThreadPriority,
+pub use api::{database, errors, monitor, options, pools};
+#[doc(inline)]
+pub use {
+    error::JoinError, pool::Builder, pool::Pool, task::JoinHandle, worker_local::WorkerLocal,
 };
-pub use error::{ConfigError, JoinError, JoinErrorKind, RejectReason, Rejected, TrySubmitError};
-pub use executor::ShutdownReport;
-pub use global::{global, set_global, spawn_blocking};
-pub use key::Key;
-pub use limit_latch::{LatchPermit, LimitLatch};
-pub use metrics::{Histogram, Metrics, NameMetrics, TaskInfo, TenantMetrics, WorkerInfo};
-pub use periodic::{Periodic, Tick};
-pub use pool::{
-    Builder, Permit, Pool, Reserve, Run, ShutdownTimeout, TaskBuilder, Termination,
-    TerminationTimeout,
-};
-pub use settings::Settings;
-pub use stream::{Sender, TaskStream};
+
+// These paths work as well. They are hidden only to keep the front page short.
+#[doc(hidden)]
 pub use task::{
-    CancelHandle, CancelOnDrop, CancelOutcome, CancelToken, Cancellable, Cancelled, JoinHandle,
-    OnCancel, Task, TaskOptions, Unstarted, cancellable,
+    CancelHandle, CancelOnDrop, CancelOutcome, CancelToken, Cancellable, Cancelled, OnCancel,
+    Periodic, Permit, Reserve, Run, Task, TaskBuilder, TaskId, TaskOptions, Tick, cancellable,
 };
-pub use util::TaskId;
-pub use worker_local::{Lease, WorkerLocal, WorkerLocalBuilder};
+#[doc(hidden)]
+pub use {
+    batch::{Failure, InvokeAll, InvokeAny, InvokeAnyError, InvokeAnyErrorKind, TaskSet},
+    database::{Lease, Sender, TaskStream, WorkerLocalBuilder},
+    errors::{ConfigError, JoinErrorKind, RejectReason, Rejected, TrySubmitError},
+    monitor::{Histogram, Metrics, NameMetrics, TaskInfo, TenantMetrics, WorkerInfo},
+    options::{Growth, Key, MAX_THREADS, Order, Queue, RejectionPolicy, Settings},
+    options::{TenantLimits, ThreadPriority},
+    pools::{LatchPermit, LimitLatch, ShutdownReport, ShutdownTimeout, State, Termination},
+    pools::{TerminationTimeout, Unstarted, global, set_global, spawn_blocking},
+};
 
 #[cfg(feature = "prometheus")]
 pub use integrations::prometheus;

@@ -121,6 +121,16 @@ impl fmt::Debug for LimitLatch {
 }
 
 /// One share of a [`LimitLatch`], given back on drop.
+///
+/// ```
+/// # use coremax::{LimitLatch, Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let latch = LimitLatch::new(100);
+/// let permit = latch.acquire().await;
+/// drop(permit); // When the connection closes.
+/// assert_eq!(latch.in_use(), 0);
+/// # Ok(()) }
+/// ```
 #[must_use = "dropping a permit gives it back"]
 #[derive(Debug)]
 pub struct LatchPermit {

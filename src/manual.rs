@@ -1,7 +1,7 @@
 //! The manual: one page for each topic, from the `docs` directory.
 //!
-//! Start with [`from_spawn_blocking`], and then read [`sizing`]. Before you go to production, read
-//! [`shutdown`] and [`operating`]. [`Pool`](crate::Pool) has a table of the ways to submit a task.
+//! Start with [`concepts`] or [`from_spawn_blocking`], and then read [`sizing`]. Before you go to production, read
+//! [`shutdown`] and [`operating`].
 
 // To add a page, add a line to the list at the end of this file.
 //
@@ -68,6 +68,7 @@ mod readme {}
 manual! {
     pages {
         cancellation: "cancellation.md",
+        concepts: "concepts.md",
         database: "database.md",
         fork_join: "fork-join.md" needs "rayon",
         from_java: "from-java.md",

@@ -84,6 +84,8 @@ impl PartialEq for Settings {
     }
 }
 
+impl Eq for Settings {}
+
 impl Settings {
     /// Copies into `limits` those of its settings that are set here.
     pub(crate) fn apply_to(&self, limits: &mut Limits) {

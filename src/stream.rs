@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_core::Stream;
+use futures_core::{FusedStream, Stream};
 
 use crate::error::{AbortReason, JoinError};
 use crate::executor::OnFull;
@@ -15,6 +15,7 @@ use crate::task::{CancelToken, cancellable};
 use crate::util::budgeted;
 use crate::wait::Channel;
 
+/// # Streams
 impl Pool {
     /// Runs `produce` as one task, and gives the items that it sends as a stream.
     ///
@@ -57,6 +58,17 @@ impl Pool {
 
     /// [`stream`](Pool::stream), but refused at once by a full pool, as [`try_run`](Pool::try_run) is.
     /// The refusal is the stream's only item.
+    ///
+    /// ```
+    /// # use coremax::{Pool};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let pool = Pool::fixed(2);
+    /// use futures::TryStreamExt;
+    ///
+    /// let mut rows = pool.try_stream(16, |sender| sender.send(7));
+    /// assert_eq!(rows.try_next().await?, Some(7)); // A refusal would come here.
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn try_stream<T: Send + 'static, E: From<JoinError> + Send + 'static>(
         &self,
@@ -89,6 +101,14 @@ impl Pool {
 }
 
 /// Sends the items of a [`Pool::stream`].
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let rows = pool.stream(16, |sender| (0..100).try_for_each(|row| sender.send(row)));
+/// # Ok(()) }
+/// ```
 pub struct Sender<T> {
     channel: Arc<Channel<T>>,
     token: CancelToken,
@@ -143,6 +163,19 @@ impl<T> fmt::Debug for Sender<T> {
 }
 
 /// The stream of [`Pool::stream`]. Dropping it cancels the task.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// use futures::TryStreamExt;
+///
+/// let mut rows = pool.stream(16, |sender| sender.send("the only row"));
+/// while let Some(row) = rows.try_next().await? {
+///     println!("{row}");
+/// }
+/// # Ok(()) }
+/// ```
 #[must_use = "the task is not submitted until the stream is polled"]
 pub struct TaskStream<T, E> {
     /// `None` once the task's outcome has been given out.
@@ -173,6 +206,12 @@ impl<T, E: From<JoinError>> Stream for TaskStream<T, E> {
             let result = outcome.unwrap_or_else(|error| Err(error.into()));
             Poll::Ready(result.err().map(Err))
         })
+    }
+}
+
+impl<T, E: From<JoinError>> FusedStream for TaskStream<T, E> {
+    fn is_terminated(&self) -> bool {
+        self.run.is_none()
     }
 }
 

@@ -66,6 +66,14 @@ async fn the_runtimes_pool_can_be_bounded_and_shut_down() {
     assert!(error.is_cancelled() && error.kind() == coremax::JoinErrorKind::Shutdown);
 }
 
+#[tokio::test]
+async fn warming_up_the_runtimes_pool_builds_one_value() {
+    let failing = coremax::WorkerLocal::<(), _>::new(|| Err("wrong password"));
+    let pool = coremax::task::pool();
+    assert_eq!(failing.warm_up(&pool).await.unwrap(), Err("wrong password"));
+    assert_eq!(pool.metrics().largest_threads(), 1);
+}
+
 #[test]
 fn a_runtime_that_is_gone_leaves_no_memory_behind() {
     let use_runtime = || {

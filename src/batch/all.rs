@@ -13,6 +13,7 @@ use crate::error::JoinError;
 use crate::pool::Pool;
 use crate::task::{JoinHandle, Task};
 
+/// # Batches
 impl Pool {
     /// Runs every task, and gives their results in input order. One failure does not stop the rest.
     ///
@@ -52,6 +53,15 @@ impl Pool {
 
 pin_project! {
     /// The future of [`Pool::invoke_all`] and [`Pool::invoke_all_timeout`].
+    ///
+    /// ```
+    /// # use coremax::{Pool};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let pool = Pool::fixed(2);
+    /// let batch = pool.invoke_all([|| 7; 3]); // Nothing runs yet.
+    /// assert_eq!(batch.await.len(), 3);
+    /// # Ok(()) }
+    /// ```
     #[must_use = "no task is submitted until this is polled"]
     pub struct InvokeAll<T> {
         results: Vec<Result<T, JoinError>>,

@@ -58,6 +58,15 @@ impl Pool {
 
 pin_project! {
     /// The future of [`Pool::invoke_any`] and [`Pool::invoke_any_timeout`].
+    ///
+    /// ```
+    /// # use coremax::{Pool};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let pool = Pool::fixed(2);
+    /// let first = pool.invoke_any([|| "7".parse::<u8>()]); // Nothing runs yet.
+    /// assert_eq!(first.await?, 7);
+    /// # Ok(()) }
+    /// ```
     #[must_use = "no task is submitted until this is polled"]
     pub struct InvokeAny<V, E> {
         // The failures, by their tasks' places in the input.

@@ -4,6 +4,15 @@ use std::fmt;
 use crate::error::JoinError;
 
 /// Why [`invoke_any`](crate::Pool::invoke_any) has no value.
+///
+/// ```
+/// # use coremax::{InvokeAnyErrorKind, Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let error = pool.invoke_any([|| "x".parse::<u8>()]).await.unwrap_err();
+/// assert_eq!(error.kind(), InvokeAnyErrorKind::AllFailed);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum InvokeAnyErrorKind {
@@ -16,6 +25,15 @@ pub enum InvokeAnyErrorKind {
 }
 
 /// How one task of an [`invoke_any`](crate::Pool::invoke_any) failed.
+///
+/// ```
+/// # use coremax::{Failure, Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let error = pool.invoke_any([|| "x".parse::<u8>()]).await.unwrap_err();
+/// assert!(matches!(error.into_failures()[0], Failure::Returned(_)));
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Failure<E> {
@@ -26,6 +44,15 @@ pub enum Failure<E> {
 }
 
 /// The error of [`invoke_any`](crate::Pool::invoke_any), with every task's failure.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let error = pool.invoke_any([|| "x".parse::<u8>()]).await.unwrap_err();
+/// error.into_failures().iter().for_each(|failure| eprintln!("{failure}"));
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct InvokeAnyError<E> {
     pub(super) kind: InvokeAnyErrorKind,

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::{fmt, mem};
 
-use futures_core::Stream;
+use futures_core::{FusedStream, Stream};
 
 use super::completions::Completions;
 use crate::error::{AbortReason, JoinError};
@@ -84,6 +84,23 @@ impl<V> TaskSet<V> {
         poll_fn(|cx| Pin::new(&mut *self).poll_next(cx)).await
     }
 
+    /// Every result, in the order in which the tasks finish. Dropping the future cancels the rest.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
+    /// let mut set = coremax::TaskSet::new(&coremax::Pool::fixed(2));
+    /// (1..=3).for_each(|n| _ = set.enqueue(move || n * n));
+    /// assert_eq!(set.join_all().await.into_iter().sum::<Result<u32, _>>()?, 14);
+    /// # Ok(()) }
+    /// ```
+    pub async fn join_all(mut self) -> Vec<Result<V, JoinError>> {
+        let mut results = Vec::with_capacity(self.len());
+        while let Some(result) = self.join_next().await {
+            results.push(result);
+        }
+        results
+    }
+
     /// [`join_next`](Self::join_next), with the id of the task. An error has it in [`JoinError::id`].
     pub async fn join_next_with_id(&mut self) -> Option<Result<(TaskId, V), JoinError>> {
         Some(poll_fn(|cx| self.tasks.poll_next(cx)).await?.1)
@@ -157,6 +174,13 @@ impl<V> Stream for TaskSet<V> {
 
     fn size_hint(&self) -> (usize, Option<usize>) {
         (self.len(), Some(self.len()))
+    }
+}
+
+/// An empty set counts as ended, until a task is added.
+impl<V> FusedStream for TaskSet<V> {
+    fn is_terminated(&self) -> bool {
+        self.is_empty()
     }
 }
 

@@ -4,7 +4,15 @@ use std::fmt;
 use crate::config::{Growth, Limits, MAX_THREADS, Queue, RejectionPolicy};
 
 /// A setting that cannot work. The message names the cause and the cure.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let error = Pool::builder().max_threads(0).build().unwrap_err();
+/// assert!(error.to_string().contains("set it to at least 1"));
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ConfigError {
     pool: String,
     message: String,

@@ -7,6 +7,19 @@ use super::rejected::Rejected;
 use crate::util::{PanicPayload, TaskId, unwind};
 
 /// Why a task gave no value.
+///
+/// ```
+/// # use coremax::{JoinErrorKind, Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let status = match pool.try_run(|| ()).await.map_err(|error| error.kind()) {
+///     Ok(()) => 200,
+///     Err(JoinErrorKind::Rejected | JoinErrorKind::Shutdown) => 503,
+///     Err(JoinErrorKind::TimedOut) => 504,
+///     Err(_) => 500,
+/// };
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum JoinErrorKind {
@@ -67,6 +80,17 @@ impl From<Rejected> for AbortReason {
 }
 
 /// The reason that a task's handle resolved without a value.
+///
+/// ```
+/// # use coremax::{JoinErrorKind, Pool};
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let error = pool.task(|| ()).timeout(Duration::ZERO).run().await.unwrap_err();
+/// assert_eq!(error.kind(), JoinErrorKind::TimedOut);
+/// assert!(!error.started()); // So it is safe to try again.
+/// # Ok(()) }
+/// ```
 pub struct JoinError {
     id: TaskId,
     started: bool,
@@ -159,6 +183,10 @@ impl JoinError {
     }
 
     /// The panic's payload, or this error again if the task did not panic.
+    ///
+    /// # Errors
+    ///
+    /// If the task did not panic.
     pub fn try_into_panic(self) -> Result<Box<dyn Any + Send + 'static>, JoinError> {
         match self.detail {
             Detail::Panicked(payload) => {

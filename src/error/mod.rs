@@ -9,3 +9,5 @@ pub(crate) use config::check_limits;
 pub(crate) use join::AbortReason;
 pub use join::{JoinError, JoinErrorKind};
 pub use rejected::{RejectReason, Rejected, TrySubmitError};
+
+crate::util::display::display_in_snake_case!(JoinErrorKind, RejectReason);

@@ -5,6 +5,15 @@ use std::{fmt, io};
 use super::join::JoinErrorKind;
 
 /// Why a pool refused a task.
+///
+/// ```
+/// # use coremax::{RejectReason, Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// pool.shutdown();
+/// assert_eq!(pool.execute(|| ()).unwrap_err().reason(), RejectReason::Shutdown);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RejectReason {
@@ -17,6 +26,15 @@ pub enum RejectReason {
 }
 
 /// A refusal, with the pool's counts at the moment of the decision.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let builder = Pool::builder().on_reject(|rejected| {
+///     eprintln!("{} refused a task, with {} queued", rejected.pool_name(), rejected.queued());
+/// });
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 #[doc(alias = "RejectedExecutionException")]
 pub struct Rejected {
@@ -91,6 +109,16 @@ impl Error for Rejected {
 }
 
 /// A refusal from [`try_submit`](crate::Pool::try_submit), which holds the task.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// pool.shutdown();
+/// let task = pool.try_submit(|| 7).unwrap_err().into_task();
+/// assert_eq!(task(), 7);
+/// # Ok(()) }
+/// ```
 pub struct TrySubmitError<T> {
     pub(crate) rejected: Rejected,
     pub(crate) task: T,

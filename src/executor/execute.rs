@@ -98,7 +98,7 @@ impl Executor {
         nesting: Nesting,
     ) -> FinishedTask {
         let deadline = task.header().next_deadline.get();
-        if deadline <= now {
+        if deadline <= now || task.header().flags.has(Flag::TooLate) {
             // The timer may be running late, but an expired task must not start.
             if now < task.header().expires_at() {
                 task.forbid_start();

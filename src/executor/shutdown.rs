@@ -10,7 +10,17 @@ use crate::task::{CancelOutcome, Cleanup, Flag, TaskRef, Unstarted};
 use crate::util::unwind::call_each;
 
 /// How a [`Pool::shutdown_timeout`](crate::Pool::shutdown_timeout) went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// ```
+/// # use coremax::{Pool};
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let report = pool.shutdown_timeout(Duration::from_secs(60)).await;
+/// assert!(report.terminated && report.refused == 0);
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ShutdownReport {
     /// Whether the pool terminated within the grace period.

@@ -31,6 +31,7 @@ impl Executor {
         let parker = Parker::new();
         let mut search = Search::default();
         let mut idle_since = self.clock.now();
+        let mut may_leave = true;
         let (mut event, mut finished) = (WorkerEvent::Started(first), None);
         loop {
             let command = self.next_task(slot, finished.take(), |scheduler| {
@@ -44,7 +45,7 @@ impl Executor {
                     let done = finished.insert(self.run_task(task, slot, now, Nesting::Outermost));
                     idle_since = done.record.as_ref().map_or(now, |record| record.ended_at);
                     search.after_task(idle_for, idle_since);
-                    if idle_since < leave_at() {
+                    if !may_leave || idle_since < leave_at() {
                         WorkerEvent::Finished { park: false }
                     } else {
                         WorkerEvent::Leaving
@@ -55,8 +56,13 @@ impl Executor {
                     let found = search.run(&self.spinner, &self.clock, has_work);
                     WorkerEvent::Searched { gave_up: !found }
                 }
-                WorkerCommand::Park(sleep_seq, keep_alive) => {
+                WorkerCommand::Park(sleep_seq, _) if slot.has_chores() => {
+                    // Chores are user code, which may be slow or use up a wake-up that is meant for us.
+                    self.step(|scheduler| scheduler.stand_aside(sleep_seq));
                     slot.do_chores();
+                    WorkerEvent::Started(None)
+                }
+                WorkerCommand::Park(sleep_seq, keep_alive) => {
                     let until = keep_alive.map_or(Timestamp::NEVER, |limit| idle_since.plus(limit));
                     let now = self.clock.now();
                     if now < until.min(leave_at()) {
@@ -71,7 +77,12 @@ impl Executor {
                     };
                     WorkerEvent::Woke(sleep_seq, idle_for)
                 }
-                WorkerCommand::Exit => return,
+                WorkerCommand::HandOver if self.backend.start_worker(self, None).is_err() => {
+                    // The runtime is shutting down, and no one else will run the queued tasks.
+                    may_leave = false;
+                    WorkerEvent::Started(None)
+                }
+                WorkerCommand::HandOver | WorkerCommand::Exit => return,
             };
         }
     }

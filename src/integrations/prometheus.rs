@@ -207,7 +207,10 @@ type Label<'a> = (&'a str, &'a str);
 impl Source {
     fn encode(self, out: &mut MetricEncoder, pool: Label, metrics: &Metrics) -> fmt::Result {
         let mut names = metrics.by_name().iter().map(|of| (("task", of.name()), of));
-        let kinds = JoinErrorKind::ALL.map(|kind| (("kind", label(kind)), kind));
+        let words = JoinErrorKind::ALL.map(|kind| (kind.to_string(), kind));
+        let kinds = words
+            .each_ref()
+            .map(|(word, kind)| (("kind", &**word), *kind));
         match self {
             Count(read) => out
                 .encode_family(&[pool])?
@@ -262,17 +265,6 @@ fn encode_histogram(mut encoder: MetricEncoder, histogram: &Histogram) -> fmt::R
         .collect();
     let sum = histogram.sum().as_secs_f64();
     encoder.encode_histogram::<NoLabelSet>(sum, histogram.count(), &buckets, None)
-}
-
-fn label(kind: JoinErrorKind) -> &'static str {
-    match kind {
-        JoinErrorKind::Panicked => "panicked",
-        JoinErrorKind::Cancelled => "cancelled",
-        JoinErrorKind::TimedOut => "timed_out",
-        JoinErrorKind::Discarded => "discarded",
-        JoinErrorKind::Rejected => "rejected",
-        JoinErrorKind::Shutdown => "shutdown",
-    }
 }
 
 impl fmt::Debug for PoolCollector {

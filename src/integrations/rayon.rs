@@ -17,6 +17,7 @@ use crate::scheduler::{WakeToken, WorkerCommand, WorkerEvent};
 use crate::task::Nesting;
 use crate::util::{Seq, unwind};
 
+/// # Work stealing
 impl Pool {
     /// [`Builder::build_work_stealing`] with one thread per CPU. Needs the feature `rayon`.
     ///
@@ -29,6 +30,10 @@ impl Pool {
     /// assert_eq!(sum, 500_500);
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// If a thread cannot start.
     #[doc(alias = "newWorkStealingPool", alias = "ForkJoinPool")]
     pub fn work_stealing() -> Result<Pool, ConfigError> {
         Pool::builder().build_work_stealing()

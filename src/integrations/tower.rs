@@ -143,6 +143,18 @@ impl<F> fmt::Debug for BlockingService<F> {
 }
 
 /// The future of a call to a [`BlockingService`]. Dropping it cancels the task.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// use tower::{Service, ServiceExt};
+///
+/// let mut parse = coremax::tower::BlockingService::new(&pool, |text: &str| text.parse::<u8>());
+/// let response = parse.ready().await.unwrap().call("7");
+/// assert_eq!(response.await.unwrap(), 7);
+/// # Ok(()) }
+/// ```
 #[must_use = "dropping it cancels the task"]
 pub struct ResponseFuture<Response> {
     outcome: Result<CancelOnDrop<Result<Response, BoxError>>, Rejected>,

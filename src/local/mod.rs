@@ -4,4 +4,6 @@ mod owner;
 mod table;
 
 pub(crate) use self::owner::Owner;
-pub(crate) use self::table::{discard, drop_all, drop_orphans, give_back, has_loans, lend, remove};
+pub(crate) use self::table::{
+    discard, drop_all, drop_orphans, give_back, has_loans, has_orphans, lend, remove,
+};

@@ -28,6 +28,7 @@ struct Holder {
 
 pub(crate) struct Owner {
     pub(crate) id: LocalId,
+    generation: AtomicU64,
     holders: Arc<Mutex<Slab<Holder>>>,
 }
 
@@ -36,8 +37,14 @@ impl Owner {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Owner {
             id: LocalId(NEXT_ID.fetch_add(1, Relaxed)),
+            generation: AtomicU64::new(0),
             holders: Arc::default(),
         }
+    }
+
+    /// How often `clear` has been called. A thread may read this before its message has arrived.
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation.load(Relaxed)
     }
 
     /// Has `clear` send this owner's id to `thread`, for as long as the result lives.
@@ -55,6 +62,7 @@ impl Owner {
 
     /// Has every thread drop its value. Each signal closes when one worker has done so.
     pub(crate) fn clear(&self) -> Vec<StopSignal> {
+        self.generation.fetch_add(1, Relaxed);
         let (mut signals, mut pools) = (Vec::new(), Vec::<Weak<dyn TaskHost>>::new());
         for (_, holder) in &*self.holders.lock() {
             // An error means that the thread has exited.

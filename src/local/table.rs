@@ -29,6 +29,8 @@ struct Table {
     slots: HashMap<LocalId, Slot>,
     /// The owners of this thread's values send their ids here, to have those values dropped.
     orphans: (Sender<LocalId>, Receiver<LocalId>),
+    /// The first of those ids, once `has_orphans` has looked for it.
+    next_orphan: Option<LocalId>,
     built: u64,
     dropping_orphans: bool,
     dropping_all: bool,
@@ -60,6 +62,7 @@ pub(crate) fn lend(owner: &Owner, pool: fn() -> Employer) -> Option<Box<dyn Any>
         let table = table.get_or_insert_with(|| Table {
             slots: HashMap::new(),
             orphans: mpsc::channel(),
+            next_orphan: None,
             built: 0,
             dropping_orphans: false,
             dropping_all: false,
@@ -124,12 +127,17 @@ pub(crate) fn discard(key: LocalId) {
     }));
 }
 
+/// Whether `drop_orphans` has anything to do.
+pub(crate) fn has_orphans() -> bool {
+    with_table(|table| table.next_orphan().is_some()) == Some(true)
+}
+
 /// Drops this thread's values whose `WorkerLocal` is gone or has been cleared.
 #[inline]
 pub(crate) fn drop_orphans() {
     // A value may own the last clone of another local, and a chain of those must not recurse.
     if with_table(|table| !mem::replace(&mut table.dropping_orphans, true)) == Some(true) {
-        while let Some(Ok(orphan)) = with_table(|table| table.orphans.1.try_recv()) {
+        while let Some(Some(orphan)) = with_table(|table| table.next_orphan().take()) {
             discard(orphan);
         }
         with_table(|table| table.dropping_orphans = false);
@@ -155,6 +163,12 @@ pub(crate) fn drop_all() {
 }
 
 impl Table {
+    #[inline]
+    fn next_orphan(&mut self) -> &mut Option<LocalId> {
+        self.next_orphan = self.next_orphan.or_else(|| self.orphans.1.try_recv().ok());
+        &mut self.next_orphan
+    }
+
     /// The values that are not on loan. Each comes before those that its `init` used.
     fn newest_first(&self) -> Vec<LocalId> {
         let mut slots = Vec::from_iter(self.slots.iter().filter(|(_, slot)| slot.value.is_some()));

@@ -17,6 +17,15 @@ const MAX_NAMES: usize = 256;
 const OTHER: &str = "(other)";
 
 /// The tasks of one name in a [`Metrics`](crate::Metrics) snapshot.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// pool.task(|| ()).name("export").run().await?;
+/// assert_eq!(pool.metrics().by_name()[0].succeeded(), 1);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct NameMetrics {
     name: String,

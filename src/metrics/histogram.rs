@@ -11,6 +11,15 @@ const SPLITS: usize = 1 << SPLIT_BITS;
 const BUCKETS: usize = (u64::BITS - SPLIT_BITS + 1) as usize * SPLITS;
 
 /// A distribution of durations since the pool was built.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// pool.run(|| ()).await?;
+/// println!("p99 wait: {:?}", pool.metrics().queue_wait().quantile(0.99));
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Histogram {
     count: u64,

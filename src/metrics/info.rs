@@ -9,6 +9,15 @@ use crate::key::Key;
 use crate::util::TaskId;
 
 /// A task that has started, as seen by a hook or in a [`WorkerInfo`].
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let builder = Pool::builder().after_task(|task| {
+///     println!("the task from {} took {:?}", task.location(), task.run_time());
+/// });
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct TaskInfo {
     pub(crate) id: TaskId,
@@ -53,6 +62,16 @@ impl TaskInfo {
 }
 
 /// One worker in a [`Metrics`](crate::Metrics) snapshot.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// for worker in pool.metrics().workers() {
+///     println!("{}: {:?}", worker.name(), worker.current_task());
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct WorkerInfo {
     pub(crate) name: String,
@@ -79,6 +98,16 @@ impl WorkerInfo {
 }
 
 /// One tenant in a [`Metrics`](crate::Metrics) snapshot.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// for tenant in pool.metrics().tenants() {
+///     println!("{} has {} queued", tenant.key(), tenant.queued());
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct TenantMetrics {
     pub(crate) key: Key,

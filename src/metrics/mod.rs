@@ -21,6 +21,16 @@ use crate::error::JoinErrorKind;
 /// Each task counts once, by its first outcome, and a periodic job once per run. With nothing
 /// pending, [`submitted`](Self::submitted) equals [`succeeded`](Self::succeeded) plus the sum of
 /// [`failed`](Self::failed) over all kinds. An outcome is counted before its handle resolves.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// pool.run(|| ()).await?;
+/// let metrics = pool.metrics();
+/// assert_eq!((metrics.succeeded(), metrics.queued()), (1, 0));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Metrics {
     pub(crate) gauges: Gauges,

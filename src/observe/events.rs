@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fmt, io};
 
-use tracing::subscriber::NoSubscriber;
 use tracing::{Dispatch, debug, dispatcher, warn};
 
 use crate::config::State;
@@ -15,6 +14,7 @@ use crate::error::{JoinErrorKind, Rejected};
 use crate::metrics::{Metrics, TaskInfo, WorkerInfo};
 use crate::scheduler::Load;
 use crate::task::Header;
+use crate::util::dispatch::has_subscriber;
 use crate::util::{Timestamp, unwind};
 
 const STATE: &str = "coremax::engine";
@@ -193,10 +193,6 @@ impl Throttle {
         let (next, after) = (self.0.load(Relaxed), now.plus(interval).0);
         next <= now.0 && (self.0.compare_exchange(next, after, Relaxed, Relaxed)).is_ok()
     }
-}
-
-fn has_subscriber() -> bool {
-    dispatcher::get_default(|current| !current.is::<NoSubscriber>())
 }
 
 /// A worker's entry in the report. Names are quoted, so they cannot forge a line of the log.

@@ -217,7 +217,11 @@ impl WorkerSlot {
         self.has_chores.store(true, SeqCst);
     }
 
-    /// The worker calls this before each task, and before it parks.
+    pub(crate) fn has_chores(&self) -> bool {
+        self.has_chores.load(SeqCst) || local::has_orphans()
+    }
+
+    /// The worker calls this before each task, and instead of parking.
     #[inline]
     pub(crate) fn do_chores(&self) {
         local::drop_orphans();

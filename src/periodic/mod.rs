@@ -18,6 +18,7 @@ use self::schedule::Schedule;
 use crate::pool::Pool;
 use crate::task::JoinHandle;
 
+/// # Periodic jobs
 impl Pool {
     /// Prepares a job that is due after `initial`, and then every `period`, without drift.
     /// Runs never overlap. Nothing is scheduled before [`Periodic::start`].
@@ -69,6 +70,18 @@ impl Pool {
 }
 
 /// A periodic job that has not been started.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let minute = Duration::from_secs(60);
+/// let job = pool.schedule_with_fixed_delay(minute, minute, |_| println!("sweeping"));
+/// let handle = job.name("sweep").timeout(minute).start();
+/// handle.cancel();
+/// # Ok(()) }
+/// ```
 #[must_use = "nothing is scheduled until `start` is called"]
 pub struct Periodic<'a, F> {
     pool: &'a Pool,

@@ -19,6 +19,16 @@ use crate::task::{
 use crate::util::{Timestamp, unwind};
 
 /// What a periodic job is given for each run.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let job = pool.schedule_at_fixed_rate(Duration::ZERO, Duration::from_secs(1), |tick| tick.stop());
+/// job.start().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct Tick {
     token: CancelToken,

@@ -1,90 +1,18 @@
-//! Making a pool: the builder and the presets.
+//! Making a pool.
 
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use crate::config::{
-    Growth, MAX_THREADS, Order, Queue, RejectionPolicy, TenantLimits, ThreadPriority,
-};
+use crate::config::{Growth, Order, Queue, RejectionPolicy, TenantLimits, ThreadPriority};
 use crate::error::{ConfigError, Rejected, check_limits};
 use crate::executor::{Backend, Executor, Parts, ThreadBackend};
-use crate::metrics::{TaskInfo, WorkerInfo};
 use crate::pool::Pool;
 use crate::settings::Settings;
 use crate::util::sync::thread;
 
 /// The same as the limit of tokio's blocking pool.
 const AUTO_MAX_THREADS: usize = 512;
-
-impl Pool {
-    /// A builder with the default settings.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
-    /// `threads` workers, started on demand, and an unbounded queue.
-    ///
-    /// # Panics
-    ///
-    /// If `threads` is 0 or above [`MAX_THREADS`].
-    #[track_caller]
-    #[doc(alias = "newFixedThreadPool", alias = "newScheduledThreadPool")]
-    pub fn fixed(threads: usize) -> Pool {
-        Pool::builder()
-            .core_threads(threads)
-            .max_threads(threads)
-            .build_preset()
-    }
-
-    /// A thread for every task that finds no idle worker, up to [`MAX_THREADS`]. Each leaves after
-    /// 60 seconds without work.
-    #[doc(alias = "newCachedThreadPool")]
-    pub fn cached() -> Pool {
-        let builder = Pool::builder().core_threads(0).max_threads(MAX_THREADS);
-        builder.queue(Queue::Rendezvous).build_preset()
-    }
-
-    /// A pool that finds its own size: [`Growth::Auto`] from the number of CPUs up to 512 threads,
-    /// with an unbounded queue.
-    ///
-    /// ```
-    /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
-    /// let pool = coremax::Pool::auto();
-    /// pool.run(|| println!("computing, waiting, or both")).await?;
-    /// println!("it allows {} threads just now", pool.metrics().thread_limit());
-    /// # Ok(()) }
-    /// ```
-    pub fn auto() -> Pool {
-        Pool::builder().growth(Growth::Auto).build_preset()
-    }
-
-    /// A pool for work that computes: one [low-priority](Builder::thread_priority) thread per CPU,
-    /// an unbounded queue, and the name `compute`.
-    ///
-    /// The runtime's threads go first, so other requests stay quick while this pool fills the CPUs.
-    ///
-    /// ```
-    /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
-    /// let hashing = coremax::Pool::compute();
-    /// let hash = hashing.run(|| (1..=1_000_000_u64).fold(0, |hash, n| hash ^ n)).await?;
-    /// assert_eq!(hash, 1_000_000);
-    /// # Ok(()) }
-    /// ```
-    pub fn compute() -> Pool {
-        let builder = Pool::builder().name("compute");
-        builder.thread_priority(ThreadPriority::Low).build_preset()
-    }
-
-    /// One thread that runs tasks in order. [`resize`](Pool::resize) is refused.
-    #[doc(
-        alias = "newSingleThreadExecutor",
-        alias = "newSingleThreadScheduledExecutor"
-    )]
-    pub fn single() -> Pool {
-        Pool::builder().fix_size(1).build_preset()
-    }
-}
 
 /// Configures a [`Pool`]. Hooks add up and run in the order given; a panic in one is logged.
 ///
@@ -270,127 +198,6 @@ impl Builder {
         self
     }
 
-    /// Called when a task or a [`reserve`](Pool::reserve) is refused for any reason, or a task meets
-    /// a full pool's policy. It runs at most once per task, before the policy.
-    pub fn on_reject(mut self, f: impl Fn(&Rejected) + Send + Sync + 'static) -> Self {
-        self.parts.hooks.on_reject.push(Box::new(f));
-        self
-    }
-
-    /// Called on each new thread, before its first task.
-    pub fn on_thread_start(mut self, f: impl Fn() + Send + Sync + 'static) -> Self {
-        self.parts.hooks.on_thread_start.push(Box::new(f));
-        self
-    }
-
-    /// Called on each thread, after its last task.
-    pub fn on_thread_stop(mut self, f: impl Fn() + Send + Sync + 'static) -> Self {
-        self.parts.hooks.on_thread_stop.push(Box::new(f));
-        self
-    }
-
-    /// Called before each task, on its thread and in its span.
-    #[doc(alias = "beforeExecute")]
-    pub fn before_task(mut self, f: impl Fn(&TaskInfo) + Send + Sync + 'static) -> Self {
-        self.parts.hooks.before_task.push(Box::new(f));
-        self
-    }
-
-    /// Called after each task that started, on its thread and in its span, before its value is
-    /// visible.
-    #[doc(alias = "afterExecute")]
-    pub fn after_task(mut self, f: impl Fn(&TaskInfo) + Send + Sync + 'static) -> Self {
-        self.parts.hooks.after_task.push(Box::new(f));
-        self
-    }
-
-    /// Called once for a task that has run for `limit`, while it still runs. The pool also logs a
-    /// warning then, and another when the task ends. A pool without this hook watches nothing.
-    ///
-    /// `f` runs on a helper thread, and [`WorkerInfo::current_task`] is the slow task.
-    ///
-    /// ```
-    /// let builder = coremax::Pool::builder().on_slow_task(std::time::Duration::from_secs(30), |worker| {
-    ///     eprintln!("{} is stuck in {:?}", worker.name(), worker.current_task());
-    /// });
-    /// # builder.build().unwrap();
-    /// ```
-    pub fn on_slow_task(
-        mut self,
-        limit: Duration,
-        f: impl Fn(&WorkerInfo) + Send + Sync + 'static,
-    ) -> Self {
-        self.parts.on_slow_task.push((limit, Arc::new(f)));
-        self
-    }
-
-    /// Called once, after every worker has been joined and before the pool is `Terminated`.
-    pub fn on_terminated(mut self, f: impl Fn() + Send + Sync + 'static) -> Self {
-        self.parts.hooks.on_terminated.push(Box::new(f));
-        self
-    }
-
-    /// On a refusal, at most once per `interval`, logs a warning with the pool's metrics and each
-    /// worker's task: its name, where it was submitted and for how long it has run.
-    #[doc(alias = "AbortPolicyWithReport")]
-    pub fn report_rejections(mut self, interval: Duration) -> Self {
-        self.parts.config.report_interval = Some(interval);
-        self
-    }
-
-    /// Carries a clone of a `tokio::task_local!` value from the submitter into each task.
-    ///
-    /// ```
-    /// tokio::task_local!(static REQUEST: u32);
-    ///
-    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    /// let pool = coremax::Pool::builder().propagate(&REQUEST).build()?;
-    /// assert_eq!(REQUEST.scope(7, pool.run(|| REQUEST.get())).await?, 7);
-    /// # Ok(()) }
-    /// ```
-    pub fn propagate<V: Clone + Send + 'static>(
-        mut self,
-        key: &'static tokio::task::LocalKey<V>,
-    ) -> Self {
-        self.parts.hooks.context.add_local(key);
-        self
-    }
-
-    /// Carries any context into each task, such as OpenTelemetry's or Sentry's.
-    ///
-    /// `capture` runs at submission. `enter` runs on the worker before the task, and its guard is
-    /// dropped after it. If you give several, they are entered in that order. As with
-    /// [`propagate`](Self::propagate), a [detached](crate::TaskOptions::detached) task takes none, and
-    /// after a panic in either function the task runs without.
-    ///
-    /// ```
-    /// use std::cell::Cell;
-    ///
-    /// thread_local!(static USER: Cell<u32> = Cell::new(0));
-    ///
-    /// struct Restore(u32);
-    ///
-    /// impl Drop for Restore {
-    ///     fn drop(&mut self) {
-    ///         USER.set(self.0);
-    ///     }
-    /// }
-    ///
-    /// let builder = coremax::Pool::builder();
-    /// let pool = builder.propagate_with(|| USER.get(), |user| Restore(USER.replace(*user))).build()?;
-    /// USER.set(7);
-    /// assert_eq!(pool.submit(|| USER.get()).blocking_join()?, 7);
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn propagate_with<C: Send + Sync + 'static, G: 'static>(
-        mut self,
-        capture: impl Fn() -> C + Send + Sync + 'static,
-        enter: impl Fn(&C) -> G + Send + Sync + 'static,
-    ) -> Self {
-        self.parts.hooks.context.add_custom(capture, enter);
-        self
-    }
-
     /// For `start_paused` tests: the submitter's clock does not jump while its task is queued or
     /// running. It never delays dropping the runtime. Default false.
     pub fn hold_paused_clock(mut self, yes: bool) -> Self {
@@ -472,7 +279,7 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// A maximum of 0 or above [`MAX_THREADS`]; a core size above the maximum; a maximum that can
+    /// A maximum of 0 or above [`MAX_THREADS`](crate::MAX_THREADS); a core size above the maximum; a maximum that can
     /// never be reached; `DiscardOldest` with no queue; a NUL in the name.
     pub fn build(self) -> Result<Pool, ConfigError> {
         self.build_executor(Box::new(ThreadBackend)).map(Pool::new)

@@ -1,11 +1,16 @@
 //! The handle to a pool: its sizes, its state and its metrics.
 
+// The API documentation follows this order.
+mod presets;
+
+mod submit;
+mod task_builder;
+
 mod builder;
+mod hooks;
 mod permit;
 mod run;
 mod shutdown;
-mod submit;
-mod task_builder;
 mod tenants;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -31,20 +36,19 @@ use crate::task::{PoolShard, TaskContext, TaskOptions};
 /// Dropping the last clone is [`shutdown`](Pool::shutdown), and never waits. Lazy futures, permits
 /// and task sets count as clones; task handles and [`Termination`](crate::Termination) do not.
 ///
-/// # Which call to use
+/// ```
+/// # use coremax::{Pool, Queue};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+/// let pool = Pool::builder().name("db").max_threads(8).queue(Queue::Bounded(64)).build()?;
+/// assert_eq!(pool.run(|| 6 * 7).await?, 42);
+/// pool.shutdown().await;
+/// # Ok(()) }
+/// ```
 ///
-/// | For | Call | Submits | When the pool is full | When its result is dropped |
-/// |---|---|---|---|---|
-/// | most work | [`run`](Pool::run) | at the first poll | waits its turn | cancels |
-/// | shedding load | [`try_run`](Pool::try_run) | at the first poll | is refused | cancels |
-/// | work that must not be lost | [`enqueue`](Pool::enqueue) | now | waits its turn | carries on |
-/// | code that is not async | [`submit`](Pool::submit), [`execute`](Pool::execute) | now | follows the policy | carries on |
-/// | a fallback of your own | [`try_submit`](Pool::try_submit) | now | hands the task back | carries on |
-/// | many tasks | [`invoke_all`](Pool::invoke_all), [`invoke_any`](Pool::invoke_any) | from the first poll | waits its turn | cancels |
-/// | a transaction, or many rows | [`lease`](Pool::lease), [`stream`](Pool::stream) | at the first poll | waits its turn | cancels |
-///
-/// A result is `#[must_use]` if dropping it means that nothing happens, or if it is the only place
-/// where a full pool's refusal would show.
+/// Most programs need only [`run`](Pool::run), [`try_run`](Pool::try_run), [`enqueue`](Pool::enqueue),
+/// [`lease`](Pool::lease) and [`stream`](Pool::stream). [Concepts](crate::manual::concepts) says how to
+/// choose, and defines the words that these pages use.
 #[derive(Clone)]
 #[doc(alias = "ThreadPoolExecutor", alias = "ExecutorService")]
 pub struct Pool {
@@ -65,6 +69,7 @@ impl Drop for PoolInner {
     }
 }
 
+/// # Views, settings and metrics
 impl Pool {
     /// A view of this pool: a clone whose tasks have these options.
     ///
@@ -140,6 +145,10 @@ impl Pool {
     /// assert_eq!(pool.metrics().max_threads(), 16);
     /// # Ok::<(), coremax::ConfigError>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// If [`Builder::build`] would refuse these sizes, or the pool cannot be resized.
     #[doc(alias = "setCorePoolSize", alias = "setMaximumPoolSize")]
     pub fn resize(&self, core: usize, max: usize) -> Result<(), ConfigError> {
         if self.executor().config.fixed_size {
@@ -193,12 +202,24 @@ impl Pool {
     }
 
     /// Starts the missing core threads and says how many. After an error, those started stay.
+    ///
+    /// # Errors
+    ///
+    /// If the system refuses a thread.
     #[doc(alias = "prestartAllCoreThreads")]
     pub fn prestart_all(&self) -> io::Result<usize> {
         self.executor().prestart()
     }
 
     /// A snapshot of the pool's metrics. Its cost grows with the number of workers.
+    ///
+    /// ```
+    /// # use coremax::{Pool};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let pool = Pool::fixed(2);
+    /// println!("{} tasks are queued", pool.metrics().queued());
+    /// # Ok(()) }
+    /// ```
     pub fn metrics(&self) -> Metrics {
         self.executor().metrics()
     }

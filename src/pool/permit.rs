@@ -12,6 +12,7 @@ use crate::pool::Pool;
 use crate::task::{JoinHandle, Task, TaskKind};
 use crate::util::budgeted;
 
+/// # Reserving room
 impl Pool {
     /// Waits for room for one task. Callers are served in the pool's [`Order`](crate::Order).
     ///
@@ -39,6 +40,15 @@ impl Pool {
 }
 
 /// The future of [`Pool::reserve`].
+///
+/// ```
+/// # use coremax::{Pool};
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let permit = tokio::time::timeout(Duration::from_secs(1), pool.reserve()).await??;
+/// # Ok(()) }
+/// ```
 #[must_use = "no room is reserved until this is polled"]
 pub struct Reserve {
     waiter: PermitWaiter,
@@ -85,6 +95,15 @@ impl fmt::Debug for Reserve {
 /// It survives [`resize`](Pool::resize) and does not hold up termination. After a shutdown its task
 /// is refused. With [`drain_on_shutdown`](crate::Builder::drain_on_shutdown) it stays valid instead,
 /// and termination waits until it is used or dropped.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let permit = pool.reserve().await?;
+/// assert_eq!(permit.submit(|| 7).await?, 7);
+/// # Ok(()) }
+/// ```
 #[must_use = "dropping a permit gives its room back"]
 #[derive(Debug)]
 pub struct Permit {

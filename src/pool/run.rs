@@ -10,6 +10,18 @@ use crate::pool::Pool;
 use crate::task::{CancelOnDrop, JoinHandle, TaskRef};
 
 /// The future of [`Pool::run`] and [`Pool::try_run`]. Dropping it cancels the task.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// tokio::select! {
+///     result = pool.run(|| 7) => assert_eq!(result?, 7),
+///     () = tokio::time::sleep(Duration::from_secs(3600)) => println!("the task is cancelled"),
+/// }
+/// # Ok(()) }
+/// ```
 #[must_use = "the task is not submitted until this is polled"]
 pub struct Run<T> {
     unsubmitted: Option<(TaskRef, OnFull)>,

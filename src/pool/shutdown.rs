@@ -18,6 +18,7 @@ const CLEANUP_GRACE: Duration = Duration::from_millis(25);
 /// How often it looks whether they are done.
 const CLEANUP_POLL: Duration = Duration::from_millis(1);
 
+/// # Shutting down
 impl Pool {
     /// Stops accepting tasks. Queued and running ones finish; callers waiting for room are refused.
     /// [`enqueue`](Pool::enqueue) and [`drain_on_shutdown`](crate::Builder::drain_on_shutdown) keep
@@ -47,6 +48,16 @@ impl Pool {
     ///
     /// Run or drop what is handed back before you wait for termination: a running task may be
     /// waiting for one of those. They no longer time out, so their handles and batches wait too.
+    ///
+    /// ```
+    /// # use coremax::{Pool};
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let pool = Pool::fixed(2);
+    /// pool.schedule(Duration::from_secs(3600), || ());
+    /// assert_eq!(pool.shutdown_now().len(), 1);
+    /// # Ok(()) }
+    /// ```
     #[doc(alias = "shutdownNow")]
     pub fn shutdown_now(&self) -> Vec<Unstarted> {
         self.executor().stop(Actions::default()).0
@@ -55,9 +66,9 @@ impl Pool {
     /// Calls [`shutdown`](Pool::shutdown). The future waits for termination until `grace` has
     /// passed since this call, then calls [`shutdown_now`](Pool::shutdown_now) and answers.
     ///
-    /// It answers on time whatever your code does. The destructors, callbacks and hooks that it
-    /// sets off run on helper threads, and it waits at most 25 ms for them after the deadline. Only a
-    /// `tracing` subscriber that blocks, or a system that refuses those threads, can delay it.
+    /// The destructors, callbacks and hooks that it sets off run on helper threads, and it waits at
+    /// most 25 ms for them after the deadline. Only a waker or a `tracing` subscriber that blocks, or a
+    /// system that refuses those threads, can delay it further.
     ///
     /// ```
     /// # #[tokio::main] async fn main() {
@@ -108,6 +119,16 @@ impl Pool {
 }
 
 /// Resolves when the pool has terminated. It does not keep the pool running.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let termination = pool.await_termination();
+/// drop(pool);
+/// termination.await;
+/// # Ok(()) }
+/// ```
 pub struct Termination(MilestoneWait);
 
 impl Termination {
@@ -134,6 +155,16 @@ impl fmt::Debug for Termination {
 }
 
 /// The future of [`Pool::await_termination_timeout`]. True if the pool terminated in time.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// pool.shutdown();
+/// assert!(pool.await_termination_timeout(Duration::from_secs(60)).await);
+/// # Ok(()) }
+/// ```
 #[must_use = "it does nothing unless it is polled"]
 #[derive(Debug)]
 pub struct TerminationTimeout {
@@ -153,6 +184,16 @@ impl Future for TerminationTimeout {
 }
 
 /// The future of [`Pool::shutdown_timeout`].
+///
+/// ```
+/// # use coremax::{Pool};
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let ending = pool.shutdown_timeout(Duration::from_secs(60));
+/// assert!(pool.is_shutdown() && ending.await.terminated);
+/// # Ok(()) }
+/// ```
 #[must_use = "the deadline is enforced only while this is polled"]
 #[derive(Debug)]
 pub struct ShutdownTimeout {

@@ -14,6 +14,7 @@ use crate::pool::Pool;
 use crate::task::{Header, JoinHandle, OnShutdown, Task, TaskCell, TaskKind, TaskOptions, TaskRef};
 use crate::util::TaskId;
 
+/// # A task with options
 impl Pool {
     /// Prepares a task that has [options](TaskOptions) of its own, such as a name or a timeout.
     ///
@@ -35,6 +36,16 @@ impl Pool {
 }
 
 /// A task and its options, from [`Pool::task`].
+///
+/// ```
+/// # use coremax::{Pool};
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let task = pool.task(|| 7).name("report").tenant("acme");
+/// assert_eq!(task.timeout(Duration::from_secs(60)).run().await?, 7);
+/// # Ok(()) }
+/// ```
 #[must_use = "the task is not submitted until one of the builder's last methods is called"]
 pub struct TaskBuilder<'a, T> {
     pool: &'a Pool,
@@ -110,6 +121,10 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
     }
 
     /// See [`Pool::try_submit`].
+    ///
+    /// # Errors
+    ///
+    /// As for `Pool::try_submit`.
     pub fn try_submit(self) -> Result<JoinHandle<T::Output>, TrySubmitError<T>> {
         let pool = self.pool;
         let (task, handle) = self.split(TaskKind::Plain);
@@ -179,6 +194,10 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
 
 impl<T: Task<Output = ()>> TaskBuilder<'_, T> {
     /// See [`Pool::execute`].
+    ///
+    /// # Errors
+    ///
+    /// As for `Pool::execute`.
     pub fn execute(self) -> Result<(), Rejected> {
         let pool = self.pool;
         let (task, handle) = self.split(TaskKind::Plain);

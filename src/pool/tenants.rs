@@ -4,6 +4,7 @@ use super::Pool;
 use crate::config::TenantLimits;
 use crate::key::Key;
 
+/// # Tenants
 impl Pool {
     /// Replaces one tenant's limits, at once. Lower caps stop no running task and drop no queued one.
     ///

@@ -36,6 +36,8 @@ pub(crate) enum WorkerCommand {
     Search,
     /// Park under this number, with this keep-alive.
     Park(Seq, Option<Duration>),
+    /// Start a worker to take this one's place, and exit. If that fails, go on as that worker.
+    HandOver,
     Exit,
 }
 
@@ -73,8 +75,11 @@ impl Scheduler {
             WorkerEvent::Leaving => {
                 self.workers.become_idle();
                 self.workers.exit();
-                self.add_missing_workers();
-                return WorkerCommand::Exit;
+                if self.missing_workers() == 0 {
+                    return WorkerCommand::Exit;
+                }
+                self.workers.add(None, &mut self.actions);
+                return WorkerCommand::HandOver;
             }
             WorkerEvent::Searched { .. } => {}
             // A worker that `unpark_one` woke already counts as searching.
@@ -102,6 +107,11 @@ impl Scheduler {
         } else {
             WorkerCommand::Search
         }
+    }
+
+    /// Makes a worker that was to park count as starting, so that the others are woken for any task.
+    pub(crate) fn stand_aside(&mut self, sleep_seq: Seq) {
+        self.workers.stand_aside(sleep_seq);
     }
 
     fn park(&mut self, token: WakeToken) -> WorkerCommand {
@@ -225,12 +235,15 @@ impl Scheduler {
         Some(RejectedTask { task, rejected })
     }
 
-    /// Ends the newest tasks, whose jobs tokio has dropped. A running task may be waiting for one.
+    /// Ends the task whose job tokio has dropped, since a running task may be waiting for it. The
+    /// other tasks are left to the workers that remain, if there are any.
     fn end_unserved_tasks(&mut self) {
-        while self.unserved() > 0 {
-            let newest = self.queue.tasks().max_by_key(|task| task.header().seq());
-            let task = Arc::clone(newest.expect("an unserved task is queued"));
-            self.queue.remove(task.header());
+        let tasks = match (self.workers.len(), self.unserved()) {
+            (0, _) => self.queue.drain(),
+            (_, 0) => Vec::new(),
+            _ => Vec::from_iter(self.queue.remove_last()),
+        };
+        for task in tasks {
             self.actions.abort(task, AbortReason::SHUTDOWN);
         }
     }

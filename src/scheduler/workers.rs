@@ -169,6 +169,11 @@ impl WorkerSet {
         self.start_search();
     }
 
+    /// Makes a worker that is parked, or has been woken since, neither parked nor searching.
+    pub(super) fn stand_aside(&mut self, sleep_seq: Seq) {
+        self.searching -= usize::from(self.parked.remove(sleep_seq).is_none());
+    }
+
     /// Whether a parked worker should be woken for `runnable` queued tasks (I4).
     #[inline]
     pub(super) fn needs_searcher(&self, runnable: usize) -> bool {

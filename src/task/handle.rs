@@ -18,6 +18,15 @@ use crate::util::{Clock, TaskId, budgeted};
 /// Dropping it detaches the task; see [`cancel_on_drop`](Self::cancel_on_drop). Awaiting it spends
 /// tokio's cooperative budget.
 ///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let handle = pool.enqueue(|| 6 * 7);
+/// assert_eq!(handle.await?, 42);
+/// # Ok(()) }
+/// ```
+///
 /// # Cancel safety
 ///
 /// Awaiting `&mut handle` in `select!` loses nothing: the outcome stays until a poll returns it.
@@ -134,6 +143,10 @@ impl<T> JoinHandle<T> {
     /// let outer = pool.submit(move || inner.submit(|| 20).blocking_join().unwrap() + 1);
     /// assert_eq!(outer.blocking_join().unwrap(), 21);
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the task gave no value; see [`JoinErrorKind`](crate::JoinErrorKind).
     #[doc(alias = "get")]
     pub fn blocking_join(self) -> Result<T, JoinError> {
         let holds_key = |task: TaskRef| task.header().shard.host.holds_key_of(task.header());
@@ -159,6 +172,10 @@ impl<T> JoinHandle<T> {
     ///     Err(handle) => _ = handle.cancel(),
     /// }
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// The outer error is the handle. The inner one is as for `blocking_join`.
     pub fn blocking_join_timeout(self, timeout: Duration) -> Result<Result<T, JoinError>, Self> {
         let clock = Clock::default();
         let until = clock.now().plus(timeout);
@@ -225,6 +242,17 @@ impl<T> fmt::Debug for JoinHandle<T> {
 }
 
 /// A [`JoinHandle`] that cancels its task when it is dropped.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let refresh = pool.schedule(Duration::from_secs(3600), || ()).cancel_on_drop();
+/// drop(refresh);
+/// assert_eq!(pool.metrics().scheduled(), 0);
+/// # Ok(()) }
+/// ```
 #[must_use = "dropping it cancels the task"]
 pub struct CancelOnDrop<T> {
     pub(crate) handle: JoinHandle<T>,
@@ -253,6 +281,18 @@ impl<T> fmt::Debug for CancelOnDrop<T> {
 }
 
 /// Cancels a task from elsewhere. Dropping it does nothing.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let handle = pool.schedule(Duration::from_secs(3600), || ());
+/// let remote = handle.cancel_handle();
+/// tokio::spawn(async move { remote.cancel() });
+/// assert!(handle.await.unwrap_err().is_cancelled());
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[doc(alias = "AbortHandle")]
 pub struct CancelHandle {

@@ -18,7 +18,7 @@ mod raw;
 mod state;
 mod token;
 mod trace;
-mod unstarted;
+pub(crate) mod unstarted;
 mod work;
 
 pub(crate) use cell::TaskCell;
@@ -34,11 +34,14 @@ pub use raw::CancelOutcome;
 pub(crate) use raw::{Cleanup, FinishedTask, RunEnv, TaskHook, TaskRef};
 pub(crate) use state::Flag;
 pub use token::{CancelToken, Cancelled, OnCancel};
-pub use unstarted::Unstarted;
+pub(crate) use unstarted::Unstarted;
 pub use work::{Cancellable, Task, cancellable};
 
 pub use crate::error::JoinError;
+pub use crate::periodic::{Periodic, Tick};
+pub use crate::pool::{Permit, Reserve, Run, TaskBuilder};
 pub use crate::runtime_pool::{pool, spawn_blocking};
+pub use crate::util::TaskId;
 
 /// [`CancelHandle`], under tokio's name.
 pub type AbortHandle = CancelHandle;

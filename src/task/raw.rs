@@ -14,6 +14,16 @@ use crate::metrics::{Counters, TaskInfo};
 use crate::util::{Clock, Seq, Timestamp};
 
 /// What a call of `cancel` found.
+///
+/// ```
+/// # use coremax::{CancelOutcome, Pool};
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let later = pool.schedule(Duration::from_secs(3600), || ());
+/// assert_eq!(later.cancel(), CancelOutcome::BeforeStart);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CancelOutcome {
@@ -24,6 +34,8 @@ pub enum CancelOutcome {
     /// It already had an outcome, which stands.
     AlreadyFinished,
 }
+
+crate::util::display::display_in_snake_case!(CancelOutcome);
 
 pub(crate) type TaskRef = Arc<dyn RawTask>;
 

@@ -54,6 +54,8 @@ pub(crate) enum Flag {
     WakeAtOnce,
     /// The handle was dropped while a caller was waiting on it, so that caller has given up.
     Abandoned,
+    /// `Order::Adaptive` has found that the task cannot finish in time, so it times out unstarted.
+    TooLate,
     /// The `on_reject` hooks have seen the task.
     RefusalReported,
 }

@@ -13,6 +13,16 @@ use crate::util::{Clock, Seq, stack, unwind};
 ///
 /// Once it is signalled the handle has its reason, and any value that the task returns is dropped.
 /// Get one with [`cancellable`](crate::cancellable).
+///
+/// ```
+/// # use coremax::{cancellable, Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let search = pool.enqueue(cancellable(|token| while !token.is_cancelled() {}));
+/// search.cancel();
+/// search.stopped().await;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[doc(alias = "interrupt")]
 pub struct CancelToken {
@@ -26,6 +36,10 @@ impl CancelToken {
     }
 
     /// [`is_cancelled`](Self::is_cancelled) for use with `?`.
+    ///
+    /// # Errors
+    ///
+    /// If the token has been signalled.
     pub fn check(&self) -> Result<(), Cancelled> {
         if self.is_cancelled() {
             Err(Cancelled)
@@ -35,6 +49,10 @@ impl CancelToken {
     }
 
     /// Blocks this thread for `d`, or until the token is signalled.
+    ///
+    /// # Errors
+    ///
+    /// If the token has been signalled.
     pub fn sleep(&self, d: Duration) -> Result<(), Cancelled> {
         let (clock, parker) = (Clock::default(), Parker::new());
         let until = clock.now().plus(d);
@@ -137,7 +155,17 @@ impl fmt::Debug for CancelToken {
 }
 
 /// The error of [`CancelToken::check`] and [`CancelToken::sleep`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+///
+/// ```
+/// # use coremax::{Cancelled, cancellable, Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let step = cancellable(|token| -> Result<u8, Cancelled> {
+///     token.check()?;
+///     Ok(7)
+/// });
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Cancelled;
 
 impl fmt::Display for Cancelled {
@@ -190,6 +218,16 @@ impl CancelCallback {
 }
 
 /// Keeps a [`CancelToken::on_cancel`] callback registered.
+///
+/// ```
+/// # use coremax::{cancellable, Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let task = cancellable(|token| {
+///     let _guard = token.on_cancel(|| println!("cancelled"));
+///     // The callback is registered until the end of this block.
+/// });
+/// # Ok(()) }
+/// ```
 #[must_use = "dropping the guard removes the callback"]
 pub struct OnCancel {
     task: TaskRef,

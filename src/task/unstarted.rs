@@ -12,6 +12,17 @@ use crate::util::{Clock, TaskId, Timestamp};
 /// A task that never started, from [`Pool::shutdown_now`](crate::Pool::shutdown_now).
 ///
 /// Dropping it resolves the task's handle with `Shutdown`.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let handle = pool.schedule(Duration::from_secs(3600), || 7);
+/// pool.shutdown_now().into_iter().for_each(|task| task.run());
+/// assert_eq!(handle.await?, 7);
+/// # Ok(()) }
+/// ```
 pub struct Unstarted {
     task: TaskRef,
 }

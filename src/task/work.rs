@@ -5,7 +5,29 @@ use std::fmt;
 use super::token::CancelToken;
 
 /// Work for a pool. Every `FnOnce() -> T + Send + 'static` is a task.
+///
+/// ```
+/// # use coremax::{CancelToken, Task, Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// struct Double(u32);
+///
+/// impl Task for Double {
+///     type Output = u32;
+///
+///     fn run(self, _: &CancelToken) -> u32 {
+///         2 * self.0
+///     }
+/// }
+///
+/// assert_eq!(pool.run(Double(21)).await?, 42);
+/// # Ok(()) }
+/// ```
 #[doc(alias = "Callable", alias = "Runnable")]
+#[diagnostic::on_unimplemented(
+    note = "a task is a closure that takes no arguments, and is `Send + 'static`",
+    note = "for a closure that takes a `CancelToken`, write `coremax::cancellable(|token| ..)`"
+)]
 pub trait Task: Send + 'static {
     /// What the task returns.
     type Output: Send + 'static;
@@ -42,6 +64,15 @@ pub fn cancellable<F: FnOnce(&CancelToken) -> T + Send + 'static, T: Send + 'sta
 }
 
 /// The task made by [`cancellable`].
+///
+/// ```
+/// # use coremax::{cancellable, Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let task = cancellable(|token| token.is_cancelled());
+/// assert!(!pool.run(task).await?);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy)]
 #[must_use = "a task does nothing until it is given to a pool"]
 pub struct Cancellable<F>(F);

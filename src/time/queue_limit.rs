@@ -26,10 +26,13 @@ impl QueueLimit {
     /// The limit of `task`, which may have one of its own.
     #[inline]
     pub(crate) fn of(&self, task: &Header) -> Option<Duration> {
-        task.options()
+        let limit = task
+            .options()
             .settings()
             .max_queue_wait
-            .or_else(|| self.get())
+            .or_else(|| self.get());
+        // A scheduled task is always a moment late.
+        limit.filter(|limit| !limit.is_zero() || !task.is_scheduled())
     }
 
     /// Returns whether that was a change.

@@ -48,6 +48,10 @@ pub(crate) fn current() -> Current {
     }
 }
 
+pub(crate) fn has_subscriber() -> bool {
+    dispatcher::get_default(|current| !current.is::<NoSubscriber>())
+}
+
 /// Whether this thread is inside a subscriber, where setting a dispatcher panics, or is exiting.
 /// Tracing keeps track of this only while some thread has a scoped dispatcher.
 ///

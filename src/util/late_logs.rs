@@ -4,7 +4,9 @@
 //! panic during the unwinding aborts the process. So each event is passed on from a new thread.
 
 use std::fmt::{Debug, Write};
+use std::sync::mpsc;
 use std::thread;
+use std::time::Duration;
 
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
@@ -13,9 +15,18 @@ use tracing::{Event, Level, Metadata, Subscriber, event, span};
 
 const TARGET: &str = "coremax::thread_exit";
 
+/// How long to wait for an event to be logged. The exiting thread may hold a lock that the other
+/// needs, such as standard output's, or on Windows the loader's.
+const MAX_WAIT: Duration = Duration::from_millis(100);
+
 /// Calls `f`, whose events reach the global subscriber as text.
 pub(crate) fn forward(f: impl FnOnce()) {
-    tracing::subscriber::with_default(Forwarder, f);
+    // Setting any subscriber ends tracing's output to the `log` crate for good.
+    if super::dispatch::has_subscriber() {
+        tracing::subscriber::with_default(Forwarder, f);
+    } else {
+        f();
+    }
 }
 
 struct Forwarder;
@@ -41,16 +52,17 @@ impl Subscriber for Forwarder {
         );
         event
             .record(&mut |field: &Field, value: &dyn Debug| _ = write!(text, " {field}={value:?}"));
-        let thread = thread::Builder::new().spawn(move || match level {
-            Level::ERROR => event!(target: TARGET, Level::ERROR, "{text}"),
-            Level::WARN => event!(target: TARGET, Level::WARN, "{text}"),
-            Level::INFO => event!(target: TARGET, Level::INFO, "{text}"),
-            _ => event!(target: TARGET, Level::DEBUG, "{text}"),
+        let (logging, is_logged) = mpsc::channel::<()>();
+        let _ = thread::Builder::new().spawn(move || {
+            let _logging = logging;
+            match level {
+                Level::ERROR => event!(target: TARGET, Level::ERROR, "{text}"),
+                Level::WARN => event!(target: TARGET, Level::WARN, "{text}"),
+                Level::INFO => event!(target: TARGET, Level::INFO, "{text}"),
+                _ => event!(target: TARGET, Level::DEBUG, "{text}"),
+            }
         });
-        // On Windows no thread can start until this one has finished its destructors.
-        if !cfg!(windows) {
-            let _ = thread.map(thread::JoinHandle::join);
-        }
+        let _ = is_logged.recv_timeout(MAX_WAIT);
     }
 
     fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {

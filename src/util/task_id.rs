@@ -8,6 +8,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 const BLOCK: u64 = 1024;
 
 /// Identifies a task within the process. Ids say nothing about the order of submission.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// let handle = pool.enqueue(|| ());
+/// println!("submitted task {}", handle.id());
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TaskId(u64);
 

@@ -27,6 +27,7 @@ pub(crate) struct Channel<T> {
 struct State<T> {
     items: VecDeque<T>,
     capacity: usize,
+    sent: u64,
     /// Set while an async receiver is waiting for an item.
     receiver: Option<Waker>,
     /// What the blocked threads are waiting for, if any has blocked since the last notification.
@@ -57,6 +58,7 @@ impl<T> Channel<T> {
         let state = Mutex::new(State {
             items: VecDeque::new(),
             capacity,
+            sent: 0,
             receiver: None,
             awaited: None,
             is_closed: false,
@@ -68,17 +70,20 @@ impl<T> Channel<T> {
         }
     }
 
-    /// Blocks while the channel is full, for at most `limit`. Then it gives the item back, as a closed
-    /// channel does.
+    /// Blocks while the channel is full, until nothing has moved for `limit`. Then it gives the item
+    /// back, as a closed channel does.
     pub(crate) fn send(&self, item: T, limit: Duration) -> Result<(), T> {
         let mut state = self.state.lock();
-        if !state.may_send() {
+        let mut seen = None;
+        // If another sender has taken the room, the receiver has not stalled, and the time starts again.
+        while !state.may_send() && seen.replace(state.sent) != Some(state.sent) {
             state = self.wait_for_room(state, Clock::default().now().plus(limit));
         }
         if state.is_closed || !state.may_send() {
             return Err(item);
         }
         state.items.push_back(item);
+        state.sent += 1;
         let receiver = state.receiver.take();
         self.unlock(state);
         unwind::wake(receiver);

@@ -118,12 +118,12 @@ impl<V: 'static, E: 'static> WorkerLocalBuilder<V, E> {
 
     /// Says how to stop the driver. `prepare` is called at the start of each use in a pool's task.
     ///
-    /// If the task is cancelled or times out while your closure has the value, the function that
-    /// `prepare` gave is called on a new thread, where it may block. It is called again every 100 ms
-    /// until the closure returns, and never for a later use.
+    /// If the task is cancelled or times out, and your closure still has the value 40 ms later, the
+    /// function that `prepare` gave is called on a new thread, where it may block. It is called again
+    /// every 100 ms until the closure returns, and never for a later use. A request to a server may
+    /// arrive after the function has returned, so the value rests for 40 ms before it is reset.
     ///
-    /// A request to a server may arrive after the function has returned. So unless the use ended with
-    /// an error, the worker waits until 100 ms after the last call before it resets the value.
+    /// Do not use the value in a rayon fork, whose thread may be in the middle of another task.
     pub fn interrupt<I: FnMut() + Send + 'static>(
         mut self,
         prepare: impl Fn(&V) -> I + Send + Sync + 'static,

@@ -9,9 +9,12 @@ use crate::task::{CancelToken, OnCancel};
 use crate::util::sync::Mutex;
 use crate::util::{priority, unwind};
 
-/// The time between two interrupts. Drivers forget one that comes between two statements. It is also
-/// how long a request to a server is given to arrive.
+/// The time between two interrupts. Drivers forget one that comes between two statements.
 const INTERVAL: Duration = Duration::from_millis(100);
+
+/// How long an interrupt is given to arrive at a server, before the value is used again. The first is
+/// put off for as long, so that no query keeps its worker twice as long as it would without.
+const ARRIVAL: Duration = Duration::from_millis(40);
 
 pub(super) type StopDriver = Box<dyn FnMut() + Send>;
 
@@ -64,19 +67,20 @@ impl Interrupter {
     /// Waits until the last interrupt can no longer hit a later call.
     pub(super) fn wait_for_arrival(&self) {
         let waited = self.state.last_fired.lock().map(|at| at.elapsed());
-        thread::sleep(INTERVAL.saturating_sub(waited.unwrap_or(INTERVAL)));
+        thread::sleep(ARRIVAL.saturating_sub(waited.unwrap_or(ARRIVAL)));
     }
 }
 
 impl State {
     fn fire(&self) {
+        let mut next = Instant::now() + ARRIVAL;
         while self.is_armed.load(SeqCst) {
-            unwind::contain("an interrupt function", || (self.stop.lock())());
-            *self.last_fired.lock() = Some(Instant::now());
-            let next = Instant::now() + INTERVAL;
-            while self.is_armed.load(SeqCst) && Instant::now() < next {
-                thread::park_timeout(next - Instant::now());
+            if let Some(left) = next.checked_duration_since(Instant::now()) {
+                thread::park_timeout(left);
+                continue;
             }
+            unwind::contain("an interrupt function", || (self.stop.lock())());
+            next = *self.last_fired.lock().insert(Instant::now()) + INTERVAL;
         }
     }
 }

@@ -18,13 +18,14 @@ use crate::task::{CancelToken, Nesting, cancellable};
 use crate::util::{spend_budget, unwind};
 use crate::wait::{Backoff, Channel};
 
+/// # Leases
 impl Pool {
     /// Holds one worker and its value of `local` for a series of calls, such as a transaction that
     /// spans awaits. `V` need not be `Send`.
     ///
     /// It waits for room as [`run`](Pool::run) does. The whole lease is one task: it takes its
     /// options from [`with`](Pool::with), counts once in the metrics, and a graceful shutdown waits
-    /// for it. The inner error is that of `local`'s `init`.
+    /// for it.
     ///
     /// While you hold a lease, do not await other work of the same pool: if leases hold every
     /// worker, that work never starts. On a work-stealing pool a lease blocks one of rayon's
@@ -53,6 +54,10 @@ impl Pool {
     /// # Cancel safety
     ///
     /// Dropping the future cancels the task.
+    ///
+    /// # Errors
+    ///
+    /// The outer error is a refusal, a timeout or a panic. The inner one is that of `local`'s `init`.
     #[track_caller]
     pub fn lease<V: 'static, E: Send + 'static>(
         &self,
@@ -62,6 +67,20 @@ impl Pool {
     }
 
     /// [`lease`](Pool::lease), but refused at once by a full pool, as [`try_run`](Pool::try_run) is.
+    ///
+    /// ```
+    /// # use coremax::{Pool};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let pool = Pool::fixed(2);
+    /// # let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+    /// let lease = pool.try_lease(&db).await??; // The outer error is the refusal.
+    /// lease.finish().await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for `lease`, and at once if the pool is full.
     #[track_caller]
     pub fn try_lease<V: 'static, E: Send + 'static>(
         &self,
@@ -106,6 +125,18 @@ impl Pool {
 /// to its [`reset`](crate::WorkerLocalBuilder::reset) hook. With no such hook, or after a panic in a
 /// call, it is dropped and rebuilt for the next user. So no one inherits a half-done transaction. If no
 /// call has begun, the value is kept as it is.
+///
+/// ```
+/// # use coremax::{Pool};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::fixed(2);
+/// # let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+/// let mut lease = pool.lease(&db).await??;
+/// lease.call(|db| db.execute_batch("BEGIN")).await??;
+/// lease.call(|db| db.execute_batch("COMMIT")).await??;
+/// lease.finish().await?;
+/// # Ok(()) }
+/// ```
 #[must_use = "dropping a lease resets or discards its value"]
 pub struct Lease<V: 'static> {
     run: Run<()>,

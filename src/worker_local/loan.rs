@@ -57,8 +57,9 @@ impl<'a, V, E> Loan<'a, V, E> {
         }
         let token = token.cloned().or_else(current_token);
         if loan.entry.is_none() {
+            let generation = shared.owner.generation();
             let value = shared.retry.run(&shared.init, token.as_ref())?;
-            loan.entry = Some(Box::new(Entry::new(value, shared)));
+            loan.entry = Some(Box::new(Entry::new(value, generation, shared)));
         }
         if let Some((prepare, token)) = shared.interrupt.as_ref().zip(token) {
             loan.interrupter = Some(Interrupter::new(prepare(loan.value()), token));
@@ -92,8 +93,8 @@ impl<'a, V, E> Loan<'a, V, E> {
             self.entry.as_mut().expect("a loan has a value"),
         );
         if let Some(interrupter) = self.interrupter.take().filter(Interrupter::has_fired) {
-            // An error shows that the interrupt has arrived. Otherwise it may still be on its way.
-            if ending != Ending::Failed && shared.reset.is_some() {
+            // With no `reset` the value is dropped, so a late interrupt can hit nothing.
+            if shared.reset.is_some() {
                 interrupter.wait_for_arrival();
             }
             ending = Ending::Unfinished;
@@ -133,17 +134,19 @@ fn ask(what: &'static str, hook: impl FnOnce() -> bool) -> bool {
 /// Drops a value in the runtime that it was built in, and contains a panic (P3).
 struct Entry<V> {
     value: Option<V>,
+    generation: u64,
     runtime: Option<Handle>,
     retire_at: Timestamp,
     check_at: Timestamp,
 }
 
 impl<V> Entry<V> {
-    fn new<E>(value: V, shared: &Shared<V, E>) -> Entry<V> {
+    fn new<E>(value: V, generation: u64, shared: &Shared<V, E>) -> Entry<V> {
         let chance = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
         let shorten = |age: Duration| age - age.mul_f64(MAX_EARLY * chance);
         Entry {
             value: Some(value),
+            generation,
             runtime: Handle::try_current().ok(),
             retire_at: after(shared.max_age.map(shorten)),
             check_at: shared.next_check(),
@@ -159,6 +162,7 @@ impl<V> Entry<V> {
         let check = shared.check.as_ref().filter(|_| has_come(self.check_at));
         !has_come(self.retire_at)
             && check.is_none_or(|(_, check)| ask("a check hook", || check(self.value())))
+            && self.generation == shared.owner.generation()
     }
 }
 

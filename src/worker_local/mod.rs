@@ -74,9 +74,22 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     /// [`reset`](WorkerLocalBuilder::reset) hook drops it. On a thread
     /// that is exiting and has dropped its values, one is built for this call alone.
     ///
+    /// ```
+    /// # use coremax::{Pool};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let pool = Pool::fixed(2);
+    /// # let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+    /// pool.run(move || db.with(|db| db.execute_batch("CREATE TABLE t (n)"))).await??;
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Panics
     ///
     /// If it is re-entered on the same thread, from `f` or from `init`.
+    ///
+    /// # Errors
+    ///
+    /// The error of `init`, or of `f`.
     #[track_caller]
     pub fn with<R>(&self, f: impl FnOnce(&mut V) -> Result<R, E>) -> Result<R, E> {
         self.try_with(f)
@@ -98,6 +111,10 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     /// ```
     ///
     /// # Panics
+    ///
+    /// As for `with`.
+    ///
+    /// # Errors
     ///
     /// As for `with`.
     #[track_caller]
@@ -150,6 +167,7 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     ///
     /// The inner result is the first error from `init`, so that a service with a wrong password fails
     /// at its start. This is not a task, so the pool's options, hooks and metrics do not apply.
+    /// [`task::pool`](crate::task::pool) has no threads of its own, so there one task builds one value.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -172,10 +190,9 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     {
         let (local, pool) = (self.clone(), pool.clone());
         async move {
-            let mut builds = TaskSet::new(&pool);
-            pool.executor().run_on_each_worker(|| {
+            let build = || {
                 let (local, context) = (local.clone(), pool.current_context());
-                let build = cancellable(move |token| {
+                cancellable(move |token| {
                     // On a work-stealing pool this may run inside a task that is using the value.
                     let build = || match local::has_loans() {
                         true => Ok(()),
@@ -184,8 +201,14 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
                     };
                     let built = context.run(Nesting::Outermost, || unwind::catch(build));
                     built.unwrap_or_else(|payload| std::panic::resume_unwind(payload))
-                });
-                let (task, handle) = pool.task(build).split(TaskKind::Plain);
+                })
+            };
+            if pool.executor().config.borrows_threads {
+                return pool.run(build()).await;
+            }
+            let mut builds = TaskSet::new(&pool);
+            pool.executor().run_on_each_worker(|| {
+                let (task, handle) = pool.task(build()).split(TaskKind::Plain);
                 builds.push(handle);
                 task.mark_returned();
                 Unstarted::new(task)

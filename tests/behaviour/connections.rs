@@ -342,3 +342,52 @@ fn a_task_that_awaits_its_token_ends_on_a_cancel() {
     let unused = join(pool.submit(cancellable(|token| token.cancelled()))).unwrap();
     drop(pending(unused));
 }
+
+#[test]
+fn a_worker_that_is_dropping_a_value_misses_no_task_and_delays_none() {
+    for threads in [1, 2] {
+        let (pool, (open, closed), begun) = (
+            Pool::fixed(threads),
+            mpsc::channel::<()>(),
+            Counter::default(),
+        );
+        let (closed, begin) = (std::sync::Mutex::new(Some(closed)), begun.calls());
+        let local = WorkerLocal::new(move || {
+            let closed = std::sync::Mutex::new(closed.lock().unwrap().take().unwrap());
+            let begin = begin.clone();
+            // This wait parks the thread, as the pool's own does.
+            Ok::<_, ()>(OnDrop::new(move || {
+                _ = (begin(), closed.lock().unwrap().recv())
+            }))
+        });
+        pool.prestart_all().unwrap();
+        let own = local.clone();
+        join(pool.submit(move || own.with(|_| Ok(()))))
+            .unwrap()
+            .unwrap();
+        drop(local);
+        until_eq(|| begun.get(), 1);
+        let handle = pool.submit(|| ());
+        until(|| threads == 1 || handle.is_finished());
+        drop(open);
+        join(handle).unwrap();
+        finish(&pool);
+    }
+}
+
+#[test]
+fn a_value_that_is_cleared_during_its_check_is_not_lent() {
+    let in_check = Gate::default();
+    let wait = in_check.wait();
+    let local = numbered()
+        .0
+        .check(Duration::ZERO, move |_| (wait(), true).1);
+    let (pool, local) = (Pool::fixed(1), local.build());
+    assert_eq!(number_on(&pool, &local), 1);
+    let own = local.clone();
+    let handle = pool.submit(move || number(&own));
+    in_check.await_arrivals(1);
+    drop(local.clear());
+    in_check.open();
+    assert_eq!(join(handle).unwrap(), 2);
+}

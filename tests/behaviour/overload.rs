@@ -170,6 +170,7 @@ fn with_a_limit_of_zero_a_task_runs_only_if_a_worker_is_free() {
             .build()
             .unwrap();
         (0..100).for_each(|_| resolve(pool.run(|| ())).unwrap());
+        join(pool.schedule(SOON, || ())).unwrap();
         let _gate = occupy(&pool, 1);
         assert_never_started(Err(error_now(pool.enqueue(|| ()))));
     }

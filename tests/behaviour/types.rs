@@ -198,3 +198,30 @@ mod signatures {
         let _: [usize; 2] = [report.refused, report.still_running];
     }
 }
+
+implement!([Default + Eq + std::hash::Hash + std::fmt::Display]: Queue, Order, Growth, RejectionPolicy, ThreadPriority);
+implement!([Default + Eq + std::hash::Hash]: TenantLimits, ShutdownReport, Cancelled);
+implement!([futures::stream::FusedStream]: TaskSet<u8>, TaskStream<u8, JoinError>);
+implement!([From<Rejected>]: JoinError, std::io::Error);
+implement!([Default + Eq]: Settings);
+
+#[test]
+fn enums_display_as_the_words_of_a_settings_file() {
+    let shown = format!(
+        "{} {} {}",
+        JoinErrorKind::TimedOut,
+        State::Running,
+        Queue::Bounded(8)
+    );
+    assert_eq!(shown, "timed_out running bounded(8)");
+}
+
+#[test]
+fn keys_are_made_from_borrowed_text_and_from_pairs() {
+    let (tenant, pool) = ("acme".to_owned(), Pool::default());
+    let task = pool.task(|| 7).tenant(&tenant).serial((&tenant, 42));
+    assert_eq!(resolve(task.run()).unwrap(), 7);
+    assert_eq!(Key::from((&tenant, 42_u8)), Key::from(("acme", 42_i64)));
+    assert_ne!(Key::from((1, 2)), Key::from((2, 1)));
+    assert_ne!(Key::from(("a", "b")), Key::from("(a, b)"));
+}

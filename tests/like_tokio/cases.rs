@@ -109,6 +109,26 @@ fn one_blocking_thread_runs_the_tasks_in_order_and_one_at_a_time() {
 }
 
 #[test]
+fn busy_threads_finish_a_long_backlog_while_the_runtime_is_dropped() {
+    /// More than any pool may have workers.
+    const BACKLOG: usize = 12_000;
+    for runtime in runtimes(|builder| builder.max_blocking_threads(1)) {
+        let (done, gate, handle) = (Counter::default(), Gate::default(), runtime.handle().clone());
+        runtime.block_on(async {
+            spawn_blocking(gate.wait());
+            (0..BACKLOG).for_each(|_| drop(spawn_blocking(done.calls())));
+        });
+        gate.await_arrivals(1);
+        let dropping = thread::spawn(move || drop(runtime));
+        // tokio refuses new jobs from the moment that it begins to shut down.
+        until(|| handle.spawn_blocking(|| ()).is_finished());
+        gate.open();
+        dropping.join().unwrap();
+        assert_eq!(done.get(), BACKLOG);
+    }
+}
+
+#[test]
 fn tokios_own_jobs_get_their_turn_under_endless_load() {
     for runtime in runtimes(|builder| builder.max_blocking_threads(1)) {
         runtime.block_on(async {

@@ -246,8 +246,8 @@ fn a_cancel_that_races_the_end_of_its_query_does_not_hit_the_next() {
     for round in 0..100 {
         let (has_begun, db_of_first) = (Arc::new(AtomicBool::new(false)), db.clone());
         let begins = Arc::clone(&has_begun);
-        // A cancel takes a few milliseconds to arrive, and these queries end all around that.
-        let sql = format!("SELECT pg_sleep({})", f64::from(round % 25) * 1e-4);
+        // A cancel is sent after 40 ms and takes a few more to arrive. These queries end around then.
+        let sql = format!("SELECT pg_sleep({})", 0.038 + f64::from(round % 25) * 2e-4);
         let first = pool.submit(move || {
             db_of_first.with(|db| {
                 begins.store(true, SeqCst);

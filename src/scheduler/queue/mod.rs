@@ -182,6 +182,13 @@ impl RunQueue {
         Some(removed)
     }
 
+    /// Removes the newest of the tasks that are last in their tenants' queues.
+    pub(super) fn remove_last(&mut self) -> Option<TaskRef> {
+        let lasts = self.tenants.all().filter_map(|tenant| tenant.queue.last());
+        let newest = TaskRef::clone(lasts.max_by_key(|task| task.header().seq())?);
+        self.remove(newest.header())
+    }
+
     /// Removes every task, in the order in which they would have started as far as that is known.
     pub(super) fn drain(&mut self) -> Vec<TaskRef> {
         let mut tasks = Vec::new();

@@ -146,9 +146,15 @@ impl OrderedQueue {
             let newest = lists.into_iter().filter_map(|list| last_of(list, oldest));
             (key, is_newest) = (other.or(newest.max())?, other.is_none());
         }
-        let backlog = self.len() + self.waiters.len() - 1;
-        self.overload.as_mut()?.on_start(now, is_newest, backlog);
-        self.remove(key)
+        let task = self.remove(key)?;
+        let (backlog, overload) = (self.len() + self.waiters.len(), self.overload.as_mut()?);
+        if !is_newest && overload.is_too_late(task.header(), now) {
+            // This is no start, so the key's next task gets this turn.
+            task.header().flags.set(Flag::TooLate);
+        } else {
+            overload.on_start(now, is_newest, backlog);
+        }
+        Some(task)
     }
 
     /// Tells `Adaptive` of a task that was given up, if its wait was to blame. The task has left
@@ -167,7 +173,7 @@ impl OrderedQueue {
         if !task.has_started() {
             overload.on_failure(now, Some(waited), !task.flags.has(Flag::Forbidden));
         } else if (task.is_aborted() || is_abandoned) && now.since(task.started_at()) * 2 < waited {
-            overload.on_waste();
+            overload.on_waste(now.since(task.started_at()));
             overload.on_failure(now, (!is_abandoned).then_some(waited), true);
         }
     }
@@ -224,6 +230,11 @@ impl OrderedQueue {
     /// Every task, in no order.
     pub(super) fn tasks(&self) -> impl Iterator<Item = &TaskRef> {
         self.submitted.values().chain(self.due.values())
+    }
+
+    /// The newest submitted task of the lowest priority.
+    pub(super) fn last(&self) -> Option<&TaskRef> {
+        Some(self.submitted.last_before(SortKey::LAST, |_| true)?.1)
     }
 
     /// The oldest task of each priority.

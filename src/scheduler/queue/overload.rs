@@ -16,6 +16,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::ordered::SortKey;
+use crate::task::Header;
 use crate::util::Timestamp;
 
 /// A backlog that is younger than this is a burst.
@@ -34,6 +35,8 @@ const SAME_BACKLOG: usize = 4;
 const MOSTLY_WASTE: u32 = 32;
 /// A task that has waited this many times as long as any that gave up has a caller who can wait.
 const PATIENT_FACTOR: u32 = 2;
+/// A keyed task needs this many times the last wasted run time, since run times vary.
+const RUN_TIME_MARGIN: u32 = 2;
 
 #[derive(Default)]
 pub(super) struct Overload {
@@ -47,6 +50,8 @@ pub(super) struct Overload {
     counts_failure: bool,
     /// Rises by two for a task that ran in vain, and falls by one for a start of the oldest.
     waste: u32,
+    /// How long the last such task ran.
+    wasted_run_time: Duration,
     /// The longest backlog since tasks began to fail.
     peak: usize,
     /// The backlog at which a turn did not help. None is tried until the backlog changes.
@@ -110,7 +115,8 @@ impl Overload {
     }
 
     /// Notes that a task ran although its caller had left, or was about to.
-    pub(super) fn on_waste(&mut self) {
+    pub(super) fn on_waste(&mut self, run_time: Duration) {
+        self.wasted_run_time = run_time;
         self.waste = (self.waste + 2).min(2 * MOSTLY_WASTE);
     }
 
@@ -155,6 +161,15 @@ impl Overload {
     pub(super) fn owes_start(&self, waited: Duration, is_abandoned: bool) -> bool {
         waited > self.longest_failed_wait.saturating_mul(PATIENT_FACTOR)
             && (!is_abandoned || self.newest_in_a_row >= STARTS_PER_FAILURE)
+    }
+
+    /// Whether a keyed task is too close to its timeout to be started. A key cannot put its newest
+    /// task first, so one that gets more tasks than it can run would start each of them too late.
+    pub(super) fn is_too_late(&self, task: &Header, now: Timestamp) -> bool {
+        let needed = self.wasted_run_time.saturating_mul(RUN_TIME_MARGIN);
+        self.turn_left > 0
+            && task.options().serial_key().is_some()
+            && task.expires_at().since(now) < needed.min(now.since(task.ready_at()))
     }
 
     /// Whether nothing has started for a while, and no order can make a task of the backlog fail.

@@ -86,7 +86,9 @@ impl Callers {
             }
             Patience::ToFinish(limit) => self.sim.now.since(self.requests[request].0) >= limit,
         };
+        let was_skipped = self.sim.jobs[job].task.header().flags.has(Flag::TooLate);
         match stage {
+            _ if was_skipped => self.end_request(request, false),
             Stage::Finished if step + 1 < self.load.steps => self.submit(request, step + 1),
             Stage::Finished => self.end_request(request, true),
             _ if is_late => {
@@ -239,6 +241,29 @@ fn an_overload_does_not_shut_a_serial_key_out() {
             let answered = keyed.iter().filter(|each| **each == Some(true)).count();
             assert!(answered * 5 > keyed.len() * 2, "{load:?}: {answered}");
         }
+    }
+}
+
+#[test]
+fn a_serial_key_with_more_tasks_than_it_can_run_still_finishes_many() {
+    /// The key gets twice as many tasks as one thread can run.
+    const KEYED: usize = 2;
+    for queue in QUEUES {
+        let load = Load {
+            queue,
+            options: |request, _| match request % KEYED {
+                0 => serial(1).timeout(ms(200)),
+                _ => TaskOptions::new(),
+            },
+            ..Load::new(Arrivals::Open(2.0), Patience::ToFinish(ms(200)))
+        };
+        let keyed = Vec::from_iter(load.run(Order::Adaptive).into_iter().step_by(KEYED));
+        let answered = keyed.iter().filter(|each| **each == Some(true)).count();
+        let share = load.useful_share();
+        assert!(
+            answered * 4 > keyed.len() && share > 0.85,
+            "{load:?}: {answered}, {share}"
+        );
     }
 }
 

@@ -9,7 +9,7 @@ use crate::config::{Config, Limits};
 use crate::scheduler::{
     Action, Actions, AdmitResult, External, OnFull, Scheduler, When, WorkerCommand, WorkerEvent,
 };
-use crate::task::{OnShutdown, TaskKind, TaskRef};
+use crate::task::{Flag, OnShutdown, TaskKind, TaskRef};
 use crate::util::{Seq, TaskId, Timestamp};
 use crate::{Key, Order, Pool, Queue, TaskOptions, TenantLimits};
 
@@ -160,6 +160,9 @@ impl Sim {
     pub(super) fn start(&mut self, task: &TaskRef, runner: Runner) {
         let (header, job) = (task.header(), self.indices[&task.header().id]);
         assert_eq!(self.jobs[job].stage, Stage::Stored);
+        if header.flags.has(Flag::TooLate) {
+            self.jobs[job].length = Duration::ZERO;
+        }
         header.set_started(self.now);
         self.jobs[job].stage = Stage::Running(runner);
         self.running.push(job);
@@ -248,7 +251,7 @@ impl Sim {
                     .push_back(WorkerEvent::Searched { gave_up: true });
             }
             WorkerCommand::Park(seq, _) => self.parked.push(seq),
-            WorkerCommand::Exit => {}
+            WorkerCommand::HandOver | WorkerCommand::Exit => {}
         }
         self.apply(out);
     }
