@@ -36,11 +36,28 @@ pub trait Task: Send + 'static {
     fn run(self, token: &CancelToken) -> Self::Output;
 }
 
-impl<F: FnOnce() -> T + Send + 'static, T: Send + 'static> Task for F {
-    type Output = T;
+/// Only its name matters. For `pool.run(|token| ..)` the compiler prints none of the notes of
+/// [`Task`], but it does name the trait that the closure lacks.
+pub trait TakesNoArgumentsElseUseCancellable {
+    type Value;
 
-    fn run(self, _: &CancelToken) -> T {
+    fn call_closure(self) -> Self::Value;
+}
+
+impl<F: FnOnce() -> T, T> TakesNoArgumentsElseUseCancellable for F {
+    type Value = T;
+
+    fn call_closure(self) -> T {
         self()
+    }
+}
+
+/// Every closure that takes no arguments.
+impl<F: TakesNoArgumentsElseUseCancellable<Value: Send + 'static> + Send + 'static> Task for F {
+    type Output = F::Value;
+
+    fn run(self, _: &CancelToken) -> F::Value {
+        self.call_closure()
     }
 }
 
