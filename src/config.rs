@@ -110,8 +110,9 @@ pub enum Order {
     /// Under overload, first in, first out starts every task just as its caller gives up. This
     /// order keeps answering the recent callers in time. Callers that wait for room follow it too.
     /// A long queue alone does not turn it, and nor does
-    /// [`max_queue_wait`](crate::Builder::max_queue_wait). It drops nothing, and tasks with no time
-    /// limit or with a busy serial key still get turns.
+    /// [`max_queue_wait`](crate::Builder::max_queue_wait). Tasks with no time limit or with a busy
+    /// serial key still get turns. A keyed task that can no longer finish in time fails as `TimedOut` a
+    /// little early, so that the next one can succeed.
     ///
     /// ```
     /// use std::time::Duration;

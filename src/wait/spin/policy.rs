@@ -109,9 +109,10 @@ impl Spin {
 /// that this thread serves had made no progress when the yield returned.
 ///
 /// A searching worker is also kept off the CPU by the pool's other workers and their callers. That
-/// costs nothing while those are finishing tasks.
+/// costs nothing while those are finishing tasks. A saturated server has gaps of several hundred
+/// microseconds between two tasks, and resting for those would cost it a third of its requests.
 pub(super) fn is_slow_yield(took: Duration, stalled_for: Duration) -> bool {
-    took >= SLOW_YIELD && nanos(stalled_for) >= NEAR_MISS
+    took.min(stalled_for) >= SLOW_YIELD
 }
 
 /// The length of a rest from all spinning, after one more yield. `lost` is how long that took, if

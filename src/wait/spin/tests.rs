@@ -149,7 +149,7 @@ fn threads_that_meet_the_same_rival_make_one_rest() {
 
 #[test]
 fn a_long_yield_is_not_slow_while_other_workers_finish_tasks() {
-    assert!(!policy::is_slow_yield(TIME_SLICE, us(100)));
+    assert!(!policy::is_slow_yield(TIME_SLICE, us(500)));
     assert!(policy::is_slow_yield(TIME_SLICE, TIME_SLICE));
     assert!(!policy::is_slow_yield(us(100), TIME_SLICE));
 }
