@@ -110,22 +110,24 @@ fn a_blocked_send(pool: &Pool, end: End) {
     rival.join().unwrap();
 }
 
-/// The value is `true` during a transaction. It must not be put back like that.
+/// A value that a call has used must not be put back, and one that no call has used must be.
 fn a_leases_end(pool: &Pool, end: End) {
-    struct Value(bool, Arc<AtomicUsize>);
+    struct Value(Arc<AtomicUsize>);
 
     impl Drop for Value {
         fn drop(&mut self) {
-            self.1.fetch_add(1, SeqCst);
+            self.0.fetch_add(1, SeqCst);
         }
     }
 
     let drops = Arc::new(AtomicUsize::new(0));
     let count = Arc::clone(&drops);
-    let local = WorkerLocal::new(move || Ok::<_, ()>(Value(false, Arc::clone(&count))));
+    let local = WorkerLocal::new(move || Ok::<_, ()>(Value(Arc::clone(&count))));
     let mut lease = wait(end.view(pool).lease(&local)).unwrap().unwrap();
     let rival = (end != End::Cancel).then(|| end.race(pool, None));
-    let begun = wait(lease.call(|value| value.0 = true));
+    let calls = Arc::new(AtomicUsize::new(0));
+    let count = Arc::clone(&calls);
+    let begun = wait(lease.call(move |_| count.fetch_add(1, SeqCst)));
     assert!(begun.err().is_none_or(|error| end.explains(&error)));
     match end {
         End::Shutdown => wait(lease.finish()).unwrap(),
@@ -137,10 +139,13 @@ fn a_leases_end(pool: &Pool, end: End) {
         }
     }
     wait(pool.idle());
-    assert!(
-        end == End::Shutdown || drops.load(SeqCst) == 1,
-        "the value was kept"
-    );
+    let (used, dropped) = (calls.load(SeqCst) == 1, drops.load(SeqCst) == 1);
+    // A shutdown may also have ended the worker by now, and its value with it.
+    match end {
+        End::Cancel | End::Timeout => assert_eq!(dropped, used),
+        End::ShutdownNow => assert!(dropped || !used, "a used value was kept"),
+        End::Shutdown => assert!(used, "a call was lost"),
+    }
     rival.into_iter().for_each(|rival| rival.join().unwrap());
 }
 
