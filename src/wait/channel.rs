@@ -12,7 +12,10 @@ use crate::util::{Clock, Timestamp, unwind};
 
 /// A sender that finds the channel full waits until it is half empty, or for this long. If it went
 /// on at the first free place, the two threads would take turns, or fight for the lock, at every item.
-const REFILL_DELAY: Duration = Duration::from_millis(1);
+///
+/// This is as long as Linux's longest tick. A wait that ends before the next tick has to set the
+/// hardware timer, and in a virtual machine that made a stream on full CPUs 60% slower.
+const REFILL_DELAY: Duration = Duration::from_millis(10);
 
 /// A bounded queue of which one end may block, and the other is async.
 ///
@@ -137,7 +140,8 @@ impl<T> Channel<T> {
         if state.capacity > 2 && !state.is_half_empty() {
             // Another sender may be waiting for any room, which comes first.
             state.awaited.get_or_insert(State::is_half_empty);
-            state = sync::wait_timeout(&self.changed, state, REFILL_DELAY);
+            let delay = REFILL_DELAY.min(until.since(Clock::default().now()));
+            state = sync::wait_timeout(&self.changed, state, delay);
         }
         self.block_until(state, State::may_send, until)
     }
