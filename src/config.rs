@@ -114,6 +114,9 @@ pub enum Order {
     /// serial key still get turns. A keyed task that can no longer finish in time fails as `TimedOut` a
     /// little early, so that the next one can succeed.
     ///
+    /// A backlog that holds only `enqueue` tasks with no time limit also goes newest first, if none
+    /// of it has started for 100 ms. Use a serial key for tasks whose order matters.
+    ///
     /// ```
     /// use std::time::Duration;
     /// use coremax::{Order, Pool, TaskOptions};
