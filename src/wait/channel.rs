@@ -13,8 +13,8 @@ use crate::util::{Clock, Timestamp, unwind};
 /// A sender that finds the channel full waits until it is half empty, or for this long. If it went
 /// on at the first free place, the two threads would take turns, or fight for the lock, at every item.
 ///
-/// This is as long as Linux's longest tick. A wait that ends before the next tick has to set the
-/// hardware timer, and in a virtual machine that made a stream on full CPUs 60% slower.
+/// Linux's timer interrupt comes at least this often on a busy CPU. With a delay of 1 ms, a stream
+/// on full CPUs is 60% slower in a virtual machine, probably because each wait sets the hardware timer.
 const REFILL_DELAY: Duration = Duration::from_millis(10);
 
 /// A bounded queue of which one end may block, and the other is async.
