@@ -1,6 +1,5 @@
 //! A limit that can be changed while it is in use.
 
-use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -24,7 +23,8 @@ use crate::util::{Seq, SeqQueue, unwind};
 /// assert!(latch.try_acquire().is_some());
 /// # drop(first) }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("LimitLatch {{ limit: {}, in_use: {} }}", self.limit(), self.in_use())]
 pub struct LimitLatch {
     state: Arc<Mutex<LatchState>>,
 }
@@ -108,15 +108,6 @@ impl LimitLatch {
         drop(state);
         served.into_iter().map(Some).for_each(unwind::wake);
         result
-    }
-}
-
-impl fmt::Debug for LimitLatch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LimitLatch")
-            .field("limit", &self.limit())
-            .field("in_use", &self.in_use())
-            .finish()
     }
 }
 

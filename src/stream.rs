@@ -1,6 +1,5 @@
 //! A task that produces a stream of items.
 
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -109,6 +108,8 @@ impl Pool {
 /// let rows = pool.stream(16, |sender| (0..100).try_for_each(|row| sender.send(row)));
 /// # Ok(()) }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Sender({token:?})")]
 pub struct Sender<T> {
     channel: Arc<Channel<T>>,
     token: CancelToken,
@@ -156,12 +157,6 @@ impl<T> Sender<T> {
     }
 }
 
-impl<T> fmt::Debug for Sender<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Sender").field(&self.token).finish()
-    }
-}
-
 /// The stream of [`Pool::stream`]. Dropping it cancels the task.
 ///
 /// ```
@@ -176,6 +171,8 @@ impl<T> fmt::Debug for Sender<T> {
 /// }
 /// # Ok(()) }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("TaskStream({:?})", self.run)]
 #[must_use = "the task is not submitted until the stream is polled"]
 pub struct TaskStream<T, E> {
     /// `None` once the task's outcome has been given out.
@@ -212,11 +209,5 @@ impl<T, E: From<JoinError>> Stream for TaskStream<T, E> {
 impl<T, E: From<JoinError>> FusedStream for TaskStream<T, E> {
     fn is_terminated(&self) -> bool {
         self.run.is_none()
-    }
-}
-
-impl<T, E> fmt::Debug for TaskStream<T, E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("TaskStream").field(&self.run).finish()
     }
 }

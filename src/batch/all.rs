@@ -1,10 +1,10 @@
 //! `invoke_all`.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
-use std::{fmt, mem};
 
 use pin_project_lite::pin_project;
 
@@ -62,6 +62,8 @@ pin_project! {
     /// assert_eq!(batch.await.len(), 3);
     /// # Ok(()) }
     /// ```
+    #[derive(derive_more::Debug)]
+    #[debug("InvokeAll {{ unsubmitted: {}, .. }}", submitter.len())]
     #[must_use = "no task is submitted until this is polled"]
     pub struct InvokeAll<T> {
         results: Vec<Result<T, JoinError>>,
@@ -102,13 +104,5 @@ impl<T> Future for InvokeAll<T> {
             this.submitted.pop_front();
         }
         Poll::Ready(mem::take(this.results))
-    }
-}
-
-impl<T> fmt::Debug for InvokeAll<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("InvokeAll")
-            .field("unsubmitted", &self.submitter.len())
-            .finish_non_exhaustive()
     }
 }

@@ -1,10 +1,10 @@
 //! `invoke_any`.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
-use std::{fmt, mem};
 
 use pin_project_lite::pin_project;
 
@@ -67,6 +67,8 @@ pin_project! {
     /// assert_eq!(first.await?, 7);
     /// # Ok(()) }
     /// ```
+    #[derive(derive_more::Debug)]
+    #[debug("InvokeAny {{ failed: {}, .. }}", failures.len())]
     #[must_use = "no task is submitted until this is polled"]
     pub struct InvokeAny<V, E> {
         // The failures, by their tasks' places in the input.
@@ -127,12 +129,4 @@ impl<V, E> Future for InvokeAny<V, E> {
 
 fn is_timeout<E>(failure: &Failure<E>) -> bool {
     matches!(failure, Failure::Join(error) if error.kind() == JoinErrorKind::TimedOut)
-}
-
-impl<V, E> fmt::Debug for InvokeAny<V, E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("InvokeAny")
-            .field("failed", &self.failures.len())
-            .finish_non_exhaustive()
-    }
 }

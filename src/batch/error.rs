@@ -34,7 +34,7 @@ pub enum InvokeAnyErrorKind {
 /// assert!(matches!(error.into_failures()[0], Failure::Returned(_)));
 /// # Ok(()) }
 /// ```
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
 #[non_exhaustive]
 pub enum Failure<E> {
     /// It returned this error.
@@ -83,14 +83,5 @@ impl<E> fmt::Display for InvokeAnyError<E> {
 }
 
 impl<E: fmt::Debug> Error for InvokeAnyError<E> {}
-
-impl<E: fmt::Display> fmt::Display for Failure<E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Failure::Returned(error) => error.fmt(f),
-            Failure::Join(error) => error.fmt(f),
-        }
-    }
-}
 
 impl<E: fmt::Debug + fmt::Display> Error for Failure<E> {}

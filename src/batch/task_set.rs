@@ -1,10 +1,10 @@
 //! A group of tasks whose results are taken as they finish.
 
 use std::future::poll_fn;
+use std::mem;
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
-use std::{fmt, mem};
 
 use futures_core::{FusedStream, Stream};
 
@@ -31,6 +31,8 @@ use crate::util::TaskId;
 /// assert_eq!(sum, 30);
 /// # Ok(()) }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("TaskSet {{ len: {}, .. }}", self.len())]
 #[doc(alias = "ExecutorCompletionService", alias = "JoinSet")]
 pub struct TaskSet<V> {
     tasks: Completions<V>,
@@ -181,13 +183,5 @@ impl<V> Stream for TaskSet<V> {
 impl<V> FusedStream for TaskSet<V> {
     fn is_terminated(&self) -> bool {
         self.is_empty()
-    }
-}
-
-impl<V> fmt::Debug for TaskSet<V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TaskSet")
-            .field("len", &self.len())
-            .finish_non_exhaustive()
     }
 }

@@ -1,5 +1,4 @@
-use std::error::Error;
-use std::fmt;
+use derive_more::{Display, Error};
 
 use crate::config::{Growth, Limits, MAX_THREADS, Queue, RejectionPolicy};
 
@@ -12,7 +11,8 @@ use crate::config::{Growth, Limits, MAX_THREADS, Queue, RejectionPolicy};
 /// assert!(error.to_string().contains("set it to at least 1"));
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Display, Error)]
+#[display("pool {pool:?}: {message}")]
 pub struct ConfigError {
     pool: String,
     message: String,
@@ -64,11 +64,3 @@ pub(crate) fn check_limits(pool: &str, limits: &Limits) -> Result<(), ConfigErro
     };
     Err(ConfigError::new(pool, message))
 }
-
-impl fmt::Display for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "pool {:?}: {}", self.pool, self.message)
-    }
-}
-
-impl Error for ConfigError {}

@@ -91,6 +91,8 @@ impl From<Rejected> for AbortReason {
 /// assert!(!error.started()); // So it is safe to try again.
 /// # Ok(()) }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("JoinError({:?}: {self}, source: {:?})", self.kind(), self.source())]
 pub struct JoinError {
     id: TaskId,
     started: bool,
@@ -234,26 +236,6 @@ impl fmt::Display for JoinError {
             " before it started"
         };
         write!(f, "{what}{when}")
-    }
-}
-
-impl fmt::Debug for JoinError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut debug = f.debug_struct("JoinError");
-        debug
-            .field("id", &self.id)
-            .field("kind", &self.kind())
-            .field("started", &self.started);
-        if let Some(rejected) = self.rejected() {
-            debug.field("rejected", rejected);
-        }
-        if let Some(message) = self.panic_message() {
-            debug.field("panic", &message);
-        }
-        if let Detail::Aborted(AbortReason::JoinedByOwnKey) = self.detail {
-            debug.field("cause", &JOINED_BY_OWN_KEY);
-        }
-        debug.finish()
     }
 }
 

@@ -1,6 +1,6 @@
 use std::error::Error;
+use std::io;
 use std::sync::Arc;
-use std::{fmt, io};
 
 use super::join::JoinErrorKind;
 
@@ -35,41 +35,37 @@ pub enum RejectReason {
 /// });
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display, getset::CopyGetters)]
+#[display("pool {pool:?} {} (threads: {threads}, queued: {queued}, waiting for room: {waiting_for_room})", self.why())]
+#[getset(get_copy = "pub")]
 #[doc(alias = "RejectedExecutionException")]
 pub struct Rejected {
+    /// Why the task was refused.
     pub(crate) reason: RejectReason,
+    #[getset(skip)]
     pub(crate) pool: Arc<str>,
+    /// How many workers the pool had.
     pub(crate) threads: usize,
+    /// How many tasks were queued.
     pub(crate) queued: usize,
+    /// How many callers were waiting for room.
     pub(crate) waiting_for_room: usize,
+    #[getset(skip)]
     pub(crate) source: Option<Arc<io::Error>>,
 }
 
 impl Rejected {
-    /// Why the task was refused.
-    pub fn reason(&self) -> RejectReason {
-        self.reason
-    }
-
     /// The name of the pool that refused.
     pub fn pool_name(&self) -> &str {
         &self.pool
     }
 
-    /// How many workers the pool had.
-    pub fn threads(&self) -> usize {
-        self.threads
-    }
-
-    /// How many tasks were queued.
-    pub fn queued(&self) -> usize {
-        self.queued
-    }
-
-    /// How many callers were waiting for room.
-    pub fn waiting_for_room(&self) -> usize {
-        self.waiting_for_room
+    fn why(&self) -> &'static str {
+        match self.reason {
+            RejectReason::Full => "is full",
+            RejectReason::Shutdown => "is shut down",
+            RejectReason::SpawnFailed => "could not start a thread",
+        }
     }
 
     pub(crate) fn kind(&self) -> JoinErrorKind {
@@ -77,28 +73,6 @@ impl Rejected {
             RejectReason::Shutdown => JoinErrorKind::Shutdown,
             RejectReason::Full | RejectReason::SpawnFailed => JoinErrorKind::Rejected,
         }
-    }
-}
-
-impl fmt::Display for Rejected {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Rejected {
-            pool,
-            threads,
-            queued,
-            waiting_for_room,
-            ..
-        } = self;
-        let why = match self.reason {
-            RejectReason::Full => "is full",
-            RejectReason::Shutdown => "is shut down",
-            RejectReason::SpawnFailed => "could not start a thread",
-        };
-        write!(
-            f,
-            "pool {pool:?} {why} \
-             (threads: {threads}, queued: {queued}, waiting for room: {waiting_for_room})"
-        )
     }
 }
 
@@ -119,6 +93,9 @@ impl Error for Rejected {
 /// assert_eq!(task(), 7);
 /// # Ok(()) }
 /// ```
+#[derive(derive_more::Debug, derive_more::Display)]
+#[display("{rejected}")]
+#[debug("TrySubmitError({rejected:?}, ..)")]
 pub struct TrySubmitError<T> {
     pub(crate) rejected: Rejected,
     pub(crate) task: T,
@@ -139,20 +116,6 @@ impl<T> TrySubmitError<T> {
 impl<T> From<TrySubmitError<T>> for Rejected {
     fn from(error: TrySubmitError<T>) -> Rejected {
         error.rejected
-    }
-}
-
-impl<T> fmt::Debug for TrySubmitError<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("TrySubmitError")
-            .field(&self.rejected)
-            .finish_non_exhaustive()
-    }
-}
-
-impl<T> fmt::Display for TrySubmitError<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.rejected.fmt(f)
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::thread;
 use std::time::Duration;
-use std::{fmt, thread};
 
 use super::Executor;
 use crate::time::WakerKey;
@@ -14,6 +14,8 @@ use crate::util::{TaskId, Timestamp};
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A delay that runs on real time and needs no runtime (P8, P9).
+#[derive(derive_more::Debug)]
+#[debug("Sleep({:?})", key.0.timeout_from(executor.clock.now()))]
 pub(crate) struct Sleep {
     executor: Arc<Executor>,
     key: WakerKey,
@@ -56,12 +58,5 @@ impl Drop for Sleep {
         if self.executor.deadlines.clear_waker(self.key) {
             self.executor.timer.recheck(self.executor.clock.now());
         }
-    }
-}
-
-impl fmt::Debug for Sleep {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let left = self.key.0.timeout_from(self.executor.clock.now());
-        f.debug_tuple("Sleep").field(&left).finish()
     }
 }

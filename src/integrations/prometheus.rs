@@ -43,7 +43,8 @@ use crate::util::sync::Mutex;
 /// assert!(page.contains("coremax_max_threads{pool=\"db\"} 4\n"));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("{:?}", Vec::from_iter(self.exported().map(|pool| Arc::clone(&pool.name))))]
 pub struct PoolCollector {
     pools: Arc<Mutex<PoolList>>,
 }
@@ -265,12 +266,4 @@ fn encode_histogram(mut encoder: MetricEncoder, histogram: &Histogram) -> fmt::R
         .collect();
     let sum = histogram.sum().as_secs_f64();
     encoder.encode_histogram::<NoLabelSet>(sum, histogram.count(), &buckets, None)
-}
-
-impl fmt::Debug for PoolCollector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list()
-            .entries(self.exported().map(|pool| Arc::clone(&pool.name)))
-            .finish()
-    }
 }

@@ -1,11 +1,11 @@
 //! A `tower` service that runs a blocking function on a pool. Needs the feature `tower`.
 
 use std::error::Error;
+use std::mem;
 use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::{fmt, mem};
 
 use tower_service::Service;
 
@@ -51,6 +51,8 @@ pub type BoxError = Box<dyn Error + Send + Sync>;
 /// # Panics
 ///
 /// `call` panics unless `poll_ready` has returned `Ok` since the last call.
+#[derive(derive_more::Debug)]
+#[debug("BlockingService {{ pool: {pool:?}, readiness: {readiness:?}, .. }}")]
 pub struct BlockingService<F> {
     readiness: Readiness,
     reserve: Reserve,
@@ -59,6 +61,7 @@ pub struct BlockingService<F> {
     location: &'static Location<'static>,
 }
 
+#[derive(Debug)]
 enum Readiness {
     Unknown,
     Reserved(Permit),
@@ -133,15 +136,6 @@ impl<F> Clone for BlockingService<F> {
     }
 }
 
-impl<F> fmt::Debug for BlockingService<F> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BlockingService")
-            .field("pool", &self.pool)
-            .field("ready", &!matches!(self.readiness, Readiness::Unknown))
-            .finish_non_exhaustive()
-    }
-}
-
 /// The future of a call to a [`BlockingService`]. Dropping it cancels the task.
 ///
 /// ```
@@ -155,6 +149,8 @@ impl<F> fmt::Debug for BlockingService<F> {
 /// assert_eq!(response.await.unwrap(), 7);
 /// # Ok(()) }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("ResponseFuture({:?})", self.outcome)]
 #[must_use = "dropping it cancels the task"]
 pub struct ResponseFuture<Response> {
     outcome: Result<CancelOnDrop<Result<Response, BoxError>>, Rejected>,
@@ -166,13 +162,5 @@ impl<Response> Future for ResponseFuture<Response> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let task = self.outcome.as_mut().map_err(|rejected| rejected.clone())?;
         Poll::Ready(ready!(Pin::new(task).poll(cx))?)
-    }
-}
-
-impl<Response> fmt::Debug for ResponseFuture<Response> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ResponseFuture")
-            .field(&self.outcome)
-            .finish()
     }
 }

@@ -1,6 +1,5 @@
 //! A fixed-size, log-linear histogram of durations.
 
-use std::fmt;
 use std::time::Duration;
 
 /// Four buckets to each doubling put a bucket's middle within 12.5% of anything in it.
@@ -20,12 +19,15 @@ const BUCKETS: usize = (u64::BITS - SPLIT_BITS + 1) as usize * SPLITS;
 /// println!("p99 wait: {:?}", pool.metrics().queue_wait().quantile(0.99));
 /// # Ok(()) }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub struct Histogram {
     count: u64,
+    #[debug("{:?}", self.max())]
     max: u64,
+    #[debug("{:?}", self.sum())]
     sum: u128,
     /// Boxed, since an unoptimised build would copy these 2 KB into many frames of a small stack.
+    #[debug("p50 {:?}, p99 {:?}", self.quantile(0.5), self.quantile(0.99))]
     buckets: Box<[u64; BUCKETS]>,
 }
 
@@ -120,17 +122,6 @@ fn upper_bound(bucket: usize) -> u64 {
     let shift = (bucket / SPLITS).saturating_sub(1);
     let steps = (bucket - shift * SPLITS + 1) as u64;
     steps.saturating_mul(1 << shift)
-}
-
-impl fmt::Debug for Histogram {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Histogram")
-            .field("count", &self.count)
-            .field("p50", &self.quantile(0.5))
-            .field("p99", &self.quantile(0.99))
-            .field("max", &self.max())
-            .finish()
-    }
 }
 
 #[cfg(test)]

@@ -18,46 +18,28 @@ use crate::util::TaskId;
 /// });
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, getset::CopyGetters)]
+#[getset(get_copy = "pub")]
 pub struct TaskInfo {
+    /// The task's id. All runs of a periodic job share one.
     pub(crate) id: TaskId,
+    #[getset(skip)]
     pub(crate) name: Option<Cow<'static, str>>,
+    /// The call in your code that submitted the task.
     pub(crate) location: &'static Location<'static>,
+    /// The time from submission, or from coming due, to the start. It includes waiting for room.
     pub(crate) queue_wait: Duration,
+    /// How long the task ran, or in a [`WorkerInfo`] has run so far. `None` in `before_task`.
     pub(crate) run_time: Option<Duration>,
+    /// What the handle reports. `None` in `before_task`, and in a [`WorkerInfo`] unless the task
+    /// has been cancelled.
     pub(crate) outcome: Option<Result<(), JoinErrorKind>>,
 }
 
 impl TaskInfo {
-    /// The task's id. All runs of a periodic job share one.
-    pub fn id(&self) -> TaskId {
-        self.id
-    }
-
     /// The name given with [`TaskBuilder::name`](crate::TaskBuilder::name).
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()
-    }
-
-    /// The call in your code that submitted the task.
-    pub fn location(&self) -> &'static Location<'static> {
-        self.location
-    }
-
-    /// The time from submission, or from coming due, to the start. It includes waiting for room.
-    pub fn queue_wait(&self) -> Duration {
-        self.queue_wait
-    }
-
-    /// How long the task ran, or in a [`WorkerInfo`] has run so far. `None` in `before_task`.
-    pub fn run_time(&self) -> Option<Duration> {
-        self.run_time
-    }
-
-    /// What the handle reports. `None` in `before_task`, and in a [`WorkerInfo`] unless the task
-    /// has been cancelled.
-    pub fn outcome(&self) -> Option<Result<(), JoinErrorKind>> {
-        self.outcome
     }
 }
 
@@ -108,10 +90,14 @@ impl WorkerInfo {
 /// }
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, getset::CopyGetters)]
+#[getset(get_copy = "pub")]
 pub struct TenantMetrics {
+    #[getset(skip)]
     pub(crate) key: Key,
+    /// Its tasks that have a thread.
     pub(crate) running: usize,
+    /// Its tasks in the queue, those that wait for a serial key included.
     pub(crate) queued: usize,
 }
 
@@ -119,15 +105,5 @@ impl TenantMetrics {
     /// The tenant.
     pub fn key(&self) -> &Key {
         &self.key
-    }
-
-    /// Its tasks that have a thread.
-    pub fn running(&self) -> usize {
-        self.running
-    }
-
-    /// Its tasks in the queue, those that wait for a serial key included.
-    pub fn queued(&self) -> usize {
-        self.queued
     }
 }

@@ -31,36 +31,59 @@ use crate::error::JoinErrorKind;
 /// assert_eq!((metrics.succeeded(), metrics.queued()), (1, 0));
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, getset::CopyGetters)]
+#[getset(get_copy = "pub")]
 pub struct Metrics {
-    pub(crate) gauges: Gauges,
-    pub(crate) active: usize,
-    pub(crate) running_cancelled: usize,
-    pub(crate) submitted: u64,
-    pub(crate) outcomes: Outcomes,
-    pub(crate) timings: Timings,
-    pub(crate) workers: Vec<WorkerInfo>,
-    pub(crate) busy_time: Duration,
-    pub(crate) longest_running: Duration,
-    pub(crate) abandoned_wait: Histogram,
-    pub(crate) by_name: Vec<NameMetrics>,
-}
-
-/// The metrics that are read in one step, under the pool's lock.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Gauges {
+    /// The core size.
     pub(crate) core_threads: usize,
+    /// The maximum size.
     pub(crate) max_threads: usize,
+    /// How many workers the pool allows itself just now. It is the maximum size, except under
+    /// [`Growth::Auto`](crate::Growth::Auto).
     pub(crate) thread_limit: usize,
+    /// Workers, busy or idle, including any that are starting.
+    #[doc(alias = "getPoolSize")]
     pub(crate) threads: usize,
+    /// The most workers that the pool has had at once.
     pub(crate) largest_threads: usize,
+    /// Threads that [`NewThread`](crate::RejectionPolicy::NewThread) is running beyond the maximum.
+    /// They are not workers.
     pub(crate) overflow_threads: usize,
+    /// Tasks in the queue, not counting those that an idle worker is about to take.
     pub(crate) queued: usize,
+    /// Callers and tasks that are waiting for room.
     pub(crate) waiting_for_room: usize,
+    /// Scheduled tasks and periodic runs that are not yet due.
     pub(crate) scheduled: usize,
+    /// Threads that the operating system or the thread factory refused.
     pub(crate) spawn_failures: u64,
+    /// How long the longest-waiting task or caller has waited, for room or for a worker. Zero if
+    /// none is waiting.
     pub(crate) longest_waiting: Duration,
+    /// Workers that are running a task.
+    #[doc(alias = "getActiveCount")]
+    pub(crate) active: usize,
+    /// Tasks that were cancelled or timed out, and still hold their threads.
+    pub(crate) running_cancelled: usize,
+    /// Tasks offered to the pool, including those that it refused.
+    pub(crate) submitted: u64,
+    /// Thread time spent in tasks, those still running included. Its rate of increase, over the
+    /// number of threads, is the pool's utilisation.
+    pub(crate) busy_time: Duration,
+    /// How long the longest-running task has run. Zero if none is running.
+    pub(crate) longest_running: Duration,
+    #[getset(skip)]
+    pub(crate) outcomes: Outcomes,
+    #[getset(skip)]
+    pub(crate) timings: Timings,
+    #[getset(skip)]
+    pub(crate) abandoned_wait: Histogram,
+    #[getset(skip)]
+    pub(crate) by_name: Vec<NameMetrics>,
+    #[getset(skip)]
     pub(crate) tenants: Vec<TenantMetrics>,
+    #[getset(skip)]
+    pub(crate) workers: Vec<WorkerInfo>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -79,70 +102,6 @@ impl Timings {
 }
 
 impl Metrics {
-    /// The core size.
-    pub fn core_threads(&self) -> usize {
-        self.gauges.core_threads
-    }
-
-    /// The maximum size.
-    pub fn max_threads(&self) -> usize {
-        self.gauges.max_threads
-    }
-
-    /// How many workers the pool allows itself just now. It is the maximum size, except under
-    /// [`Growth::Auto`](crate::Growth::Auto).
-    pub fn thread_limit(&self) -> usize {
-        self.gauges.thread_limit
-    }
-
-    /// Workers, busy or idle, including any that are starting.
-    #[doc(alias = "getPoolSize")]
-    pub fn threads(&self) -> usize {
-        self.gauges.threads
-    }
-
-    /// The most workers that the pool has had at once.
-    pub fn largest_threads(&self) -> usize {
-        self.gauges.largest_threads
-    }
-
-    /// Threads that [`NewThread`](crate::RejectionPolicy::NewThread) is running beyond the maximum.
-    /// They are not workers.
-    pub fn overflow_threads(&self) -> usize {
-        self.gauges.overflow_threads
-    }
-
-    /// Workers that are running a task.
-    #[doc(alias = "getActiveCount")]
-    pub fn active(&self) -> usize {
-        self.active
-    }
-
-    /// Tasks that were cancelled or timed out, and still hold their threads.
-    pub fn running_cancelled(&self) -> usize {
-        self.running_cancelled
-    }
-
-    /// Tasks in the queue, not counting those that an idle worker is about to take.
-    pub fn queued(&self) -> usize {
-        self.gauges.queued
-    }
-
-    /// Callers and tasks that are waiting for room.
-    pub fn waiting_for_room(&self) -> usize {
-        self.gauges.waiting_for_room
-    }
-
-    /// Scheduled tasks and periodic runs that are not yet due.
-    pub fn scheduled(&self) -> usize {
-        self.gauges.scheduled
-    }
-
-    /// Tasks offered to the pool, including those that it refused.
-    pub fn submitted(&self) -> u64 {
-        self.submitted
-    }
-
     /// Tasks that returned before anything else ended them.
     pub fn succeeded(&self) -> u64 {
         self.outcomes.succeeded
@@ -159,11 +118,6 @@ impl Metrics {
         self.timings.run_time.count()
     }
 
-    /// Threads that the operating system or the thread factory refused.
-    pub fn spawn_failures(&self) -> u64 {
-        self.gauges.spawn_failures
-    }
-
     /// [`TaskInfo::queue_wait`] of each completed task.
     pub fn queue_wait(&self) -> &Histogram {
         &self.timings.queue_wait
@@ -178,23 +132,6 @@ impl Metrics {
     /// cancelled or evicted, or were dropped by a shutdown. A refusal on arrival is no wait.
     pub fn abandoned_wait(&self) -> &Histogram {
         &self.abandoned_wait
-    }
-
-    /// Thread time spent in tasks, those still running included. Its rate of increase, over the
-    /// number of threads, is the pool's utilisation.
-    pub fn busy_time(&self) -> Duration {
-        self.busy_time
-    }
-
-    /// How long the longest-running task has run. Zero if none is running.
-    pub fn longest_running(&self) -> Duration {
-        self.longest_running
-    }
-
-    /// How long the longest-waiting task or caller has waited, for room or for a worker. Zero if
-    /// none is waiting.
-    pub fn longest_waiting(&self) -> Duration {
-        self.gauges.longest_waiting
     }
 
     /// One entry for each of the first 256 [task names](crate::TaskOptions::name). Later names share
@@ -215,7 +152,7 @@ impl Metrics {
 
     /// The tenants that have tasks now, in no particular order.
     pub fn tenants(&self) -> &[TenantMetrics] {
-        &self.gauges.tenants
+        &self.tenants
     }
 
     /// The workers, and what each is doing.

@@ -7,7 +7,7 @@ use crate::config::Cpus;
 use crate::core::Core;
 use crate::error::JoinErrorKind;
 use crate::key::KeyMap;
-use crate::metrics::{Counters, Gauges, Histogram, Metrics, NameTable, TenantMetrics};
+use crate::metrics::{Counters, Histogram, Metrics, NameTable, TenantMetrics};
 use crate::task::Header;
 use crate::util::Timestamp;
 use crate::util::sync::Mutex;
@@ -59,24 +59,26 @@ impl Recorder {
         // The submissions are read after the outcomes, so that the outcomes never outnumber them.
         metrics.submitted = self.counters.iter().map(|shard| shard.submitted()).sum();
         metrics.abandoned_wait = self.abandoned_wait.lock().clone();
-        metrics.gauges = gauges(core, now);
+        read_gauges(core, now, &mut metrics);
         metrics
     }
 }
 
 /// Reads the gauges. With many tenants or keys it takes the lock several times, so that tasks go on.
-fn gauges(core: &Core, now: Timestamp) -> Gauges {
-    let (mut gauges, mut survey) =
-        core.read(|scheduler| (scheduler.gauges(now), scheduler.survey(usize::MAX)));
+fn read_gauges(core: &Core, now: Timestamp, metrics: &mut Metrics) {
+    let mut survey = core.read(|scheduler| {
+        scheduler.write_gauges(now, metrics);
+        scheduler.survey(usize::MAX)
+    });
     let mut tenants = KeyMap::default();
     loop {
-        gauges.longest_waiting = gauges.longest_waiting.max(now.since(survey.oldest));
+        metrics.longest_waiting = metrics.longest_waiting.max(now.since(survey.oldest));
         let with_key = |tenant: TenantMetrics| (tenant.key.clone(), tenant);
         tenants.extend(survey.tenants.into_iter().map(with_key));
         if survey.rest == 0 {
-            gauges.tenants = tenants.into_values().rev().collect();
-            return gauges;
+            break;
         }
         survey = core.read(|scheduler| scheduler.survey(survey.rest));
     }
+    metrics.tenants = tenants.into_values().rev().collect();
 }

@@ -5,7 +5,6 @@ mod run;
 mod schedule;
 
 use std::borrow::Cow;
-use std::fmt;
 use std::panic::Location;
 use std::time::Duration;
 
@@ -82,6 +81,8 @@ impl Pool {
 /// handle.cancel();
 /// # Ok(()) }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Periodic {{ initial: {initial:?}, options: {options:?}, .. }}")]
 #[must_use = "nothing is scheduled until `start` is called"]
 pub struct Periodic<'a, F> {
     pool: &'a Pool,
@@ -149,14 +150,5 @@ impl<'a, F: FnMut(&Tick) + Send + 'static> Periodic<'a, F> {
             "a periodic job with a period or delay of zero would never rest; give it a longer one"
         );
         run::start(self.pool, self.initial, self.options, Box::new(self.job))
-    }
-}
-
-impl<F> fmt::Debug for Periodic<'_, F> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Periodic")
-            .field("initial", &self.initial)
-            .field("options", &self.options)
-            .finish_non_exhaustive()
     }
 }

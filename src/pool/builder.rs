@@ -1,8 +1,8 @@
 //! Making a pool.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
 use crate::config::{Growth, Order, Queue, RejectionPolicy, TenantLimits, ThreadPriority};
 use crate::error::{ConfigError, Rejected, check_limits};
@@ -31,7 +31,8 @@ const AUTO_MAX_THREADS: usize = 512;
 /// # Ok::<(), coremax::ConfigError>(())
 /// ```
 #[must_use = "a builder does nothing until `build` is called"]
-#[derive(Default)]
+#[derive(Default, derive_more::Debug)]
+#[debug("Builder {{ name: {:?}, threads: {:?}, .. }}", parts.name(), self.sizes())]
 pub struct Builder {
     core: Option<usize>,
     max: Option<usize>,
@@ -332,17 +333,5 @@ impl Builder {
         }
         check_limits(&name, limits)?;
         Ok(Executor::new(self.parts, backend))
-    }
-}
-
-impl fmt::Debug for Builder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (core, max) = self.sizes();
-        f.debug_struct("Builder")
-            .field("name", &self.parts.name())
-            .field("core_threads", &core)
-            .field("max_threads", &max)
-            .field("queue", &self.parts.limits.queue)
-            .finish_non_exhaustive()
     }
 }

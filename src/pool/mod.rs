@@ -13,10 +13,10 @@ mod run;
 mod shutdown;
 mod tenants;
 
+use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
-use std::{fmt, io};
 
 pub use self::builder::Builder;
 pub use self::permit::{Permit, Reserve};
@@ -49,7 +49,8 @@ use crate::task::{PoolShard, TaskContext, TaskOptions};
 /// Most programs need only [`run`](Pool::run), [`try_run`](Pool::try_run), [`enqueue`](Pool::enqueue),
 /// [`lease`](Pool::lease) and [`stream`](Pool::stream). [Concepts](crate::manual::concepts) says how to
 /// choose, and defines the words that these pages use.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Pool {{ name: {:?}, state: {:?}, .. }}", self.name(), self.state())]
 #[doc(alias = "ThreadPoolExecutor", alias = "ExecutorService")]
 pub struct Pool {
     inner: Arc<PoolInner>,
@@ -257,14 +258,5 @@ impl Pool {
 
         let shards = &self.inner.shards;
         Arc::clone(&shards[THREAD.with(|thread| *thread) & (shards.len() - 1)])
-    }
-}
-
-impl fmt::Debug for Pool {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pool")
-            .field("name", &self.name())
-            .field("state", &self.state())
-            .finish_non_exhaustive()
     }
 }

@@ -1,6 +1,5 @@
 //! Room that is claimed before there is a task for it.
 
-use std::fmt;
 use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -49,6 +48,8 @@ impl Pool {
 /// let permit = tokio::time::timeout(Duration::from_secs(1), pool.reserve()).await??;
 /// # Ok(()) }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Reserve {{ pool: {:?}, .. }}", pool.name())]
 #[must_use = "no room is reserved until this is polled"]
 pub struct Reserve {
     waiter: PermitWaiter,
@@ -79,14 +80,6 @@ impl Future for Reserve {
         Poll::Ready(
             result.inspect_err(|rejected| self.pool.executor().reject_reservation(rejected)),
         )
-    }
-}
-
-impl fmt::Debug for Reserve {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reserve")
-            .field("pool", &self.pool.name())
-            .finish_non_exhaustive()
     }
 }
 

@@ -1,6 +1,5 @@
 //! The lazy future behind `run` and `try_run`.
 
-use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -22,6 +21,8 @@ use crate::task::{CancelOnDrop, JoinHandle, TaskRef};
 /// }
 /// # Ok(()) }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Run {{ task: {:?}, submitted: {} }}", outcome.handle.id(), self.is_submitted())]
 #[must_use = "the task is not submitted until this is polled"]
 pub struct Run<T> {
     unsubmitted: Option<(TaskRef, OnFull)>,
@@ -72,14 +73,5 @@ impl<T> Future for Run<T> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.submit();
         Pin::new(&mut self.outcome).poll(cx)
-    }
-}
-
-impl<T> fmt::Debug for Run<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Run")
-            .field("task", &self.outcome.handle.id())
-            .field("submitted", &self.is_submitted())
-            .finish()
     }
 }

@@ -1,6 +1,5 @@
 //! Shutting a pool down, and waiting for it to end.
 
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -129,6 +128,8 @@ impl Pool {
 /// termination.await;
 /// # Ok(()) }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Termination {{ pool: {:?}, .. }}", self.0.executor.name)]
 pub struct Termination(MilestoneWait);
 
 impl Termination {
@@ -143,14 +144,6 @@ impl Future for Termination {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         Pin::new(&mut self.0).poll(cx)
-    }
-}
-
-impl fmt::Debug for Termination {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Termination")
-            .field("pool", &self.0.executor.name)
-            .finish_non_exhaustive()
     }
 }
 

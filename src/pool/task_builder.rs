@@ -1,7 +1,6 @@
 //! A task with its options, before it is submitted.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -46,6 +45,8 @@ impl Pool {
 /// assert_eq!(task.timeout(Duration::from_secs(60)).run().await?, 7);
 /// # Ok(()) }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("TaskBuilder {{ location: {location:?}, options: {options:?}, .. }}")]
 #[must_use = "the task is not submitted until one of the builder's last methods is called"]
 pub struct TaskBuilder<'a, T> {
     pool: &'a Pool,
@@ -205,14 +206,5 @@ impl<T: Task<Output = ()>> TaskBuilder<'_, T> {
         drop(handle);
         let submitted = pool.submit_task(task, OnFull::Policy);
         submitted.map_err(|refusal| refusal.0)
-    }
-}
-
-impl<T> fmt::Debug for TaskBuilder<'_, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TaskBuilder")
-            .field("location", self.location)
-            .field("options", &self.options)
-            .finish_non_exhaustive()
     }
 }

@@ -34,7 +34,7 @@ use self::workers::WorkerSet;
 use crate::config::{Config, Limits, State, TenantLimits};
 use crate::error::{RejectReason, Rejected};
 use crate::key::Key;
-use crate::metrics::Gauges;
+use crate::metrics::Metrics;
 use crate::task::{Header, TaskRef};
 use crate::util::{Seq, SeqQueue, Timestamp};
 
@@ -223,27 +223,21 @@ impl Scheduler {
             .collect()
     }
 
-    /// The gauges, without what only a [`survey`](Self::survey) of the queue can tell.
-    pub(crate) fn gauges(&self, now: Timestamp) -> Gauges {
-        let waiting_since = self
-            .workers
-            .handoffs()
-            .map(|task| task.header().ready_at())
-            .chain(self.waiters.values().take(1).map(Waiter::since));
-        Gauges {
-            longest_waiting: now.since(waiting_since.min().unwrap_or(now)),
-            core_threads: self.limits().core,
-            max_threads: self.limits().max,
-            thread_limit: self.workers.limit(),
-            threads: self.workers.len(),
-            largest_threads: self.workers.largest(),
-            overflow_threads: self.lifecycle.overflow_threads(),
-            queued: self.slots_taken(),
-            waiting_for_room: self.waiters.len(),
-            scheduled: self.scheduled.len(),
-            spawn_failures: self.spawn_failures,
-            tenants: Vec::new(),
-        }
+    /// Writes the gauges, without what only a [`survey`](Self::survey) of the queue can tell.
+    pub(crate) fn write_gauges(&self, now: Timestamp, metrics: &mut Metrics) {
+        let handoffs = self.workers.handoffs().map(|task| task.header().ready_at());
+        let waiting_since = handoffs.chain(self.waiters.values().take(1).map(Waiter::since));
+        metrics.longest_waiting = now.since(waiting_since.min().unwrap_or(now));
+        metrics.core_threads = self.limits().core;
+        metrics.max_threads = self.limits().max;
+        metrics.thread_limit = self.workers.limit();
+        metrics.threads = self.workers.len();
+        metrics.largest_threads = self.workers.largest();
+        metrics.overflow_threads = self.lifecycle.overflow_threads();
+        metrics.queued = self.slots_taken();
+        metrics.waiting_for_room = self.waiters.len();
+        metrics.scheduled = self.scheduled.len();
+        metrics.spawn_failures = self.spawn_failures;
     }
 
     /// Reads some of the `rest` tenants and keys that earlier surveys have left.

@@ -1,6 +1,5 @@
 //! The handles through which a task's outcome comes back.
 
-use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -34,6 +33,8 @@ use crate::util::{Clock, TaskId, budgeted};
 /// # Panics
 ///
 /// If it is polled again after it has resolved.
+#[derive(derive_more::Debug)]
+#[debug("JoinHandle({:?})", self.id())]
 pub struct JoinHandle<T> {
     pub(crate) task: Arc<dyn Joinable<T>>,
 }
@@ -235,12 +236,6 @@ impl<T> Drop for JoinHandle<T> {
     }
 }
 
-impl<T> fmt::Debug for JoinHandle<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("JoinHandle").field(&self.id()).finish()
-    }
-}
-
 /// A [`JoinHandle`] that cancels its task when it is dropped.
 ///
 /// ```
@@ -253,6 +248,8 @@ impl<T> fmt::Debug for JoinHandle<T> {
 /// assert_eq!(pool.metrics().scheduled(), 0);
 /// # Ok(()) }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("CancelOnDrop({:?})", handle.id())]
 #[must_use = "dropping it cancels the task"]
 pub struct CancelOnDrop<T> {
     pub(crate) handle: JoinHandle<T>,
@@ -272,14 +269,6 @@ impl<T> Drop for CancelOnDrop<T> {
     }
 }
 
-impl<T> fmt::Debug for CancelOnDrop<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("CancelOnDrop")
-            .field(&self.handle.id())
-            .finish()
-    }
-}
-
 /// Cancels a task from elsewhere. Dropping it does nothing.
 ///
 /// ```
@@ -293,7 +282,8 @@ impl<T> fmt::Debug for CancelOnDrop<T> {
 /// assert!(handle.await.unwrap_err().is_cancelled());
 /// # Ok(()) }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("CancelHandle({:?})", self.id())]
 #[doc(alias = "AbortHandle")]
 pub struct CancelHandle {
     task: Arc<dyn Cancel>,
@@ -329,12 +319,6 @@ impl CancelHandle {
     /// See [`JoinHandle::is_finished`].
     pub fn is_finished(&self) -> bool {
         self.task.is_finished()
-    }
-}
-
-impl fmt::Debug for CancelHandle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("CancelHandle").field(&self.id()).finish()
     }
 }
 

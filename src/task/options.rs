@@ -1,7 +1,6 @@
 //! Settings of a single task.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -22,7 +21,7 @@ use crate::util::Timestamp;
 /// assert_eq!(reports.run(|| 6 * 7).await?, 42);
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Debug)]
 #[must_use = "options do nothing until they are given to `Pool::with`"]
 pub struct TaskOptions {
     // Each part is allocated when it is first set, and shared until it is changed. So a task pays
@@ -32,7 +31,7 @@ pub struct TaskOptions {
 }
 
 /// Every option but the keys.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
 pub(crate) struct TaskSettings {
     pub(crate) name: Option<Cow<'static, str>>,
     pub(crate) priority: Option<i32>,
@@ -42,10 +41,11 @@ pub(crate) struct TaskSettings {
     pub(crate) detached: bool,
     /// Whether a permit is a tower service's, which may hold one with no request in sight.
     pub(crate) is_service: bool,
+    #[debug(skip)]
     pub(crate) job: Option<Arc<dyn JobListener>>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Debug)]
 struct Keys {
     tenant: Option<Key>,
     serial: Option<Key>,
@@ -243,20 +243,6 @@ impl Keys {
     fn fill_from(&mut self, base: &Keys) {
         self.tenant = self.tenant.take().or_else(|| base.tenant.clone());
         self.serial = self.serial.take().or_else(|| base.serial.clone());
-    }
-}
-
-impl fmt::Debug for TaskOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let settings = self.settings();
-        f.debug_struct("TaskOptions")
-            .field("name", &settings.name)
-            .field("priority", &settings.priority)
-            .field("timeout", &settings.timeout)
-            .field("detached", &settings.detached)
-            .field("tenant", &self.tenant_key())
-            .field("serial", &self.serial_key())
-            .finish_non_exhaustive()
     }
 }
 

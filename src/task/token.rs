@@ -1,9 +1,10 @@
 //! How a running task learns that its result is no longer wanted.
 
-use std::error::Error;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, mem};
+
+use derive_more::{Display, Error};
 
 use super::raw::TaskRef;
 use crate::util::sync::{self, Condvar, Mutex, Parker, thread};
@@ -23,7 +24,8 @@ use crate::util::{Clock, Seq, stack, unwind};
 /// search.stopped().await;
 /// # Ok(()) }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("CancelToken {{ task: {:?}, cancelled: {} }}", task.id(), self.is_cancelled())]
 #[doc(alias = "interrupt")]
 pub struct CancelToken {
     pub(crate) task: TaskRef,
@@ -145,15 +147,6 @@ impl CancelToken {
     }
 }
 
-impl fmt::Debug for CancelToken {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CancelToken")
-            .field("task", &self.task.header().id)
-            .field("cancelled", &self.is_cancelled())
-            .finish()
-    }
-}
-
 /// The error of [`CancelToken::check`] and [`CancelToken::sleep`].
 ///
 /// ```
@@ -165,16 +158,9 @@ impl fmt::Debug for CancelToken {
 /// });
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Display, Error)]
+#[display("the task was cancelled")]
 pub struct Cancelled;
-
-impl fmt::Display for Cancelled {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the task was cancelled")
-    }
-}
-
-impl Error for Cancelled {}
 
 impl From<Cancelled> for std::io::Error {
     /// Not `Interrupted`, which readers and writers retry.
@@ -228,6 +214,8 @@ impl CancelCallback {
 /// });
 /// # Ok(()) }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("OnCancel {{ task: {:?}, .. }}", task.id())]
 #[must_use = "dropping the guard removes the callback"]
 pub struct OnCancel {
     task: TaskRef,
@@ -248,13 +236,5 @@ impl Drop for OnCancel {
         let unused = mem::replace(&mut *state, CallbackState::Done);
         drop(state);
         unwind::dispose(unused);
-    }
-}
-
-impl fmt::Debug for OnCancel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("OnCancel")
-            .field("task", &self.task.header().id)
-            .finish_non_exhaustive()
     }
 }

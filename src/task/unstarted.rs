@@ -1,6 +1,5 @@
 //! A task that `shutdown_now` handed back.
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::context::Nesting;
@@ -23,6 +22,8 @@ use crate::util::{Clock, TaskId, Timestamp};
 /// assert_eq!(handle.await?, 7);
 /// # Ok(()) }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Unstarted({:?})", self.id())]
 pub struct Unstarted {
     task: TaskRef,
 }
@@ -67,11 +68,5 @@ impl Unstarted {
 impl Drop for Unstarted {
     fn drop(&mut self) {
         Arc::clone(&self.task).cancel(AbortReason::SHUTDOWN);
-    }
-}
-
-impl fmt::Debug for Unstarted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Unstarted").field(&self.id()).finish()
     }
 }

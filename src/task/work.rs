@@ -1,7 +1,5 @@
 //! What counts as a task.
 
-use std::fmt;
-
 use super::token::CancelToken;
 
 /// Work for a pool. Every `FnOnce() -> T + Send + 'static` is a task.
@@ -90,7 +88,8 @@ pub fn cancellable<F: FnOnce(&CancelToken) -> T + Send + 'static, T: Send + 'sta
 /// assert!(!pool.run(task).await?);
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Debug)]
+#[debug("Cancellable {{ .. }}")]
 #[must_use = "a task does nothing until it is given to a pool"]
 pub struct Cancellable<F>(F);
 
@@ -99,11 +98,5 @@ impl<F: FnOnce(&CancelToken) -> T + Send + 'static, T: Send + 'static> Task for 
 
     fn run(self, token: &CancelToken) -> T {
         (self.0)(token)
-    }
-}
-
-impl<F> fmt::Debug for Cancellable<F> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cancellable").finish_non_exhaustive()
     }
 }

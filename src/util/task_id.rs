@@ -1,7 +1,6 @@
 //! Task identity.
 
 use std::cell::Cell;
-use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Ids that a thread claims at once, which keeps the shared counter off the submit path.
@@ -17,7 +16,7 @@ const BLOCK: u64 = 1024;
 /// println!("submitted task {}", handle.id());
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 pub struct TaskId(u64);
 
 impl TaskId {
@@ -32,11 +31,5 @@ impl TaskId {
         }
         LAST.set(last + 1);
         TaskId(last + 1)
-    }
-}
-
-impl fmt::Display for TaskId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }

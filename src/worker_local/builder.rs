@@ -1,6 +1,5 @@
 //! The options that make a `WorkerLocal` a connection pool.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -91,6 +90,8 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
 /// assert!(db.with(|db| Ok(db.is_autocommit()))?); // The transaction was rolled back.
 /// # Ok::<(), rusqlite::Error>(())
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("WorkerLocalBuilder {{ .. }}")]
 #[must_use = "a builder does nothing until `build` is called"]
 pub struct WorkerLocalBuilder<V, E>(Shared<V, E>);
 
@@ -155,11 +156,5 @@ impl<V: 'static, E: 'static> WorkerLocalBuilder<V, E> {
         WorkerLocal {
             shared: Arc::new(self.0),
         }
-    }
-}
-
-impl<V, E> fmt::Debug for WorkerLocalBuilder<V, E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("WorkerLocalBuilder").finish_non_exhaustive()
     }
 }

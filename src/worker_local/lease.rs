@@ -1,11 +1,11 @@
 //! Holding one worker and its [`WorkerLocal`] value for a series of calls.
 
 use std::future::poll_fn;
+use std::panic;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
-use std::{fmt, panic};
 
 use tokio::sync::oneshot;
 
@@ -137,6 +137,8 @@ impl Pool {
 /// lease.finish().await?;
 /// # Ok(()) }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Lease({run:?})")]
 #[must_use = "dropping a lease resets or discards its value"]
 pub struct Lease<V: 'static> {
     run: Run<()>,
@@ -233,12 +235,6 @@ impl<V> Lease<V> {
 impl<V> Drop for Lease<V> {
     fn drop(&mut self) {
         self.drop_requests();
-    }
-}
-
-impl<V> fmt::Debug for Lease<V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Lease").field(&self.run).finish()
     }
 }
 

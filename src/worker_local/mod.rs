@@ -6,7 +6,6 @@ mod lease;
 mod loan;
 mod retry;
 
-use std::fmt;
 use std::sync::Arc;
 
 use self::builder::Shared;
@@ -60,6 +59,8 @@ use crate::util::unwind;
 /// It cannot be re-entered, not even through an inline join: inside `with`, do not `blocking_join`
 /// a task that uses the same `WorkerLocal`, since that task may run on this thread. Earlier tasks
 /// of the joined task's serial key are safe: they get a thread, and a value, of their own.
+#[derive(derive_more::Debug)]
+#[debug("WorkerLocal {{ .. }}")]
 pub struct WorkerLocal<V, E> {
     shared: Arc<Shared<V, E>>,
 }
@@ -232,11 +233,5 @@ impl<V, E> Clone for WorkerLocal<V, E> {
         WorkerLocal {
             shared: Arc::clone(&self.shared),
         }
-    }
-}
-
-impl<V, E> fmt::Debug for WorkerLocal<V, E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("WorkerLocal").finish_non_exhaustive()
     }
 }

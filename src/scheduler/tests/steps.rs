@@ -256,10 +256,7 @@ fn a_held_task_takes_a_slot_and_neither_wakes_nor_starts_a_worker() {
     t.start(&first);
     t.park_workers(1);
     assert_eq!(t.admit(&held, OnFull::Reject), "queued");
-    assert_eq!(
-        (t.scheduler.gauges(Timestamp::ZERO).queued, t.actions()),
-        (1, vec![])
-    );
+    assert_eq!((t.scheduler.slots_taken(), t.actions()), (1, vec![]));
     assert_eq!(t.admit(&t.exclusive(), OnFull::Reject), "rejected");
     assert_runs(t.finish(&first), &held);
 }
