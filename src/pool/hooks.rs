@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Builder;
 use crate::error::Rejected;
 use crate::metrics::{TaskInfo, WorkerInfo};
+use crate::task::Scope;
 
 /// # Hooks and context
 impl Builder {
@@ -88,11 +89,15 @@ impl Builder {
     /// # Ok(()) }
     /// ```
     pub fn propagate<V: Clone + Send + 'static>(
-        mut self,
+        self,
         key: &'static tokio::task::LocalKey<V>,
     ) -> Self {
-        self.parts.hooks.context.add_local(key);
-        self
+        self.add_reader(move || {
+            let value = key.try_with(V::clone).ok()?;
+            Some(Box::new(move |body: &mut dyn FnMut()| {
+                key.sync_scope(value, body)
+            }))
+        })
     }
 
     /// Carries any context into each task, such as OpenTelemetry's or Sentry's.
@@ -122,11 +127,25 @@ impl Builder {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn propagate_with<C: Send + Sync + 'static, G: 'static>(
-        mut self,
+        self,
         capture: impl Fn() -> C + Send + Sync + 'static,
         enter: impl Fn(&C) -> G + Send + Sync + 'static,
     ) -> Self {
-        self.parts.hooks.context.add_custom(capture, enter);
+        let enter = Arc::new(enter);
+        self.add_reader(move || {
+            let (value, enter) = (Arc::new(capture()), Arc::clone(&enter));
+            Some(Box::new(move |body: &mut dyn FnMut()| {
+                let _guard = enter(&value);
+                body();
+            }))
+        })
+    }
+
+    fn add_reader(
+        mut self,
+        read: impl Fn() -> Option<Box<dyn Scope>> + Send + Sync + 'static,
+    ) -> Self {
+        self.parts.hooks.context.readers.push(Box::new(read));
         self
     }
 }

@@ -22,7 +22,7 @@ pub(crate) mod unstarted;
 mod work;
 
 pub(crate) use cell::TaskCell;
-pub(crate) use context::{ContextConfig, Nesting, TaskContext, runtime_locals_are_gone};
+pub(crate) use context::{ContextConfig, Nesting, Scope, TaskContext, runtime_locals_are_gone};
 pub(crate) use handle::wait_until_stopped;
 pub use handle::{CancelHandle, CancelOnDrop, JoinHandle};
 pub(crate) use header::{Header, OnShutdown, TaskKind};
