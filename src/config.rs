@@ -38,10 +38,11 @@ impl Default for Cpus {
 /// assert_eq!(pool.state(), State::Terminated);
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum State {
     /// Accepting and running tasks.
+    #[default]
     Running,
     /// Refusing new tasks and finishing the accepted ones.
     Shutdown,
@@ -255,24 +256,20 @@ impl TenantLimits {
     ///
     /// If `threads` is 0.
     #[track_caller]
-    pub fn max_running(self, threads: usize) -> Self {
+    pub fn max_running(mut self, threads: usize) -> Self {
         assert!(
             threads > 0,
             "a tenant's max_running is 0, so no task could run; use at least 1"
         );
-        TenantLimits {
-            max_running: threads,
-            ..self
-        }
+        self.max_running = threads;
+        self
     }
 
     /// The most queue slots that the tenant may hold. Beyond that, the pool is full for it. With 0,
     /// its tasks get in only when a worker is free for them.
-    pub fn max_queued(self, tasks: usize) -> Self {
-        TenantLimits {
-            max_queued: tasks,
-            ..self
-        }
+    pub fn max_queued(mut self, tasks: usize) -> Self {
+        self.max_queued = tasks;
+        self
     }
 }
 

@@ -47,10 +47,8 @@ pub fn spawn_blocking<F: FnOnce() -> R + Send + 'static, R: Send + 'static>(f: F
 pub fn global() -> &'static Pool {
     GLOBAL.get_or_init(|| {
         let builder = Pool::builder().name("global").keep_alive(KEEP_ALIVE);
-        builder
-            .core_threads(0)
-            .max_threads(MAX_THREADS)
-            .build_preset()
+        let builder = builder.core_threads(0).max_threads(MAX_THREADS);
+        builder.build_preset()
     })
 }
 

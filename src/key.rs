@@ -30,11 +30,8 @@ pub struct Key {
 
 #[derive(Clone, PartialEq, Eq)]
 enum Value {
-    /// The magnitude is in bytes, since a `u128` would double the alignment and so the size.
-    Integer {
-        is_negative: bool,
-        magnitude: [u8; 16],
-    },
+    /// Whether it is negative, and its magnitude. A `u128` would double the alignment and the size.
+    Integer(bool, [u8; 16]),
     Text(Arc<str>),
     Pair(Arc<[Key; 2]>),
 }
@@ -45,7 +42,7 @@ impl Key {
         // One write is the quickest. Only a few unequal keys can have the same bytes.
         let mut hasher = HASHER.build_hasher();
         match &value {
-            Value::Integer { magnitude, .. } => hasher.write(magnitude),
+            Value::Integer(_, magnitude) => hasher.write(magnitude),
             Value::Text(text) => hasher.write(text.as_bytes()),
             Value::Pair(pair) => pair.hash(&mut hasher),
         }
@@ -54,27 +51,19 @@ impl Key {
             value,
         }
     }
-
-    fn integer(is_negative: bool, magnitude: u128) -> Key {
-        let magnitude = magnitude.to_ne_bytes();
-        Key::new(Value::Integer {
-            is_negative,
-            magnitude,
-        })
-    }
 }
 
 macro_rules! from_integers {
     ($($unsigned:ty, $signed:ty;)*) => {$(
         impl From<$unsigned> for Key {
             fn from(n: $unsigned) -> Key {
-                Key::integer(false, n as u128)
+                Key::new(Value::Integer(false, (n as u128).to_ne_bytes()))
             }
         }
 
         impl From<$signed> for Key {
             fn from(n: $signed) -> Key {
-                Key::integer(n < 0, n.unsigned_abs() as u128)
+                Key::new(Value::Integer(n < 0, (n.unsigned_abs() as u128).to_ne_bytes()))
             }
         }
     )*};
@@ -92,19 +81,13 @@ macro_rules! from_text {
     ($($text:ty),*) => {$(
         impl From<$text> for Key {
             fn from(text: $text) -> Key {
-                Key::from(Arc::<str>::from(&*text))
+                Key::from(Arc::<str>::from(&text[..]))
             }
         }
     )*};
 }
 
-from_text!(&str, String, Box<str>, Cow<'_, str>);
-
-impl From<&String> for Key {
-    fn from(text: &String) -> Key {
-        Key::from(text.as_str())
-    }
-}
+from_text!(&str, &String, String, Box<str>, Cow<'_, str>);
 
 impl From<&Key> for Key {
     fn from(key: &Key) -> Key {
@@ -127,14 +110,10 @@ impl Hash for Key {
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.value {
-            Value::Integer {
-                is_negative,
-                magnitude,
-            } => f.pad_integral(
-                !is_negative,
-                "",
-                &u128::from_ne_bytes(*magnitude).to_string(),
-            ),
+            Value::Integer(is_negative, magnitude) => {
+                let digits = u128::from_ne_bytes(*magnitude).to_string();
+                f.pad_integral(!is_negative, "", &digits)
+            }
             Value::Text(text) => f.pad(text),
             Value::Pair(pair) => f.pad(&format!("({}, {})", pair[0], pair[1])),
         }

@@ -48,12 +48,9 @@ impl LatchState {
 impl LimitLatch {
     /// A latch that lets `limit` permits be out at once. With 0, everyone waits.
     pub fn new(limit: usize) -> Self {
-        LimitLatch {
-            state: Arc::new(Mutex::new(LatchState {
-                limit,
-                ..LatchState::default()
-            })),
-        }
+        let state = Arc::<Mutex<LatchState>>::default();
+        state.lock().limit = limit;
+        LimitLatch { state }
     }
 
     /// Waits for a permit.
@@ -134,12 +131,8 @@ impl LatchPermit {
     fn poll_granted(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.waiting.is_some() {
             let mut waker = cx.waker().clone();
-            self.waiting = self
-                .latch
-                .state
-                .lock()
-                .waiters
-                .register(self.waiting, &mut waker);
+            let state = &self.latch.state;
+            self.waiting = state.lock().waiters.register(self.waiting, &mut waker);
             unwind::dispose(waker);
         }
         self.waiting.map_or(Poll::Ready(()), |_| Poll::Pending)

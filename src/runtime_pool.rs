@@ -74,12 +74,9 @@ pub fn spawn_blocking<F: FnOnce() -> R + Send + 'static, R: Send + 'static>(f: F
 pub fn pool() -> Pool {
     let runtime = Handle::current();
     let id = runtime.id();
-    let last = LAST.try_with(|last| {
-        last.borrow()
-            .as_ref()
-            .filter(|(of, _)| *of == id)?
-            .1
-            .upgrade()
+    let last = LAST.try_with(|last| match &*last.borrow() {
+        Some((of, pool)) if *of == id => pool.upgrade(),
+        _ => None,
     });
     if let Ok(Some(inner)) = last {
         return Pool::from_inner(inner);
@@ -95,30 +92,22 @@ fn find_or_build(runtime: Handle) -> Pool {
     if let Some(pool) = pools.get(&runtime.id()) {
         return pool.clone();
     }
-    let mut builder = Pool::builder()
-        .name("tokio")
-        .core_threads(0)
-        .max_threads(MAX_THREADS);
+    let mut builder = Pool::builder().name("tokio");
     builder.parts.config.borrows_threads = true;
+    let builder = builder.core_threads(0).max_threads(MAX_THREADS);
     let builder = builder.keep_alive(KEEP_ALIVE).allow_core_timeout(true);
     let executor = builder.build_executor(Box::new(TokioBackend::new(runtime.clone())));
     let pool = Pool::new(executor.expect("these settings are valid"));
     pools.insert(runtime.id(), pool.clone());
     drop(pools);
     // A runtime drops its tasks when it shuts down, which is the only sign that it gives.
-    let entry = RemoveOnDrop(runtime.id());
+    let entry = scopeguard::guard(runtime.id(), |id| {
+        // The pool is dropped after the lock is released, since its shutdown may run user code.
+        let _pool = POOLS.lock().remove(&id);
+    });
     runtime.spawn(async move {
         let _entry = entry;
         pending::<()>().await;
     });
     pool
-}
-
-struct RemoveOnDrop(Id);
-
-impl Drop for RemoveOnDrop {
-    fn drop(&mut self) {
-        // The pool is dropped after the lock is released, since its shutdown may run user code.
-        let _pool = POOLS.lock().remove(&self.0);
-    }
 }

@@ -67,18 +67,11 @@ pub struct Settings {
 impl PartialEq for Settings {
     fn eq(&self, other: &Settings) -> bool {
         let [ours, theirs] = [self, other].map(|all| {
-            let threads = (
-                all.core_threads,
-                all.max_threads,
-                all.keep_alive,
-                all.growth,
-            );
+            let threads = (all.core_threads, all.max_threads, all.growth);
             let queue = (all.queue, all.order, all.max_waiters, all.max_queue_wait);
-            let cpu = (
-                all.thread_priority.unwrap_or_default(),
-                all.spin != Some(false),
-            );
-            (threads, queue, all.rejection, cpu)
+            let priority = all.thread_priority.unwrap_or_default();
+            let cpu = (priority, all.spin != Some(false));
+            (threads, all.keep_alive, queue, all.rejection, cpu)
         });
         ours == theirs
     }

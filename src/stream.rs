@@ -84,7 +84,7 @@ impl Pool {
         produce: impl FnOnce(&Sender<T>) -> Result<(), E> + Send + 'static,
         on_full: OnFull,
     ) -> TaskStream<T, E> {
-        let channel = Arc::new(Channel::new(buffer, Arc::clone(&self.executor().spinner)));
+        let channel = Channel::new(buffer, &self.executor().spinner);
         let shared = Arc::clone(&channel);
         let task = cancellable(move |token| {
             let on_cancel = Arc::clone(&shared);

@@ -21,38 +21,28 @@ use super::stall::{Addition, Stall};
 const EXPLORE_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Why the limit moves.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
 pub(super) enum Reason {
+    #[display("trying more threads")]
     TryMore,
+    #[display("trying fewer threads")]
     TryFewer,
+    #[display("more threads raised throughput")]
     MoreHelped,
+    #[display("fewer threads kept throughput")]
     FewerSufficed,
+    #[display("more threads than this would gain little")]
     Settled,
+    #[display("tasks are waiting and none has finished")]
     Stalled,
+    #[display("tasks are waiting and the threads are blocked in slow ones")]
     Blocked,
+    #[display("the threads that were added for slow tasks are no longer needed")]
     Recovered,
 }
 
-impl Reason {
-    pub(super) fn as_str(self) -> &'static str {
-        match self {
-            Reason::TryMore => "trying more threads",
-            Reason::TryFewer => "trying fewer threads",
-            Reason::MoreHelped => "more threads raised throughput",
-            Reason::FewerSufficed => "fewer threads kept throughput",
-            Reason::Settled => "more threads than this would gain little",
-            Reason::Stalled => "tasks are waiting and none has finished",
-            Reason::Blocked => "tasks are waiting and the threads are blocked in slow ones",
-            Reason::Recovered => "the threads that were added for slow tasks are no longer needed",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Decision {
-    pub(super) limit: usize,
-    pub(super) reason: Reason,
-}
+/// A new limit, and the reason for it.
+type Decision = (usize, Reason);
 
 #[derive(Debug, Default)]
 pub(super) struct Controller {
@@ -80,11 +70,10 @@ impl Controller {
         if mem::replace(&mut self.bounds, bounds) != bounds {
             self.search.interrupt();
         }
-        let most_busy = sample
-            .busy
-            .max(mem::replace(&mut self.was_busy, sample.busy));
+        let was_busy = mem::replace(&mut self.was_busy, sample.busy);
+        let is_core_only = sample.busy.max(was_busy) <= sample.min;
         self.pace
-            .add(sample.completed, sample.run_time, most_busy <= sample.min);
+            .add(sample.completed, sample.run_time, is_core_only);
         self.silence = match (sample.completed, sample.busy) {
             (0, 1..) => self.silence + sample.elapsed,
             _ => Duration::ZERO,
@@ -95,8 +84,7 @@ impl Controller {
             .or_else(|| self.end_stall(sample))
             .or_else(|| self.recover(sample, long_lived))
             .or_else(|| self.search(sample, long_lived))?;
-        let limit = limit.clamp(sample.min, sample.max);
-        Some(Decision { limit, reason })
+        Some((limit.clamp(sample.min, sample.max), reason))
     }
 
     /// Notes the tasks that have `completed` on the core workers while no samples were taken.
@@ -119,7 +107,7 @@ impl Controller {
         }
     }
 
-    fn explore(&mut self, sample: &Sample) -> Option<(usize, Reason)> {
+    fn explore(&mut self, sample: &Sample) -> Option<Decision> {
         // If no task has finished for long, what they call has hung.
         let time = self.pace.recent.unwrap_or_default().max(self.silence);
         let may_explore = sample.has_backlog
@@ -148,7 +136,7 @@ impl Controller {
         })
     }
 
-    fn end_stall(&mut self, sample: &Sample) -> Option<(usize, Reason)> {
+    fn end_stall(&mut self, sample: &Sample) -> Option<Decision> {
         let (threads, before) = match self.stall.check(sample, self.pace.recent)? {
             Addition::Lasting(threads) => {
                 self.search.start_over();
@@ -169,7 +157,7 @@ impl Controller {
     }
 
     /// Gives back the threads that were added for tasks which have ended since.
-    fn recover(&mut self, sample: &Sample, long_lived: usize) -> Option<(usize, Reason)> {
+    fn recover(&mut self, sample: &Sample, long_lived: usize) -> Option<Decision> {
         if sample.completed == 0 {
             return None;
         }
@@ -185,10 +173,9 @@ impl Controller {
         Some((limit, Reason::Recovered))
     }
 
-    fn search(&mut self, sample: &Sample, long_lived: usize) -> Option<(usize, Reason)> {
-        let (threads, reason) = self
-            .search
-            .update(&sample.without(long_lived), &self.pace)?;
+    fn search(&mut self, sample: &Sample, long_lived: usize) -> Option<Decision> {
+        let sample = sample.without(long_lived);
+        let (threads, reason) = self.search.update(&sample, &self.pace)?;
         (self.allowance, self.is_explored) = (long_lived, false);
         let threads = (threads.round() as usize).max(sample.min);
         Some((threads + long_lived, reason))

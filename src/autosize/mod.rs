@@ -59,10 +59,8 @@ impl AutosizerState {
     fn runnable_share(&mut self, threads: &[SystemThread]) -> Option<f64> {
         let first = self.next_thread.checked_rem(threads.len())?;
         self.next_thread = first + THREADS_PER_SAMPLE;
-        let chosen = threads[first..]
-            .iter()
-            .chain(&threads[..first])
-            .take(THREADS_PER_SAMPLE);
+        let (before, after) = threads.split_at(first);
+        let chosen = after.iter().chain(before).take(THREADS_PER_SAMPLE);
         let states = Vec::from_iter(chosen.filter_map(|thread| thread.is_runnable()));
         let runnable = states.iter().filter(|is_runnable| **is_runnable).count();
         (!states.is_empty()).then(|| runnable as f64 / states.len() as f64)
@@ -82,15 +80,12 @@ struct Reading {
 impl Reading {
     fn since(&self, last: &Reading, load: &Load, Cpus(cpus): Cpus) -> Sample {
         let elapsed = self.at.since(last.at);
-        let cpu_share = self
-            .cpu_time
-            .zip(last.cpu_time)
-            .map(|(now, then)| now.saturating_sub(then).div_duration_f64(elapsed) / cpus as f64);
+        let used = (self.cpu_time.zip(last.cpu_time)).map(|(now, then)| now.saturating_sub(then));
         Sample {
             elapsed,
             completed: self.completed - last.completed,
             run_time: self.run_time.saturating_sub(last.run_time),
-            cpu_share,
+            cpu_share: used.map(|used| used.div_duration_f64(elapsed) / cpus as f64),
             runnable: None,
             cpus,
             has_backlog: load.backlog > 0 || self.times_full > last.times_full,
@@ -167,12 +162,11 @@ impl Autosizer {
         let decision = state.controller.update(&sample, &ages);
         // The subscriber is user code, which may submit a task.
         drop(state);
-        if let Some(decision) = decision {
+        if let Some((limit, reason)) = decision {
             // Even an unchanged limit is set, as that tries again for threads that were refused.
-            core.step(out, |scheduler| scheduler.set_thread_limit(decision.limit));
-            if decision.limit != load.limit {
-                let reason = decision.reason.as_str();
-                events.limit_moved(&load, decision.limit, reason);
+            core.step(out, |scheduler| scheduler.set_thread_limit(limit));
+            if limit != load.limit {
+                events.limit_moved(&load, limit, &reason.to_string());
             }
         }
         next

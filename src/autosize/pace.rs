@@ -33,10 +33,8 @@ impl Pace {
         let earlier_time = self.recent.unwrap_or_default().mul_f64(earlier as f64);
         let recent = (earlier_time + run_time).div_f64(self.tasks as f64);
         let kept = self.best.filter(|_| !is_core_only);
-        (self.recent, self.best) = (
-            Some(recent),
-            Some(kept.map_or(recent, |best| best.min(recent))),
-        );
+        self.recent = Some(recent);
+        self.best = Some(kept.map_or(recent, |best| best.min(recent)));
     }
 
     /// Whether tasks that take `time` are much slower than they can be.

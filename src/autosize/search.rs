@@ -93,11 +93,8 @@ impl Search {
     pub(super) fn update(&mut self, sample: &Sample, pace: &Pace) -> Option<(f64, Reason)> {
         let window = self.measure(sample)?;
         if window.has_backlog() {
-            self.quickest = Some(
-                window
-                    .task_time()
-                    .min(self.quickest.unwrap_or(Duration::MAX)),
-            );
+            let quickest = self.quickest.unwrap_or(Duration::MAX);
+            self.quickest = Some(quickest.min(window.task_time()));
         }
         let choice = match self.trial.take() {
             Some(trial) => self.judge(trial, window, sample),
@@ -234,14 +231,11 @@ impl Search {
         let useful = (few * gain).max(few).min(many);
         if small.is_all_computing() {
             // Any gain was taken from other threads or processes, and that race has no end.
-            return if is_near_min(few, sample) || few < sample.cpus as f64 * STEP {
-                (self.settle(few, &small), Reason::Settled)
-            } else {
-                (
-                    self.start_trial(few / STEP, small, sample),
-                    Reason::FewerSufficed,
-                )
-            };
+            if is_near_min(few, sample) || few < sample.cpus as f64 * STEP {
+                return (self.settle(few, &small), Reason::Settled);
+            }
+            let threads = self.start_trial(few / STEP, small, sample);
+            return (threads, Reason::FewerSufficed);
         }
         if many < few * MIN_STEP {
             return (self.settle(useful * HEADROOM, &large), Reason::Settled);

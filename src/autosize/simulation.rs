@@ -164,9 +164,9 @@ impl Simulation {
         while elapsed < seconds {
             self.limit = self.limit.clamp(self.min, self.max);
             let sample = self.next_sample();
-            if let Some(decision) = self.controller.update(&sample, &self.ages()) {
-                assert!((self.min..=self.max).contains(&decision.limit));
-                self.limit = decision.limit;
+            if let Some((limit, _)) = self.controller.update(&sample, &self.ages()) {
+                assert!((self.min..=self.max).contains(&limit));
+                self.limit = limit;
                 outcome.decisions += 1;
             }
             elapsed += sample.elapsed.as_secs_f64();

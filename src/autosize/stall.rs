@@ -63,10 +63,8 @@ impl Stall {
             // computations to finish.
             let rounds = self.additions.saturating_add(1).saturating_pow(2);
             let threads = sample.cpus.div_ceil(CPUS_PER_ADDED_THREAD);
-            (
-                overdue_at.max(PATIENCE * rounds),
-                Addition::Temporary(threads),
-            )
+            let patience = overdue_at.max(PATIENCE * rounds);
+            (patience, Addition::Temporary(threads))
         } else if task_time.is_none() {
             (PATIENCE, Addition::Lasting(sample.busy))
         } else if is_overdue {

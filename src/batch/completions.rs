@@ -58,11 +58,8 @@ impl<T> Completions<T> {
         let (number, report) = (self.added, self.report.clone());
         self.added += 1;
         let waker = Waker::from(Arc::new(CompletionWaker { number, report }));
-        if handle
-            .task
-            .poll_finished(&mut Context::from_waker(&waker))
-            .is_ready()
-        {
+        let mut cx = Context::from_waker(&waker);
+        if handle.task.poll_finished(&mut cx).is_ready() {
             waker.wake();
         }
         self.handles.insert(number, handle);
@@ -92,22 +89,16 @@ impl<T> Completions<T> {
 
     /// Reports the finished tasks whose wakers may still be on their way.
     pub(crate) fn catch_up(&self) {
-        let finished = self
-            .handles
-            .iter()
-            .filter(|(_, handle)| handle.is_finished());
-        finished.for_each(|(number, _)| _ = self.report.send(*number));
+        for (number, _) in self.handles.iter().filter(|(_, task)| task.is_finished()) {
+            _ = self.report.send(*number);
+        }
     }
 
     /// Resolves once every task that was ever added has stopped.
     pub(crate) fn stopped(&self) -> impl Future<Output = ()> + use<T> {
-        let signals = self
-            .handles
-            .values()
-            .filter_map(|handle| handle.task.stop_signal());
-        wait_until_stopped(Vec::from_iter(
-            signals.chain(self.unstopped.iter().cloned()),
-        ))
+        let mut signals = self.unstopped.clone();
+        signals.extend(self.handles.values().filter_map(|of| of.task.stop_signal()));
+        wait_until_stopped(signals)
     }
 
     /// `None` if `catch_up` has reported the task as well.

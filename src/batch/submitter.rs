@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 use std::panic::Location;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use crate::error::{AbortReason, RejectReason};
-use crate::executor::{BatchGuard, External, OnFull, PermitWaiter, RejectedTask, When};
+use crate::executor::{Executor, External, OnFull, PermitWaiter, RejectedTask, When};
 use crate::pool::{Pool, TaskBuilder};
 use crate::task::{Flag, JoinHandle, Task, TaskContext, TaskKind, TaskOptions, TaskRef};
 use crate::util::{Timestamp, budgeted};
@@ -37,11 +38,8 @@ impl<T> BatchSubmitter<T> {
         timeout: Option<Duration>,
     ) -> Self {
         let location = Location::caller();
-        let pool = pool.with(
-            timeout
-                .into_iter()
-                .fold(TaskOptions::new(), TaskOptions::timeout),
-        );
+        let options = timeout.map(|limit| TaskOptions::new().timeout(limit));
+        let pool = pool.with(options.unwrap_or_default());
         let prepare = |task| TaskBuilder::new(&pool, task, location).split(TaskKind::InBatch);
         BatchSubmitter {
             pending: tasks.into_iter().map(prepare).collect(),
@@ -65,7 +63,7 @@ impl<T> BatchSubmitter<T> {
         if self.origin.is_none() && !self.pending.is_empty() {
             self.origin = Some((executor.clock.now(), self.pool.current_context()));
             if executor.config.drain_on_shutdown {
-                self.draining = BatchGuard::new(executor, External::DrainingBatch);
+                self.draining = begin_batch(executor, External::DrainingBatch);
             }
         }
         budgeted(cx, |cx| {
@@ -87,10 +85,8 @@ impl<T> BatchSubmitter<T> {
             return Poll::Ready(Ok(()));
         };
         let executor = self.pool.executor();
-        if self
-            .timeout
-            .is_some_and(|limit| start.plus(limit) <= executor.clock.now())
-        {
+        let has_passed = |limit| start.plus(limit) <= executor.clock.now();
+        if self.timeout.is_some_and(has_passed) {
             // The timer ends the submitted tasks, so that their callbacks do not run in this poll.
             self.cancel_all(&AbortReason::TIMED_OUT);
             return Poll::Ready(Ok(()));
@@ -105,15 +101,14 @@ impl<T> BatchSubmitter<T> {
             None => {
                 let is_follow_up =
                     self.draining.is_some() && task.header().flags.set(Flag::FollowUp);
-                executor
-                    .prepare(task, context.duplicate(), *start)
-                    .map_err(refuse)?;
+                let prepared = executor.prepare(task, context.duplicate(), *start);
+                prepared.map_err(refuse)?;
                 match admit(OnFull::Reject) {
                     Err(full) if full.rejected.reason() == RejectReason::Full => {}
                     admitted => return Poll::Ready(admitted),
                 }
                 if self.waiting.is_none() {
-                    self.waiting = BatchGuard::new(executor, External::WaitingBatch);
+                    self.waiting = begin_batch(executor, External::WaitingBatch);
                 }
                 PermitWaiter::new(executor, self.pool.options.clone(), is_follow_up)
             }
@@ -128,11 +123,8 @@ impl<T> BatchSubmitter<T> {
             self.waiter = Some(waiter);
             return Poll::Pending;
         };
-        Poll::Ready(
-            granted
-                .map_err(refuse)
-                .and_then(|()| admit(OnFull::UsePermit)),
-        )
+        granted.map_err(refuse)?;
+        Poll::Ready(admit(OnFull::UsePermit))
     }
 
     /// Ends the tasks that the pool has yet to take.
@@ -144,6 +136,16 @@ impl<T> BatchSubmitter<T> {
         }
     }
 }
+
+/// Tells the pool of a batch that has more tasks to submit, until the guard is dropped. `None` if the
+/// pool is already shut down.
+fn begin_batch(pool: &Arc<Executor>, kind: External) -> Option<BatchGuard> {
+    let end = move |pool: Arc<Executor>| pool.step(|scheduler| scheduler.end_external(kind));
+    let has_begun = pool.step(|scheduler| scheduler.begin_batch(kind));
+    has_begun.then(|| Box::new(scopeguard::guard(Arc::clone(pool), end)) as _)
+}
+
+type BatchGuard = Box<dyn Send + Sync>;
 
 impl<T> Drop for BatchSubmitter<T> {
     fn drop(&mut self) {

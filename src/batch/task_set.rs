@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use futures_core::{FusedStream, Stream};
 
@@ -169,9 +169,8 @@ impl<V> Stream for TaskSet<V> {
     type Item = Result<V, JoinError>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.tasks
-            .poll_next(cx)
-            .map(|next| next.map(|(_, outcome)| outcome.map(|(_, value)| value)))
+        let next = ready!(self.tasks.poll_next(cx));
+        Poll::Ready(next.map(|(_, outcome)| outcome.map(|(_, value)| value)))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

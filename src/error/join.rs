@@ -108,20 +108,19 @@ enum Detail {
 
 impl JoinError {
     pub(crate) fn aborted(id: TaskId, started: bool, reason: AbortReason) -> JoinError {
+        JoinError::new(id, started, Detail::Aborted(reason))
+    }
+
+    pub(crate) fn panicked(id: TaskId, payload: PanicPayload) -> JoinError {
+        JoinError::new(id, true, Detail::Panicked(Box::new(Mutex::new(payload))))
+    }
+
+    fn new(id: TaskId, started: bool, detail: Detail) -> JoinError {
         JoinError {
             id,
             started,
             counts_as_cancel: false,
-            detail: Detail::Aborted(reason),
-        }
-    }
-
-    pub(crate) fn panicked(id: TaskId, payload: PanicPayload) -> JoinError {
-        JoinError {
-            id,
-            started: true,
-            counts_as_cancel: false,
-            detail: Detail::Panicked(Box::new(Mutex::new(payload))),
+            detail,
         }
     }
 
@@ -222,20 +221,18 @@ impl fmt::Display for JoinError {
         if let Detail::Aborted(AbortReason::JoinedByOwnKey) = self.detail {
             return f.write_str(JOINED_BY_OWN_KEY);
         }
-        let what = match self.kind() {
+        f.write_str(match self.kind() {
             JoinErrorKind::Panicked => "panicked",
             JoinErrorKind::Cancelled => "was cancelled",
             JoinErrorKind::TimedOut => "timed out",
             JoinErrorKind::Discarded => "was discarded by a full pool",
             JoinErrorKind::Rejected => "was refused",
             JoinErrorKind::Shutdown => "was ended by a shutdown",
-        };
-        let when = if self.started {
-            ""
-        } else {
-            " before it started"
-        };
-        write!(f, "{what}{when}")
+        })?;
+        if !self.started {
+            f.write_str(" before it started")?;
+        }
+        Ok(())
     }
 }
 

@@ -34,9 +34,7 @@ impl Backend for ThreadBackend {
         let lost = move |pool: &Executor, error| {
             pool.with_actions(|out| pool.lose_worker(first, error, out));
         };
-        pool.spawn_worker(
-            move |pool, slot| pool.worker_loop(slot, first, || Timestamp::NEVER),
-            lost,
-        )
+        let never = || Timestamp::NEVER;
+        pool.spawn_worker(move |pool, slot| pool.worker_loop(slot, first, never), lost)
     }
 }

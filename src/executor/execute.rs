@@ -108,11 +108,8 @@ impl Executor {
             // That deadline was the queue limit, which ends here.
             self.limit_run_time(&task, Timestamp::NEVER);
         }
-        if let Some(at) = self
-            .watchdog
-            .as_ref()
-            .and_then(|watchdog| watchdog.arm(now))
-        {
+        let watchdog = self.watchdog.as_ref();
+        if let Some(at) = watchdog.and_then(|watchdog| watchdog.arm(now)) {
             self.arm_timer(at);
         }
         let env = RunEnv {
@@ -126,7 +123,7 @@ impl Executor {
         };
         let finished = FinishedTask::run(task, &env);
         self.clear_deadline(finished.task.header());
-        if let Some((watchdog, record)) = self.watchdog.as_ref().zip(finished.record.as_ref()) {
+        if let Some((watchdog, record)) = watchdog.zip(finished.record.as_ref()) {
             let run_time = Duration::from_nanos(record.run_nanos);
             watchdog.after_task(finished.task.header(), run_time);
         }

@@ -3,6 +3,7 @@
 use crate::config::RejectionPolicy;
 use crate::error::Rejected;
 use crate::task::{ContextConfig, TaskHook};
+use crate::util::unwind;
 
 type Hook = Box<dyn Fn() + Send + Sync>;
 type RejectHook<R> = Box<dyn Fn(&Rejected) -> R + Send + Sync>;
@@ -17,4 +18,9 @@ pub(crate) struct Hooks {
     pub(crate) on_terminated: Vec<Hook>,
     pub(crate) on_reject: Vec<RejectHook<()>>,
     pub(crate) choose_policy: Option<RejectHook<RejectionPolicy>>,
+}
+
+/// Calls hooks that take no argument. `what` names them in the log of a panic.
+pub(super) fn call_all(what: &'static str, hooks: &[Hook]) {
+    unwind::call_each(what, hooks, |hook| hook());
 }

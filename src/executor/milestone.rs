@@ -17,9 +17,9 @@ pub(crate) struct MilestoneWait {
 }
 
 impl MilestoneWait {
-    pub(crate) fn new(executor: Arc<Executor>, milestone: Milestone) -> MilestoneWait {
+    pub(crate) fn new(executor: &Arc<Executor>, milestone: Milestone) -> MilestoneWait {
         MilestoneWait {
-            executor,
+            executor: Arc::clone(executor),
             milestone,
             waiting: None,
         }

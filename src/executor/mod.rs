@@ -2,7 +2,7 @@
 //! calls user code, all with the scheduler's lock released.
 
 mod backend;
-mod batch_guard;
+
 mod borrowed;
 mod execute;
 mod hooks;
@@ -28,7 +28,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 pub(crate) use self::backend::{Backend, ThreadBackend};
-pub(crate) use self::batch_guard::BatchGuard;
+
 pub(crate) use self::borrowed::TokioBackend;
 pub(crate) use self::milestone::MilestoneWait;
 pub(crate) use self::permit_waiter::PermitWaiter;
@@ -198,9 +198,9 @@ impl Executor {
                     Action::Wake(waker) => unwind::wake(Some(waker)),
                     Action::Abort(task, why) => cleanups.push(self.terminate_task(task, why, out)),
                     Action::ArmTimer(at) => {
-                        _ = self
-                            .start_timer(at)
-                            .map_err(|why| self.reject_timers(&why, out));
+                        if let Err(rejected) = self.start_timer(at) {
+                            self.reject_timers(&rejected, out);
+                        }
                     }
                     Action::RecheckTimer => self.timer.recheck(self.clock.now()),
                     Action::StartAutosizing => self.autosizer.start(self.clock.now(), out),

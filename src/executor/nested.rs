@@ -68,7 +68,7 @@ impl TaskHost for Executor {
 impl Executor {
     /// Runs a task that `CallerRuns` or `NewThread` has given to this thread.
     pub(super) fn run_external(&self, task: TaskRef, nesting: Nesting) {
-        role::as_external(self, Arc::clone(&task), || {
+        role::as_external(Arc::clone(&task), || {
             let id = task.header().id;
             let claim = |scheduler: &mut Scheduler| Some(scheduler.claim_external(task));
             self.run_one(&self.registry.external_slot, nesting, id, claim);

@@ -28,7 +28,7 @@ impl PermitWaiter {
     }
 
     /// After `Ready(Ok)` the caller owns a permit, for [`OnFull::UsePermit`] or
-    /// [`Executor::release_permit`]. Polling again then starts a new wait.
+    /// `Scheduler::release_permit`. Polling again then starts a new wait.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Rejected>> {
         // The waker's `clone` and `drop` may panic, which must not lose a place or a permit.
         let mut waker = cx.waker().clone();

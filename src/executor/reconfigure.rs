@@ -4,9 +4,9 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use super::Executor;
-use crate::config::TenantLimits;
+
 use crate::error::{ConfigError, check_limits};
-use crate::key::Key;
+
 use crate::settings::Settings;
 use crate::task::TaskRef;
 use crate::time::{Limit, QueueLimit};
@@ -33,12 +33,9 @@ impl Executor {
 
     /// Makes every change in one step, or none if the result would be invalid.
     pub(crate) fn reconfigure(&self, settings: &Settings) -> Result<(), ConfigError> {
-        self.check_unchanged("order", self.config.order, settings.order)?;
-        self.check_unchanged(
-            "thread_priority",
-            self.config.thread_priority,
-            settings.thread_priority,
-        )?;
+        let (order, priority) = (self.config.order, self.config.thread_priority);
+        self.check_unchanged("order", order, settings.order)?;
+        self.check_unchanged("thread_priority", priority, settings.thread_priority)?;
         let old_limit = self.queue_limit.get();
         let tasks = self.step(|scheduler| {
             let (old, mut new) = (*scheduler.limits(), *scheduler.limits());
@@ -93,11 +90,5 @@ impl Executor {
              leave it out of the settings, or build a new pool"
         );
         Err(ConfigError::new(&self.name, message))
-    }
-
-    /// `None` restores the defaults.
-    pub(crate) fn set_tenant(&self, tenant: &Key, limits: Option<TenantLimits>) {
-        let now = self.clock.now();
-        self.step(|scheduler| scheduler.set_tenant(tenant, limits, now));
     }
 }

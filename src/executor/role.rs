@@ -19,8 +19,7 @@ pub(super) struct Role {
     /// The pool that this thread is a worker of, and its slot there.
     worker: Option<(Weak<Executor>, Arc<WorkerSlot>)>,
     /// The tasks that this thread is running under `CallerRuns` or `NewThread`, outermost first.
-    /// Each has the address of its pool.
-    external: Vec<(usize, TaskRef)>,
+    external: Vec<TaskRef>,
     /// Whether this worker must join its pool's other threads when it ends.
     pub(super) must_reap: bool,
 }
@@ -31,14 +30,13 @@ pub(super) fn with<R>(f: impl FnOnce(&mut Role) -> R) -> Option<R> {
 }
 
 pub(super) fn set_worker(worker: Option<(&Executor, &Arc<WorkerSlot>)>) {
-    with(|role| {
-        role.worker = worker.map(|(pool, slot)| (Weak::clone(&pool.this), Arc::clone(slot)))
-    });
+    let worker = worker.map(|(pool, slot)| (Weak::clone(&pool.this), Arc::clone(slot)));
+    with(|role| role.worker = worker);
 }
 
-/// Calls `run`, during which this thread counts as running `task` outside the workers of `pool`.
-pub(super) fn as_external(pool: &Executor, task: TaskRef, run: impl FnOnce()) {
-    with(|role| role.external.push((address(pool), task)));
+/// Calls `run`, during which this thread counts as running `task` outside its pool's workers.
+pub(super) fn as_external(task: TaskRef, run: impl FnOnce()) {
+    with(|role| role.external.push(task));
     run();
     with(|role| role.external.pop());
 }
@@ -60,7 +58,7 @@ pub(crate) fn current_token() -> Option<CancelToken> {
     with(|role| {
         let on_worker =
             (role.worker.as_ref()).and_then(|(_, slot)| slot.state.lock().tasks.last().cloned());
-        let external = role.external.last().map(|(_, task)| Arc::clone(task));
+        let external = role.external.last().cloned();
         let tasks = on_worker.into_iter().chain(external);
         let task = tasks.max_by_key(|task| task.header().started_at())?;
         Some(CancelToken { task })
@@ -70,13 +68,7 @@ pub(crate) fn current_token() -> Option<CancelToken> {
 /// The tasks of `pool` that this thread is in the middle of.
 pub(super) fn tasks_of(pool: &Executor) -> Vec<TaskRef> {
     let mut tasks = slot_in(pool).map_or_else(Vec::new, |slot| slot.state.lock().tasks.clone());
-    with(|role| {
-        let own = role.external.iter().filter(|(of, _)| *of == address(pool));
-        tasks.extend(own.map(|(_, task)| Arc::clone(task)));
-    });
+    let is_of_pool = |task: &&TaskRef| ptr::addr_eq(&*task.header().shard.host, pool);
+    with(|role| tasks.extend(role.external.iter().filter(is_of_pool).cloned()));
     tasks
-}
-
-fn address(pool: &Executor) -> usize {
-    ptr::from_ref(pool).addr()
 }

@@ -2,12 +2,11 @@
 
 use std::mem;
 
-use super::{Executor, role};
+use super::{Executor, hooks, role};
 use crate::error::{AbortReason, JoinErrorKind};
 use crate::local;
 use crate::scheduler::{Actions, External, Scheduler};
 use crate::task::{CancelOutcome, Cleanup, Flag, TaskRef, Unstarted};
-use crate::util::unwind::call_each;
 
 /// How a [`Pool::shutdown_timeout`](crate::Pool::shutdown_timeout) went.
 ///
@@ -40,10 +39,8 @@ impl Executor {
     /// Stops accepting tasks. `out` is empty, and says where the user code runs that this sets off.
     pub(crate) fn shutdown(&self, mut out: Actions) {
         let now = self.clock.now();
-        if self
-            .core
-            .step(&mut out, |scheduler| scheduler.shutdown(now))
-        {
+        let shut_down = |scheduler: &mut Scheduler| scheduler.shutdown(now);
+        if self.core.step(&mut out, shut_down) {
             self.finish_closing(&mut out, Vec::new());
         }
         self.apply(&mut out);
@@ -60,11 +57,9 @@ impl Executor {
             task.header().has_started() && !task.header().flags.has(Flag::Stopped)
         };
         let mut report = ShutdownReport {
-            terminated: false,
-            never_started: 0,
-            interrupted: 0,
             refused: self.core.read(Scheduler::refused),
             still_running: taken.iter().filter(is_running).count(),
+            ..ShutdownReport::default()
         };
         let Some(stored) = stored else {
             self.apply(&mut out);
@@ -136,9 +131,7 @@ impl Executor {
     /// Joins every thread, calls the `on_terminated` hooks, and marks the pool as terminated.
     fn join_threads(&self, after_hooks: fn()) {
         self.spawner.threads.join_all();
-        call_each("an on_terminated hook", &self.hooks.on_terminated, |hook| {
-            hook()
-        });
+        hooks::call_all("an on_terminated hook", &self.hooks.on_terminated);
         after_hooks();
         // The timer is closed last, because a timed wait for termination needs it until then.
         loop {

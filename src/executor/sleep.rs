@@ -22,13 +22,12 @@ pub(crate) struct Sleep {
 }
 
 impl Sleep {
-    pub(crate) fn new(executor: Arc<Executor>, duration: Duration) -> Sleep {
-        let at = executor.clock.now().plus(duration);
-        Sleep::until(executor, at)
+    pub(crate) fn new(executor: &Arc<Executor>, duration: Duration) -> Sleep {
+        Sleep::until(executor, executor.clock.now().plus(duration))
     }
 
-    pub(crate) fn until(executor: Arc<Executor>, at: Timestamp) -> Sleep {
-        let key = (at, TaskId::next());
+    pub(crate) fn until(executor: &Arc<Executor>, at: Timestamp) -> Sleep {
+        let (executor, key) = (Arc::clone(executor), (at, TaskId::next()));
         Sleep { executor, key }
     }
 

@@ -4,6 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use scopeguard::ScopeGuard;
+
 use crate::util::stack::{self, Link};
 use crate::util::sync::{JoinHandle, Mutex, ThreadBuilder};
 use crate::util::{ThreadMain, ThreadSet, unwind};
@@ -63,16 +65,19 @@ pub(super) fn start_once(
     lost: impl FnOnce(io::Error) + Send + 'static,
     start: impl FnOnce(ThreadMain) -> io::Result<()>,
 ) -> io::Result<()> {
-    let guard = Arc::new(SpawnGuard(Mutex::new(Some((body, lost)))));
-    let on_thread = Arc::clone(&guard);
-    let main = move || on_thread.take().into_iter().for_each(|(body, _)| body());
+    // This thread or the new one takes the two functions. If neither does, `lost` is called.
+    let unclaimed = scopeguard::guard((body, lost), |(_, lost)| lost(dropped_unrun()));
+    let shared = Arc::new(Mutex::new(Some(unclaimed)));
+    let claim = |from: &Mutex<Option<_>>| from.lock().take().map(ScopeGuard::into_inner);
+    let on_thread = Arc::clone(&shared);
+    let main = move || claim(&on_thread).into_iter().for_each(|(body, _)| body());
     match start(Box::new(main)) {
-        Err(error) if guard.take().is_some() => Err(error),
+        Err(error) if claim(&shared).is_some() => Err(error),
         // The body has begun, so the thread started, whatever `start` says.
         Err(_) => Ok(()),
-        Ok(()) => match Arc::into_inner(guard) {
+        Ok(()) => match Arc::into_inner(shared) {
             // An error instead of a call of `lost`, which could recurse once for each waiting task.
-            Some(guard) if guard.take().is_some() => Err(dropped_unrun()),
+            Some(last) if claim(&last).is_some() => Err(dropped_unrun()),
             _ => Ok(()),
         },
     }
@@ -80,22 +85,4 @@ pub(super) fn start_once(
 
 fn dropped_unrun() -> io::Error {
     io::Error::other("the thread factory dropped the worker unrun")
-}
-
-/// Holds a thread's `body` and `lost` until the spawner or the thread takes them. If neither does,
-/// dropping it calls `lost`.
-struct SpawnGuard<B, L: FnOnce(io::Error)>(Mutex<Option<(B, L)>>);
-
-impl<B, L: FnOnce(io::Error)> SpawnGuard<B, L> {
-    fn take(&self) -> Option<(B, L)> {
-        self.0.lock().take()
-    }
-}
-
-impl<B, L: FnOnce(io::Error)> Drop for SpawnGuard<B, L> {
-    fn drop(&mut self) {
-        if let Some((_, lost)) = self.take() {
-            lost(dropped_unrun());
-        }
-    }
 }

@@ -38,7 +38,7 @@ impl Executor {
             Ok(()) => self.admit(task, when, now),
             Err(rejected) => {
                 if let When::Now(OnFull::UsePermit) = when {
-                    self.release_permit(task.header().options());
+                    self.step(|scheduler| scheduler.release_permit(task.header().options()));
                 }
                 Err(RejectedTask { task, rejected })
             }
@@ -136,12 +136,7 @@ impl Executor {
     fn apply_policy(&self, full: RejectedTask) -> Result<(), RejectedTask> {
         self.report(&full.task, &full.rejected);
         let policy = self.core.read(|scheduler| scheduler.limits().rejection);
-        let ask_hook = || {
-            self.hooks
-                .choose_policy
-                .as_ref()
-                .map(|hook| hook(&full.rejected))
-        };
+        let ask_hook = || Some(self.hooks.choose_policy.as_ref()?(&full.rejected));
         let policy = policy.or_else(|| unwind::contain("a rejection_with hook", ask_hook)?);
         let now = self.clock.now();
         let on_full = match policy.unwrap_or(RejectionPolicy::Abort) {
@@ -189,10 +184,5 @@ impl Executor {
         }
         let hooks = &self.hooks.on_reject;
         unwind::call_each("an on_reject hook", hooks, |hook| hook(rejected));
-    }
-
-    /// Gives back the room of a permit that was not used.
-    pub(crate) fn release_permit(&self, options: &TaskOptions) {
-        self.step(|scheduler| scheduler.release_permit(options));
     }
 }

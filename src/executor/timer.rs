@@ -58,9 +58,8 @@ impl Executor {
     pub(super) fn start_timer(&self, at: Timestamp) -> Result<(), Rejected> {
         let run = |pool: &Executor| pool.timer.run(&pool.clock, |now| pool.tick(now));
         let start = || self.spawn_service(&self.timer_thread, "timer", run);
-        self.timer
-            .arm(at, start)
-            .map_err(|error| self.count_spawn_failure(error))
+        let armed = self.timer.arm(at, start);
+        armed.map_err(|error| self.count_spawn_failure(error))
     }
 
     /// Counts a thread that did not start, and describes that as a refusal.
@@ -81,13 +80,11 @@ impl Executor {
     /// Has each timed part handle what is due, and returns when the first of them is due again.
     fn tick(&self, now: Timestamp) -> Timestamp {
         let (mut out, mut reports) = (Actions::deferring(), Vec::new());
-        let (core, workers) = (&self.core, &self.registry);
+        let (core, workers, events) = (&self.core, &self.registry, &self.events);
         let mut next = self.wake_batch.tick(now);
         next = next.min(core.step(&mut out, |scheduler| scheduler.tick(now)));
-        next = next.min(
-            self.autosizer
-                .tick(core, workers, &self.events, &self.clock, &mut out),
-        );
+        let clock = &self.clock;
+        next = next.min(self.autosizer.tick(core, workers, events, clock, &mut out));
         self.deadlines
             .expire(now, &AbortReason::TIMED_OUT, &mut out);
         self.apply(&mut out);

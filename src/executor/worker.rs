@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Executor, RejectedTask, role};
+use super::{Executor, RejectedTask, hooks, role};
 use crate::config::{State, ThreadPriority};
 use crate::error::{RejectReason, Rejected};
 use crate::local;
@@ -15,7 +15,7 @@ use crate::time::Job;
 use crate::util::priority::Starter;
 use crate::util::sync::Parker;
 use crate::util::system_thread::SystemThread;
-use crate::util::unwind::call_each;
+
 use crate::util::{Seq, Timestamp};
 use crate::wait::Search;
 
@@ -121,10 +121,9 @@ impl Executor {
         if self.state() != State::Running {
             return Err(refuse(RejectReason::Shutdown, None));
         }
-        self.registry
-            .slots()
-            .iter()
-            .for_each(|slot| slot.add_chore(make()));
+        for slot in self.registry.slots() {
+            slot.add_chore(make());
+        }
         self.backend.wake_all(self);
         Ok(())
     }
@@ -192,7 +191,7 @@ impl Executor {
     /// Calls `body` as the worker of `slot`, and then removes that slot, whose key is `key`.
     pub(super) fn as_worker(&self, key: usize, slot: &Arc<WorkerSlot>, body: impl FnOnce()) {
         role::set_worker(Some((self, slot)));
-        slot.thread.get_or_init(SystemThread::current);
+        _ = SystemThread::current().map(|thread| slot.thread.set(thread));
         body();
         role::set_worker(None);
         self.registry.remove(key);
@@ -208,12 +207,10 @@ impl Executor {
         let is_low = self.config.thread_priority == ThreadPriority::Low;
         let (starter, events) = (is_low.then(Starter::get), Arc::clone(&self.events));
         let body = move || {
-            let lower = |starter: Arc<Starter>| starter.lower_this_thread().map(|()| starter);
-            let _starter = starter.map(|starter| {
-                starter
-                    .and_then(lower)
-                    .inspect_err(|error| events.priority_unchanged(error))
-            });
+            let starter = starter.map(|starter| starter.and_then(Starter::lower_this_thread));
+            if let Some(Err(error)) = &starter {
+                events.priority_unchanged(error);
+            }
             body();
         };
         self.spawner.spawn(name, body, lost)
@@ -249,17 +246,9 @@ impl Executor {
     /// Calls `body` between the start and the stop hooks of a thread that runs tasks.
     pub(super) fn with_thread_hooks(&self, name: &str, body: impl FnOnce()) {
         self.events.thread_started(name);
-        call_each(
-            "an on_thread_start hook",
-            &self.hooks.on_thread_start,
-            |hook| hook(),
-        );
+        hooks::call_all("an on_thread_start hook", &self.hooks.on_thread_start);
         body();
-        call_each(
-            "an on_thread_stop hook",
-            &self.hooks.on_thread_stop,
-            |hook| hook(),
-        );
+        hooks::call_all("an on_thread_stop hook", &self.hooks.on_thread_stop);
         // Now, while the thread-locals that their destructors may need still exist.
         local::drop_all();
         self.events.thread_stopped(name);

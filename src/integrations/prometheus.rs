@@ -6,10 +6,8 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{
-    DescriptorEncoder, EncodeCounterValue, MetricEncoder, NoLabelSet,
-};
-use prometheus_client::metrics::MetricType;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, MetricEncoder, NoLabelSet};
+use prometheus_client::metrics::{MetricType, counter::ConstCounter, gauge::ConstGauge};
 use prometheus_client::registry::Unit;
 
 use self::Source::*;
@@ -108,14 +106,8 @@ impl PoolCollector {
         #[allow(clippy::needless_late_init, reason = "the order of the drops matters")]
         let rival;
         let mut pools = self.pools.lock();
-        rival = pools
-            .by_name
-            .get(&executor.name)
-            .and_then(|rival| rival.executor.upgrade());
-        if rival
-            .as_ref()
-            .is_some_and(|rival| rival.state() == State::Running)
-        {
+        rival = (pools.by_name.get(&executor.name)).and_then(|rival| rival.executor.upgrade());
+        if rival.as_deref().map(Executor::state) == Some(State::Running) {
             let message = "the collector already has a pool of this name; \
                            give each pool its own with Builder::name";
             return Err(ConfigError::new(&executor.name, message));
@@ -206,64 +198,49 @@ impl Collector for PoolCollector {
 type Label<'a> = (&'a str, &'a str);
 
 impl Source {
+    /// The encoder escapes the labels' values.
     fn encode(self, out: &mut MetricEncoder, pool: Label, metrics: &Metrics) -> fmt::Result {
+        let mut put = |labels: &[Label], value: &dyn EncodeMetric| {
+            value.encode(out.encode_family(&[&[pool], labels].concat())?)
+        };
+        let count = ConstCounter::<u64>::new;
+        let seconds = |time: Duration| ConstCounter::new(time.as_secs_f64());
         let mut names = metrics.by_name().iter().map(|of| (("task", of.name()), of));
-        let words = JoinErrorKind::ALL.map(|kind| (kind.to_string(), kind));
-        let kinds = words
-            .each_ref()
-            .map(|(word, kind)| (("kind", &**word), *kind));
+        let kinds = JoinErrorKind::ALL.map(|kind| (kind.to_string(), kind));
+        let mut kinds = kinds.iter().map(|(word, kind)| (("kind", &**word), *kind));
         match self {
-            Count(read) => out
-                .encode_family(&[pool])?
-                .encode_gauge(&(read(metrics) as i64)),
-            Age(read) => out
-                .encode_family(&[pool])?
-                .encode_gauge(&read(metrics).as_secs_f64()),
-            Total(read) => encode_counter(out, &[pool], read(metrics)),
-            Failed => kinds.iter().try_for_each(|&(label, kind)| {
-                encode_counter(out, &[pool, label], metrics.failed(kind))
-            }),
-            BusyTime => encode_counter(out, &[pool], metrics.busy_time().as_secs_f64()),
-            NamedSucceeded => {
-                names.try_for_each(|(name, of)| encode_counter(out, &[pool, name], of.succeeded()))
+            Count(read) => put(&[], &ConstGauge::new(read(metrics) as i64)),
+            Age(read) => put(&[], &ConstGauge::new(read(metrics).as_secs_f64())),
+            Total(read) => put(&[], &count(read(metrics))),
+            Failed => {
+                kinds.try_for_each(|(label, kind)| put(&[label], &count(metrics.failed(kind))))
             }
+            BusyTime => put(&[], &seconds(metrics.busy_time())),
+            NamedSucceeded => names.try_for_each(|(name, of)| put(&[name], &count(of.succeeded()))),
             NamedFailed => names.try_for_each(|(name, of)| {
-                kinds.iter().try_for_each(|&(label, kind)| {
-                    encode_counter(out, &[pool, name, label], of.failed(kind))
-                })
+                kinds
+                    .clone()
+                    .try_for_each(|(label, kind)| put(&[name, label], &count(of.failed(kind))))
             }),
-            NamedBusyTime => names.try_for_each(|(name, of)| {
-                encode_counter(out, &[pool, name], of.busy_time().as_secs_f64())
-            }),
+            NamedBusyTime => {
+                names.try_for_each(|(name, of)| put(&[name], &seconds(of.busy_time())))
+            }
             Times(read) => encode_histogram(out.encode_family(&[pool])?, read(metrics)),
         }
     }
 }
 
-/// The encoder escapes the labels' values.
-fn encode_counter(
-    family: &mut MetricEncoder,
-    labels: &[Label],
-    value: impl EncodeCounterValue,
-) -> fmt::Result {
-    family
-        .encode_family(&labels)?
-        .encode_counter::<NoLabelSet, _, u64>(&value, None)
-}
-
 fn encode_histogram(mut encoder: MetricEncoder, histogram: &Histogram) -> fmt::Result {
-    let exported = histogram
-        .buckets()
-        .filter(|(bound, _)| {
-            bound.as_nanos().is_power_of_two() && BOUNDS_NANOS.contains(&bound.as_nanos())
-        })
-        .map(|(bound, count)| (bound.as_secs_f64(), count))
-        .chain([(f64::INFINITY, histogram.count())]);
+    let is_exported = |nanos: u128| nanos.is_power_of_two() && BOUNDS_NANOS.contains(&nanos);
     // The encoder does the accumulating itself.
-    let mut below = 0;
-    let buckets: Vec<(f64, u64)> = exported
-        .map(|(bound, count)| (bound, count - std::mem::replace(&mut below, count)))
-        .collect();
+    let (mut buckets, mut below) = (Vec::new(), 0);
+    for (bound, count) in histogram.buckets() {
+        if is_exported(bound.as_nanos()) {
+            buckets.push((bound.as_secs_f64(), count - below));
+            below = count;
+        }
+    }
+    buckets.push((f64::INFINITY, histogram.count() - below));
     let sum = histogram.sum().as_secs_f64();
     encoder.encode_histogram::<NoLabelSet>(sum, histogram.count(), &buckets, None)
 }

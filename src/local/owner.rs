@@ -1,5 +1,6 @@
 //! Tells the threads that hold a value to drop it, after `clear` or when its `WorkerLocal` is gone.
 
+use std::any::Any;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Weak};
@@ -10,6 +11,7 @@ use tokio::sync::watch;
 use super::table;
 use crate::task::{StopSignal, TaskHost};
 use crate::util::sync::Mutex;
+use crate::util::unwind;
 
 /// Names a `WorkerLocal` and its clones. It is never reused.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -48,16 +50,21 @@ impl Owner {
     }
 
     /// Has `clear` send this owner's id to `thread`, for as long as the result lives.
-    pub(super) fn watch(&self, thread: &Sender<LocalId>, pool: Employer) -> Watch {
-        let (thread, dropped) = (thread.clone(), watch::Sender::new(()));
-        Watch {
-            index: self.holders.lock().insert(Holder {
-                thread,
-                pool,
-                dropped,
-            }),
-            holders: Arc::clone(&self.holders),
-        }
+    pub(super) fn watch(&self, thread: &Sender<LocalId>, pool: Employer) -> Box<dyn Any> {
+        let holder = Holder {
+            thread: thread.clone(),
+            pool,
+            dropped: watch::Sender::new(()),
+        };
+        let index = self.holders.lock().insert(holder);
+        Box::new(scopeguard::guard(
+            Arc::clone(&self.holders),
+            move |holders| {
+                let holder = holders.lock().remove(index);
+                // This wakes whoever awaits `clear`, and a waker is user code.
+                unwind::dispose(holder);
+            },
+        ))
     }
 
     /// Has every thread drop its value. Each signal closes when one worker has done so.
@@ -74,10 +81,9 @@ impl Owner {
                 }
             }
         }
-        pools
-            .iter()
-            .filter_map(Weak::upgrade)
-            .for_each(|pool| pool.wake_workers());
+        for pool in pools.iter().filter_map(Weak::upgrade) {
+            pool.wake_workers();
+        }
         table::drop_orphans();
         signals
     }
@@ -86,18 +92,5 @@ impl Owner {
 impl Drop for Owner {
     fn drop(&mut self) {
         self.clear();
-    }
-}
-
-pub(super) struct Watch {
-    holders: Arc<Mutex<Slab<Holder>>>,
-    index: usize,
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        let holder = self.holders.lock().remove(self.index);
-        // This wakes whoever awaits `clear`, and a waker is user code.
-        crate::util::unwind::dispose(holder);
     }
 }

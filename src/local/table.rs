@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use super::owner::{Employer, LocalId, Owner, Watch};
+use super::owner::{Employer, LocalId, Owner};
 use crate::util::sync::thread_local;
 
 /// How often an exiting thread drops the values that destructors have built. Real chains are a few
@@ -44,7 +44,7 @@ pub(crate) struct Slot {
     discarded: bool,
     /// Its place in the order in which the values were first given back.
     position: Option<u64>,
-    _watch: Watch,
+    _watch: Box<dyn Any>,
 }
 
 /// `None` if the thread has never had a value, or its table has been destroyed.

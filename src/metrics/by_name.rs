@@ -1,8 +1,7 @@
 //! Metrics for each task name.
 
-use std::collections::HashMap;
 use std::num::NonZero;
-use std::sync::{OnceLock, PoisonError, RwLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::counters::{Counters, Outcomes};
@@ -60,14 +59,13 @@ impl NameMetrics {
 pub(crate) type NameIndex = NonZero<u16>;
 
 /// A name is looked up once, when its task is submitted. After that, counting takes no lookup.
-pub(crate) struct NameTable {
-    indexes: RwLock<HashMap<Box<str>, NameIndex>>,
-    entries: [OnceLock<Box<NameEntry>>; MAX_NAMES + 1],
-}
+///
+/// A name takes the first free place, so a lookup is a search that needs no lock. The last place is
+/// for [`OTHER`].
+pub(crate) struct NameTable([OnceLock<(Box<str>, Box<NameEntry>)>; MAX_NAMES + 1]);
 
 #[derive(Default)]
 pub(crate) struct NameEntry {
-    name: Box<str>,
     pub(crate) counters: Counters,
     pub(crate) busy_time: Mutex<Duration>,
     pub(crate) reported_busy_time: HighWater,
@@ -75,66 +73,39 @@ pub(crate) struct NameEntry {
 
 impl Default for NameTable {
     fn default() -> Self {
-        NameTable {
-            indexes: RwLock::default(),
-            entries: [const { OnceLock::new() }; MAX_NAMES + 1],
-        }
+        NameTable([const { OnceLock::new() }; MAX_NAMES + 1])
     }
 }
 
 impl NameTable {
     pub(crate) fn index_of(&self, name: &str) -> NameIndex {
-        let indexes = self.indexes.read().unwrap_or_else(PoisonError::into_inner);
-        if let Some(index) = indexes.get(name) {
-            return *index;
-        }
-        let is_full = indexes.len() == MAX_NAMES;
-        drop(indexes);
-        if !is_full && name != OTHER {
-            let mut indexes = self.indexes.write().unwrap_or_else(PoisonError::into_inner);
-            let used = indexes.len();
-            if used < MAX_NAMES || indexes.contains_key(name) {
-                return *indexes
-                    .entry(name.into())
-                    .or_insert_with(|| self.init(used, name));
-            }
-        }
-        self.init(MAX_NAMES, OTHER)
+        let claim = |position: usize, name: &str| {
+            let (owner, _) = self.0[position].get_or_init(|| (name.into(), Box::default()));
+            (**owner == *name).then(|| index_at(position))
+        };
+        let own = (name != OTHER).then(|| (0..MAX_NAMES).find_map(|at| claim(at, name)));
+        let index = own.flatten().or_else(|| claim(MAX_NAMES, OTHER));
+        index.expect("the last place has no other name")
     }
 
     pub(crate) fn entry(&self, index: NameIndex) -> &NameEntry {
-        self.entries[usize::from(index.get()) - 1]
-            .get()
-            .expect("`index_of` has made it")
+        let place = &self.0[usize::from(index.get()) - 1];
+        &place.get().expect("`index_of` has filled it").1
     }
 
     /// The metrics of each name. Their busy times leave out the tasks that are still running.
     pub(crate) fn snapshot(&self) -> Vec<NameMetrics> {
-        let metrics = |(position, entry): (usize, &OnceLock<Box<NameEntry>>)| {
-            let (entry, mut outcomes) = (entry.get()?, Outcomes::default());
+        let metrics = |position: usize| {
+            let ((name, entry), mut outcomes) = (self.0[position].get()?, Outcomes::default());
             outcomes.add(&entry.counters);
             Some(NameMetrics {
-                name: entry.name.to_string(),
+                name: name.to_string(),
                 outcomes,
                 busy_time: *entry.busy_time.lock(),
                 index: index_at(position),
             })
         };
-        self.entries
-            .iter()
-            .enumerate()
-            .filter_map(metrics)
-            .collect()
-    }
-
-    fn init(&self, position: usize, name: &str) -> NameIndex {
-        self.entries[position].get_or_init(|| {
-            Box::new(NameEntry {
-                name: name.into(),
-                ..NameEntry::default()
-            })
-        });
-        index_at(position)
+        (0..=MAX_NAMES).filter_map(metrics).collect()
     }
 }
 

@@ -79,13 +79,10 @@ impl Histogram {
     /// Each bucket's inclusive upper bound and cumulative count, as Prometheus wants them.
     /// The bounds are the same for every histogram.
     pub fn buckets(&self) -> impl Iterator<Item = (Duration, u64)> {
-        self.buckets
-            .iter()
-            .enumerate()
-            .scan(0, |total, (index, count)| {
-                *total += count;
-                Some((Duration::from_nanos(upper_bound(index)), *total))
-            })
+        (0..BUCKETS).scan(0, |total, bucket| {
+            *total += self.buckets[bucket];
+            Some((Duration::from_nanos(upper_bound(bucket)), *total))
+        })
     }
 
     #[inline]

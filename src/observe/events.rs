@@ -28,6 +28,7 @@ const LOST: &str = "coremax::lost_task";
 /// An overload can lose thousands of tasks a second, so one warning stands for all of this time.
 const LOST_INTERVAL: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 pub(crate) struct Events {
     pool: Arc<str>,
     /// The dispatcher of the thread that built the pool, for threads that have none.
@@ -43,10 +44,7 @@ impl Events {
         Events {
             pool,
             dispatch: has_subscriber().then(Dispatch::default),
-            reports: Throttle::default(),
-            losses: Throttle::default(),
-            lost: AtomicU64::new(0),
-            has_warned_of_priority: AtomicBool::new(false),
+            ..Events::default()
         }
     }
 

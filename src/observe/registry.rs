@@ -26,7 +26,7 @@ pub(crate) struct WorkerSlot {
     pub(crate) name: String,
     pub(crate) counters: Counters,
     /// The system's id of the worker's thread, where the system has a use for one.
-    pub(crate) thread: OnceLock<Option<SystemThread>>,
+    pub(crate) thread: OnceLock<SystemThread>,
     pub(crate) state: Mutex<SlotState>,
     /// Work that must run on this very thread, and whether there is any.
     chores: Mutex<Vec<Unstarted>>,
@@ -142,13 +142,8 @@ impl WorkerRegistry {
     }
 
     pub(crate) fn slots(&self) -> Vec<Arc<WorkerSlot>> {
-        Vec::from_iter(
-            self.state
-                .lock()
-                .slots
-                .iter()
-                .map(|(_, slot)| Arc::clone(slot)),
-        )
+        let state = self.state.lock();
+        Vec::from_iter(state.slots.iter().map(|(_, slot)| Arc::clone(slot)))
     }
 
     fn for_each_slot(&self, mut f: impl FnMut(&Arc<WorkerSlot>)) {
@@ -195,9 +190,7 @@ impl WorkerRegistry {
             let task = state.tasks.first().map(|task| task.header());
             if let Some(task) = task.filter(|task| task.has_started()) {
                 activity.starts.push(task.started_at());
-                activity
-                    .busy_threads
-                    .extend(slot.thread.get().copied().flatten());
+                activity.busy_threads.extend(slot.thread.get());
             }
         }
         activity
@@ -239,22 +232,16 @@ impl WorkerSlot {
         drop(state);
 
         tasks.retain(|task| task.header().has_started());
-        metrics.running_cancelled += tasks
-            .iter()
-            .filter(|task| task.header().is_aborted())
-            .count();
         for (depth, task) in tasks.iter().enumerate() {
+            metrics.running_cancelled += usize::from(task.header().is_aborted());
             let run_time = now.since(task.header().started_at());
             metrics.longest_running = metrics.longest_running.max(run_time);
             if depth == 0 || self.is_external() {
                 metrics.busy_time += run_time;
             }
-            let index = task.header().name_index();
-            if let Ok(at) = metrics
-                .by_name
-                .binary_search_by_key(&index, |name| Some(name.index))
-            {
-                metrics.by_name[at].busy_time += run_time;
+            let (index, names) = (task.header().name_index(), &mut metrics.by_name);
+            if let Ok(at) = names.binary_search_by_key(&index, |name| Some(name.index)) {
+                names[at].busy_time += run_time;
             }
         }
         self.describe(tasks.last(), now)

@@ -93,9 +93,8 @@ impl Watchdog {
             let slow_at = |(limit, _): &SlowTaskHook| header.started_at().plus(*limit);
             let passed = self.hooks.partition_point(|hook| slow_at(hook) <= now);
             next_look = next_look.min(self.hooks.get(passed).map_or(Timestamp::NEVER, slow_at));
-            let told = header
-                .slow_reports
-                .fetch_max(passed.try_into().unwrap_or(ENDED), Relaxed);
+            let due = passed.try_into().unwrap_or(ENDED);
+            let told = header.slow_reports.fetch_max(due, Relaxed);
             let report = |hook| self.report(hook, worker.describe(Some(task), now));
             jobs.extend((told.into()..passed).map(report));
         }

@@ -46,12 +46,8 @@ impl Pool {
         period: Duration,
         job: F,
     ) -> Periodic<'_, F> {
-        Periodic::new(
-            self,
-            initial,
-            Schedule::Rate(period, MissedTickBehavior::Burst),
-            job,
-        )
+        let schedule = Schedule::Rate(period, MissedTickBehavior::Burst);
+        Periodic::new(self, initial, schedule, job)
     }
 
     /// Prepares a job that is due after `initial`, and then `delay` after the end of each run.

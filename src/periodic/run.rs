@@ -7,14 +7,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Waker};
 use std::time::Duration;
 
+use scopeguard::ScopeGuard;
+
 use super::job::PeriodicJob;
 use super::schedule::Schedule;
 use crate::error::{AbortReason, JoinError, JoinErrorKind, RejectReason};
 use crate::executor::{Executor, Sleep, When};
 use crate::pool::Pool;
 use crate::task::{
-    Cancel, CancelToken, Header, JoinHandle, OnShutdown, PoolShard, Task, TaskCell, TaskContext,
-    TaskKind, TaskOptions, TaskRef,
+    Cancel, CancelToken, Header, JoinHandle, OnShutdown, PoolShard, TaskCell, TaskContext,
+    TaskKind, TaskOptions, TaskRef, cancellable,
 };
 use crate::util::{Timestamp, unwind};
 
@@ -76,7 +78,7 @@ pub(super) fn start(
         options,
         job: Arc::clone(&job),
         executor: Arc::clone(executor),
-        deadline: Sleep::until(Arc::clone(executor), at.min(Timestamp::FAR)),
+        deadline: Sleep::until(executor, at.min(Timestamp::FAR)),
         shard: pool.shard(),
         context: pool.current_context(),
     };
@@ -122,7 +124,9 @@ impl PeriodicRun {
         });
         let header = Header::new(job.id(), kind, self.options.location, shard, options);
         let context = self.context.duplicate();
-        let run: TaskRef = TaskCell::new(header, PendingRun(Some(self)));
+        let pending = scopeguard::guard(self, PeriodicRun::skip);
+        let task = cancellable(|token| ScopeGuard::into_inner(pending).run(token));
+        let run: TaskRef = TaskCell::new(header, task);
         if job.advance_to(&run) {
             // A refusal ends the run, and so reaches the job.
             let _ = executor.submit(run, when, context, executor.clock.now());
@@ -184,27 +188,6 @@ impl PeriodicRun {
         if goes_on && self.set_deadline() {
             let due = schedule.after_lost_run(run.header().ready_at(), now);
             self.submit(When::Again(due));
-        }
-    }
-}
-
-/// The task that a run is submitted as.
-struct PendingRun(Option<PeriodicRun>);
-
-impl Task for PendingRun {
-    type Output = ();
-
-    fn run(mut self, token: &CancelToken) {
-        if let Some(run) = self.0.take() {
-            run.run(token);
-        }
-    }
-}
-
-impl Drop for PendingRun {
-    fn drop(&mut self) {
-        if let Some(run) = self.0.take() {
-            run.skip();
         }
     }
 }

@@ -308,9 +308,8 @@ impl Builder {
     /// Gives the pool exactly `threads` workers, for good.
     pub(crate) fn fix_size(mut self, threads: usize) -> Self {
         self.parts.config.fixed_size = true;
-        self.core_threads(threads)
-            .max_threads(threads)
-            .allow_core_timeout(false)
+        self.parts.limits.core_timeout = false;
+        self.core_threads(threads).max_threads(threads)
     }
 
     pub(crate) fn build_executor(

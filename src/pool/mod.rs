@@ -111,7 +111,7 @@ impl Pool {
     /// # }
     /// ```
     pub fn idle(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
-        MilestoneWait::new(Arc::clone(self.executor()), Milestone::Idle)
+        MilestoneWait::new(self.executor(), Milestone::Idle)
     }
 
     /// The name given to [`Builder::name`](crate::Builder::name).

@@ -77,9 +77,8 @@ impl Future for Reserve {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let result = ready!(budgeted(cx, |cx| self.poll_unbudgeted(cx)));
-        Poll::Ready(
-            result.inspect_err(|rejected| self.pool.executor().reject_reservation(rejected)),
-        )
+        let executor = self.pool.executor();
+        Poll::Ready(result.inspect_err(|rejected| executor.reject_reservation(rejected)))
     }
 }
 
@@ -124,7 +123,8 @@ impl Permit {
 impl Drop for Permit {
     fn drop(&mut self) {
         if !self.used {
-            self.pool.executor().release_permit(&self.pool.options);
+            let (executor, options) = (self.pool.executor(), &self.pool.options);
+            executor.step(|scheduler| scheduler.release_permit(options));
         }
     }
 }

@@ -26,10 +26,8 @@ impl Pool {
     #[track_caller]
     #[doc(alias = "newFixedThreadPool", alias = "newScheduledThreadPool")]
     pub fn fixed(threads: usize) -> Pool {
-        Pool::builder()
-            .core_threads(threads)
-            .max_threads(threads)
-            .build_preset()
+        let builder = Pool::builder().core_threads(threads);
+        builder.max_threads(threads).build_preset()
     }
 
     /// A thread for every task that finds no idle worker, up to [`MAX_THREADS`]. Each leaves after
@@ -72,10 +70,7 @@ impl Pool {
     }
 
     /// One thread that runs tasks in order. [`resize`](Pool::resize) is refused.
-    #[doc(
-        alias = "newSingleThreadExecutor",
-        alias = "newSingleThreadScheduledExecutor"
-    )]
+    #[doc(alias("newSingleThreadExecutor", "newSingleThreadScheduledExecutor"))]
     pub fn single() -> Pool {
         Pool::builder().fix_size(1).build_preset()
     }

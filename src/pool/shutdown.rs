@@ -1,7 +1,7 @@
 //! Shutting a pool down, and waiting for it to end.
 
 use std::pin::Pin;
-use std::sync::Arc;
+
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -99,21 +99,16 @@ impl Pool {
     /// It only watches, so it can be dropped at any time.
     #[must_use = "it does nothing unless it is polled"]
     pub fn await_termination(&self) -> Termination {
-        Termination(MilestoneWait::new(
-            Arc::clone(self.executor()),
-            Milestone::Terminated,
-        ))
+        Termination(MilestoneWait::new(self.executor(), Milestone::Terminated))
     }
 
     /// [`await_termination`](Pool::await_termination) that gives up, with `false`, once `timeout`
     /// has passed since this call.
     #[doc(alias = "awaitTermination")]
     pub fn await_termination_timeout(&self, timeout: Duration) -> TerminationTimeout {
-        let sleep = Sleep::new(Arc::clone(self.executor()), timeout);
-        TerminationTimeout {
-            termination: self.await_termination(),
-            sleep,
-        }
+        let sleep = Sleep::new(self.executor(), timeout);
+        let termination = self.await_termination();
+        TerminationTimeout { termination, sleep }
     }
 }
 
@@ -204,7 +199,7 @@ impl Future for ShutdownTimeout {
             let terminated = ready!(Pin::new(&mut *wait).poll(cx));
             let executor = &wait.termination.0.executor;
             let (report, grace) = stopped.get_or_insert_with(|| {
-                let grace = Sleep::new(Arc::clone(executor), CLEANUP_GRACE);
+                let grace = Sleep::new(executor, CLEANUP_GRACE);
                 // On a pool that has terminated, this finds nothing.
                 let (_, mut report) = executor.stop(Actions::deferring());
                 report.terminated = terminated;
@@ -213,7 +208,7 @@ impl Future for ShutdownTimeout {
             if terminated || executor.helpers.is_idle() || grace.is_elapsed() {
                 return Poll::Ready(*report);
             }
-            wait.sleep = Sleep::new(Arc::clone(executor), CLEANUP_POLL);
+            wait.sleep = Sleep::new(executor, CLEANUP_POLL);
         }
     }
 }

@@ -4,8 +4,9 @@ use super::{Action, Scheduler};
 use crate::config::Growth;
 
 /// Whether the controller is running.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Default)]
 pub(super) enum Autosizing {
+    #[default]
     Off,
     On,
     /// The timer thread could not start. The next task that is submitted or finishes tries again.

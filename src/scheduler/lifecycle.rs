@@ -26,8 +26,9 @@ pub(crate) enum Milestone {
     Terminated,
 }
 
+#[derive(Default)]
 pub(super) struct Lifecycle {
-    state: State,
+    pub(super) state: State,
     /// After `shutdown`, running tasks may add work, so the workers stay while one is running.
     has_follow_ups: bool,
     /// After `shutdown`, waiters keep their places and permits stay valid.
@@ -43,17 +44,10 @@ pub(super) struct Lifecycle {
 impl Lifecycle {
     pub(super) fn new(config: &Config) -> Lifecycle {
         Lifecycle {
-            state: State::Running,
             has_follow_ups: config.periodic_after_shutdown || config.drain_on_shutdown,
             drains: config.drain_on_shutdown,
-            external: [0; 4],
-            wakers: Default::default(),
-            refused: 0,
+            ..Lifecycle::default()
         }
-    }
-
-    pub(super) fn state(&self) -> State {
-        self.state
     }
 
     pub(super) fn is_running(&self) -> bool {

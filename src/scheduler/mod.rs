@@ -42,6 +42,7 @@ use crate::util::{Seq, SeqQueue, Timestamp};
 /// tasks and the workers' hand-offs, under the [`Seq`] in its header (I2).
 ///
 /// The fields keep their order, so that what a busy pool writes shares the lock's cache line.
+#[derive(Default)]
 #[repr(C)]
 pub(crate) struct Scheduler {
     last_seq: Seq,
@@ -74,24 +75,12 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     pub(crate) fn new(name: Arc<str>, limits: Limits, config: &Config) -> Self {
         Scheduler {
-            last_seq: Seq::default(),
             queue: RunQueue::new(config.order, config.tenant_defaults),
-            has_work: false,
             workers: WorkerSet::new(limits),
-            permits: 0,
-            cleanups: 0,
-            waiters: SeqQueue::default(),
             lifecycle: Lifecycle::new(config),
-            actions: Actions::default(),
-            scheduled: Timers::default(),
-            wait_limits: Timers::default(),
-            service_permits: 0,
-            idle_permits: 0,
-            autosizing: Autosizing::Off,
-            times_full: 0,
             borrows_threads: config.borrows_threads,
-            spawn_failures: 0,
             pool_name: name,
+            ..Scheduler::default()
         }
     }
 
@@ -189,7 +178,7 @@ impl Scheduler {
     }
 
     pub(crate) fn state(&self) -> State {
-        self.lifecycle.state()
+        self.lifecycle.state
     }
 
     #[inline]
@@ -216,11 +205,8 @@ impl Scheduler {
     pub(crate) fn stored_tasks(&self) -> Vec<TaskRef> {
         let queued = self.queue.tasks().chain(self.workers.handoffs());
         let waiting = self.waiters.values().filter_map(Waiter::task);
-        queued
-            .chain(waiting)
-            .chain(self.scheduled.values())
-            .cloned()
-            .collect()
+        let stored = queued.chain(waiting).chain(self.scheduled.values());
+        stored.cloned().collect()
     }
 
     /// Writes the gauges, without what only a [`survey`](Self::survey) of the queue can tell.

@@ -86,10 +86,8 @@ impl Scheduler {
     fn refuse_waiters(&mut self) {
         let rejected = self.rejection(RejectReason::Shutdown);
         let stays = |task: &TaskRef| task.header().on_shutdown() == OnShutdown::Keep;
-        let refused = self
-            .waiters
-            .iter()
-            .filter(|(_, waiter)| !waiter.task().is_some_and(stays));
+        let waiters = self.waiters.iter();
+        let refused = waiters.filter(|(_, waiter)| !waiter.task().is_some_and(stays));
         for seq in Vec::from_iter(refused.map(|(seq, _)| seq)) {
             self.lifecycle.refused += 1;
             match self.remove_waiter(seq) {

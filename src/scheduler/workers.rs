@@ -17,6 +17,7 @@ pub(super) const MAX_SEARCHERS: usize = match (cfg!(coremax_model), cfg!(coremax
 };
 
 /// A worker is busy or idle. An idle one is searching, parked, or still starting.
+#[derive(Default)]
 #[repr(C)]
 pub(super) struct WorkerSet {
     idle: usize,
@@ -38,14 +39,8 @@ pub(super) struct WorkerSet {
 impl WorkerSet {
     pub(super) fn new(limits: Limits) -> WorkerSet {
         WorkerSet {
-            idle: 0,
-            searching: 0,
-            threads: 0,
             limits,
-            auto_limit: 0,
-            parked: SeqQueue::default(),
-            handoffs: SeqQueue::default(),
-            largest: 0,
+            ..WorkerSet::default()
         }
     }
 
@@ -68,12 +63,10 @@ impl WorkerSet {
     /// How many workers there may be just now.
     #[inline]
     pub(super) fn limit(&self) -> usize {
-        match self.limits.growth {
-            Growth::Auto => self
-                .auto_limit
-                .max(self.limits.core)
-                .clamp(1, self.limits.max),
-            Growth::QueueFirst | Growth::ThreadsFirst => self.limits.max,
+        let limits = &self.limits;
+        match limits.growth {
+            Growth::Auto => self.auto_limit.max(limits.core).clamp(1, limits.max),
+            Growth::QueueFirst | Growth::ThreadsFirst => limits.max,
         }
     }
 

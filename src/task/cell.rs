@@ -22,10 +22,8 @@ pub(crate) struct TaskCell<T: Task> {
 
 impl<T: Task> TaskCell<T> {
     pub(crate) fn new(header: Header, task: T) -> Arc<TaskCell<T>> {
-        let (state, wakers) = (
-            Stage::Unstarted(task, TaskContext::default()),
-            Wakers::default(),
-        );
+        let state = Stage::Unstarted(task, TaskContext::default());
+        let wakers = Wakers::default();
         let join = JoinState::new(Guarded { state, wakers });
         Arc::new(TaskCell { header, join })
     }
@@ -72,19 +70,13 @@ impl<T: Task> TaskCell<T> {
 
     /// Stores the closure's output unless an abort came first, and returns the outcome that stands.
     fn set_outcome(&self, output: Output<T>, counters: &Counters) -> Result<(), JoinErrorKind> {
-        let outcome = match output {
-            Ok(_) => Ok(()),
-            Err(_) => Err(JoinErrorKind::Panicked),
-        };
+        let outcome = output.is_ok().then_some(()).ok_or(JoinErrorKind::Panicked);
         let mut guard = self.join.lock();
         match guard.state.finish(output) {
             Ok(callbacks) => {
                 self.count(counters, outcome);
-                let unwanted = self
-                    .header
-                    .flags
-                    .has(Flag::HandleDone)
-                    .then(|| guard.state.take_output());
+                let is_unwanted = self.header.flags.has(Flag::HandleDone);
+                let unwanted = is_unwanted.then(|| guard.state.take_output());
                 drop(guard);
                 callbacks.into_iter().for_each(unwind::dispose);
                 self.drop_unwanted(unwanted.flatten());
@@ -254,11 +246,10 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
     fn poll_awaited(&self, cx: &mut Context<'_>) -> Poll<()> {
         let shard = &self.header.shard;
         if !self.is_finished() {
-            let waited = shard
-                .spinner
-                .wait_for_task(self.id(), || self.is_finished());
-            if !self.is_finished() {
-                return self.join.poll(cx, |_| self.is_finished());
+            let is_finished = || self.is_finished();
+            let waited = shard.spinner.wait_for_task(self.id(), is_finished);
+            if !is_finished() {
+                return self.join.poll(cx, |_| is_finished());
             }
             spend_budget(cx, waited);
         }
@@ -275,9 +266,7 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
             error.counts_as_cancel = self.header.flags.has(Flag::LikeTokio);
             return Err(error);
         }
-        let output = stage
-            .take_output()
-            .expect("a published task has an outcome");
+        let output = stage.take_output().expect("the task has an outcome");
         output.map_err(|payload| JoinError::panicked(id, payload))
     }
 

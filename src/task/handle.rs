@@ -117,9 +117,8 @@ impl<T> JoinHandle<T> {
 
     /// A handle that can cancel the task but not await it.
     pub fn cancel_handle(&self) -> CancelHandle {
-        CancelHandle {
-            task: Arc::clone(&self.task) as Arc<dyn Cancel>,
-        }
+        let task = Arc::clone(&self.task) as Arc<dyn Cancel>;
+        CancelHandle { task }
     }
 
     /// Whether awaiting the handle would return at once. A cancelled task may still be running.

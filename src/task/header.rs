@@ -66,7 +66,7 @@ impl Header {
             location,
             shard,
             kind,
-            flags: Flags::new(),
+            flags: Flags::default(),
             next_deadline: AtomicTimestamp::new(Timestamp::NEVER),
             slow_reports: AtomicU16::new(0),
             options,

@@ -1,7 +1,7 @@
 //! A task as its pool sees it, without its type.
 
 use std::any::Any;
-use std::mem;
+
 use std::sync::Arc;
 
 use super::context::{Nesting, TaskContext};
@@ -114,9 +114,8 @@ impl FinishedTask {
     /// See [`RawTask::publish`]. A task that did not start is published by whoever aborted it (I1).
     #[inline]
     pub(crate) fn publish(&self) -> Wakers {
-        self.record
-            .as_ref()
-            .map_or_else(Wakers::default, |_| self.task.publish())
+        let wakers = self.record.is_some().then(|| self.task.publish());
+        wakers.unwrap_or_default()
     }
 }
 
@@ -137,9 +136,7 @@ pub(crate) struct Cleanup {
 impl Cleanup {
     /// Does what dropping does, and calls `before_publish` once the captures are gone.
     pub(crate) fn run(&mut self, before_publish: impl FnOnce()) {
-        mem::take(&mut self.callbacks)
-            .into_iter()
-            .for_each(CancelCallback::call);
+        self.callbacks.drain(..).for_each(CancelCallback::call);
         if let Some((captures, mut context)) = self.captures.take() {
             let _paused_clock = context.take_paused_clock();
             // Otherwise there is no destructor that could need the context.

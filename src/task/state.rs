@@ -61,13 +61,10 @@ pub(crate) enum Flag {
 }
 
 /// A task's [`Flag`]s. Access is `SeqCst`, which `Deadlines::set` relies on.
+#[derive(Default)]
 pub(crate) struct Flags(AtomicU16);
 
 impl Flags {
-    pub(super) fn new() -> Flags {
-        Flags(AtomicU16::new(0))
-    }
-
     #[inline]
     pub(crate) fn has(&self, flag: Flag) -> bool {
         self.0.load(SeqCst) & (1 << flag as u16) != 0

@@ -44,10 +44,9 @@ impl CancelToken {
     /// If the token has been signalled.
     pub fn check(&self) -> Result<(), Cancelled> {
         if self.is_cancelled() {
-            Err(Cancelled)
-        } else {
-            Ok(())
+            return Err(Cancelled);
         }
+        Ok(())
     }
 
     /// Blocks this thread for `d`, or until the token is signalled.

@@ -91,10 +91,8 @@ impl Helpers {
             } else {
                 MAX_BUSY_HELPERS
             };
-            wanted = state
-                .helpers
-                .clamp(1, MAX_BUSY_HELPERS)
-                .min(limit.saturating_sub(state.helpers));
+            let allowed = limit.saturating_sub(state.helpers);
+            wanted = state.helpers.clamp(1, MAX_BUSY_HELPERS).min(allowed);
         }
         let helpers_to_start = wanted.min(jobs);
         state.helpers += helpers_to_start;

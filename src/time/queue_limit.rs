@@ -26,11 +26,8 @@ impl QueueLimit {
     /// The limit of `task`, which may have one of its own.
     #[inline]
     pub(crate) fn of(&self, task: &Header) -> Option<Duration> {
-        let limit = task
-            .options()
-            .settings()
-            .max_queue_wait
-            .or_else(|| self.get());
+        let own = task.options().settings().max_queue_wait;
+        let limit = own.or_else(|| self.get());
         // A scheduled task is always a moment late.
         limit.filter(|limit| !limit.is_zero() || !task.is_scheduled())
     }

@@ -15,11 +15,8 @@ pub(crate) use display_in_snake_case;
 
 pub(crate) fn snake_case(name: &str) -> String {
     let mut words = name.to_owned();
-    for (at, _) in name
-        .rmatch_indices(char::is_uppercase)
-        .filter(|(at, _)| *at > 0)
-    {
-        words.insert(at, '_');
+    for (at, _) in name[1..].rmatch_indices(char::is_uppercase) {
+        words.insert(at + 1, '_');
     }
     words.to_lowercase()
 }

@@ -46,10 +46,8 @@ impl Subscriber for Forwarder {
     }
 
     fn event(&self, event: &Event<'_>) {
-        let (level, mut text) = (
-            *event.metadata().level(),
-            format!("{}:", event.metadata().target()),
-        );
+        let level = *event.metadata().level();
+        let mut text = format!("{}:", event.metadata().target());
         event
             .record(&mut |field: &Field, value: &dyn Debug| _ = write!(text, " {field}={value:?}"));
         let (logging, is_logged) = mpsc::channel::<()>();

@@ -40,10 +40,10 @@ impl Starter {
         Ok(starter)
     }
 
-    /// Makes the calling thread low. The thread must keep `self` for as long as it may start others.
-    pub(crate) fn lower_this_thread(&self) -> io::Result<()> {
+    /// Makes the calling thread low. The thread must keep the result for as long as it may start others.
+    pub(crate) fn lower_this_thread(self: Arc<Self>) -> io::Result<Arc<Starter>> {
         let (own, normal) = nice_values()?;
-        set_nice(own.max(normal + LOW))
+        set_nice(own.max(normal + LOW)).map(|()| self)
     }
 }
 
@@ -64,10 +64,7 @@ pub(crate) fn spawn_normal<T: Send + 'static>(
     let Some((inherited, normal)) = nice_values().ok().filter(|(own, normal)| own > normal) else {
         return spawn(Box::new(main));
     };
-    let starter = STARTER
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .upgrade();
+    let starter = Weak::upgrade(&STARTER.lock().unwrap_or_else(PoisonError::into_inner));
     // A thread factory that runs on the starter may submit a task, and must not wait for itself.
     if let Some((requests, thread)) = starter.as_ref().and_then(|starter| starter.0.as_ref())
         && thread.thread().id() != thread::current().id()
@@ -93,10 +90,8 @@ mod system {
 
     /// The nice values of this thread and of the main thread. A higher one is a lower priority.
     pub(super) fn nice_values() -> std::io::Result<(i32, i32)> {
-        Ok((
-            getpriority_process(None)?,
-            getpriority_process(Some(getpid()))?,
-        ))
+        let own = getpriority_process(None)?;
+        Ok((own, getpriority_process(Some(getpid()))?))
     }
 
     /// The system takes a value that is too high for its highest.

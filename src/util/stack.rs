@@ -14,10 +14,8 @@ const SMALL_ALLOWANCE: usize = 64 * 1024;
 
 /// The stack that the standard library gives a new thread.
 pub(crate) fn default_size() -> usize {
-    let chosen = env::var("RUST_MIN_STACK")
-        .ok()
-        .and_then(|bytes| bytes.parse().ok());
-    chosen.unwrap_or(2 * 1024 * 1024)
+    let chosen = env::var("RUST_MIN_STACK").unwrap_or_default();
+    chosen.parse().unwrap_or(2 * 1024 * 1024)
 }
 
 /// The stack of a thread that goes on with a chain. Only the pages that are used cost memory.
@@ -123,8 +121,6 @@ pub(crate) fn on_new_thread(f: impl FnOnce() + Send) -> io::Result<()> {
             let _first = Link::for_thread(CHAIN_SIZE);
             f();
         });
-        thread?
-            .join()
-            .or_else(|payload| panic::resume_unwind(payload))
+        thread?.join().or_else(|why| panic::resume_unwind(why))
     })
 }

@@ -18,9 +18,9 @@ pub(crate) fn contain<R>(what: &'static str, f: impl FnOnce() -> R) -> Option<R>
 
 /// Calls each of the `hooks` through `call`. A panic in one does not stop the rest.
 pub(crate) fn call_each<H>(what: &'static str, hooks: &[H], call: impl Fn(&H)) {
-    hooks
-        .iter()
-        .for_each(|hook| _ = contain(what, || call(hook)));
+    for hook in hooks {
+        contain(what, || call(hook));
+    }
 }
 
 #[cold]

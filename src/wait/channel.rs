@@ -57,7 +57,7 @@ impl<T> State<T> {
 }
 
 impl<T> Channel<T> {
-    pub(crate) fn new(capacity: usize, spinner: Arc<Spinner>) -> Channel<T> {
+    pub(crate) fn new(capacity: usize, spinner: &Arc<Spinner>) -> Arc<Channel<T>> {
         let state = Mutex::new(State {
             items: VecDeque::new(),
             capacity,
@@ -66,11 +66,11 @@ impl<T> Channel<T> {
             awaited: None,
             is_closed: false,
         });
-        Channel {
+        Arc::new(Channel {
             state,
             changed: Condvar::new(),
-            spinner,
-        }
+            spinner: Arc::clone(spinner),
+        })
     }
 
     /// Blocks while the channel is full, until nothing has moved for `limit`. Then it gives the item
@@ -96,9 +96,8 @@ impl<T> Channel<T> {
     /// Blocks while the channel is empty and open.
     pub(crate) fn receive(&self) -> Option<T> {
         let state = self.spin_until(self.state.lock(), State::may_receive);
-        self.block_until(state, State::may_receive, Timestamp::NEVER)
-            .items
-            .pop_front()
+        let mut state = self.block_until(state, State::may_receive, Timestamp::NEVER);
+        state.items.pop_front()
     }
 
     pub(crate) fn try_receive(&self) -> Option<T> {

@@ -32,9 +32,6 @@ struct State {
     last_fired: Mutex<Option<Instant>>,
 }
 
-/// Lets a cancel interrupt the driver. Dropping it waits for an interrupt that is under way.
-pub(super) struct Armed(Arc<State>, Option<OnCancel>);
-
 impl Interrupter {
     pub(super) fn new(stop: StopDriver, token: CancelToken) -> Interrupter {
         let state = Arc::new(State {
@@ -46,7 +43,8 @@ impl Interrupter {
         Interrupter { state, token }
     }
 
-    pub(super) fn arm(&self) -> Armed {
+    /// Dropping the result waits for an interrupt that is under way.
+    pub(super) fn arm(&self) -> impl Drop + use<> {
         let state = Arc::clone(&self.state);
         state.is_armed.store(true, SeqCst);
         // Whoever cancels may be an async thread, where the driver must not block.
@@ -57,7 +55,7 @@ impl Interrupter {
             let thread = priority::spawn_normal(|main| builder.spawn(main), move || own.fire());
             *state.thread.lock() = thread.ok();
         });
-        Armed(Arc::clone(&self.state), Some(on_cancel))
+        scopeguard::guard(Arc::clone(&self.state), |state| state.disarm(on_cancel))
     }
 
     pub(super) fn has_fired(&self) -> bool {
@@ -72,6 +70,17 @@ impl Interrupter {
 }
 
 impl State {
+    fn disarm(&self, on_cancel: OnCancel) {
+        self.is_armed.store(false, SeqCst);
+        // Once the callback is gone, no thread can start any more.
+        drop(on_cancel);
+        let thread = self.thread.lock().take();
+        if let Some(thread) = thread {
+            thread.thread().unpark();
+            let _ = thread.join();
+        }
+    }
+
     fn fire(&self) {
         let mut next = Instant::now() + ARRIVAL;
         while self.is_armed.load(SeqCst) {
@@ -81,19 +90,6 @@ impl State {
             }
             unwind::contain("an interrupt function", || (self.stop.lock())());
             next = *self.last_fired.lock().insert(Instant::now()) + INTERVAL;
-        }
-    }
-}
-
-impl Drop for Armed {
-    fn drop(&mut self) {
-        self.0.is_armed.store(false, SeqCst);
-        // Once the callback is gone, no thread can start any more.
-        self.1 = None;
-        let thread = self.0.thread.lock().take();
-        if let Some(thread) = thread {
-            thread.thread().unpark();
-            let _ = thread.join();
         }
     }
 }

@@ -96,10 +96,7 @@ impl Pool {
         on_full: OnFull,
     ) -> impl Future<Output = Result<Result<Lease<V>, E>, JoinError>> + Send + use<V, E> {
         let (report, built) = oneshot::channel();
-        let requests = Arc::new(Channel::new(
-            usize::MAX,
-            Arc::clone(&self.executor().spinner),
-        ));
+        let requests = Channel::new(usize::MAX, &self.executor().spinner);
         let (local, received) = (local.clone(), Arc::clone(&requests));
         let task = cancellable(move |token| serve(&local, report, &received, token));
         let mut lease = Lease {
@@ -195,10 +192,9 @@ impl<V> Lease<V> {
 
     /// Drops the calls that will never run. One at a time, since each destructor may panic (P3).
     fn drop_requests(&self) {
-        self.requests
-            .take_all()
-            .into_iter()
-            .for_each(unwind::dispose);
+        for request in self.requests.take_all() {
+            unwind::dispose(request);
+        }
     }
 
     /// Waits for the worker's reply, or for the task to end without one.
@@ -219,10 +215,8 @@ impl<V> Lease<V> {
             }
             ready!(self.run.poll_finished(cx));
             Poll::Ready(reply.try_recv().map_err(|_| {
-                let error = self
-                    .run
-                    .take_outcome()
-                    .expect_err("only `finish` ends a lease well");
+                let outcome = self.run.take_outcome();
+                let error = outcome.expect_err("only `finish` ends a lease well");
                 self.error = Some(error.duplicate());
                 self.drop_requests();
                 error

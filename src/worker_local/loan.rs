@@ -88,10 +88,8 @@ impl<'a, V, E> Loan<'a, V, E> {
     }
 
     fn may_keep(&mut self, mut ending: Ending) -> bool {
-        let (shared, entry) = (
-            self.shared,
-            self.entry.as_mut().expect("a loan has a value"),
-        );
+        let shared = self.shared;
+        let entry = self.entry.as_mut().expect("a loan has a value");
         if let Some(interrupter) = self.interrupter.take().filter(Interrupter::has_fired) {
             // With no `reset` the value is dropped, so a late interrupt can hit nothing.
             if shared.reset.is_some() {

@@ -125,11 +125,7 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     ) -> Result<R, E2> {
         let mut loan = Loan::take(&self.shared, None)?;
         let result = loan.call(f);
-        loan.end(if result.is_ok() {
-            Ending::Done
-        } else {
-            Ending::Failed
-        });
+        loan.end(result.as_ref().map_or(Ending::Failed, |_| Ending::Done));
         result
     }
 
@@ -230,8 +226,7 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
 
 impl<V, E> Clone for WorkerLocal<V, E> {
     fn clone(&self) -> Self {
-        WorkerLocal {
-            shared: Arc::clone(&self.shared),
-        }
+        let shared = Arc::clone(&self.shared);
+        WorkerLocal { shared }
     }
 }

@@ -81,12 +81,11 @@ impl Scheduler {
     #[inline]
     fn is_sure_to_queue(&self, options: &TaskOptions) -> bool {
         let (limits, reserved) = (self.limits(), self.cleanups + self.permits);
+        let slots = limits.queue.capacity();
         self.lifecycle.is_running()
             && self.workers.len() >= limits.max
             && self.waiters.is_empty()
-            && self
-                .queue
-                .has_ample_room(options, reserved, limits.queue.capacity())
+            && self.queue.has_ample_room(options, reserved, slots)
     }
 
     /// `admit` in full. It is kept out of line, so that the shortcut stays small.
@@ -147,12 +146,9 @@ impl Scheduler {
                 let seq = self.assign_seq(&task);
                 self.add_waiter(seq, Waiter::Task { task, until });
             }
-            OnFull::Evict => match self
-                .queue
-                .victim_for(task.header(), self.unserved())
-                .cloned()
-            {
+            OnFull::Evict => match self.queue.victim_for(task.header(), self.unserved()) {
                 Some(victim) => {
+                    let victim = TaskRef::clone(victim);
                     self.queue.remove(victim.header());
                     self.place_last(task);
                     self.actions.abort(victim, AbortReason::DISCARDED);

@@ -166,16 +166,13 @@ impl Scheduler {
                 return Poll::Ready(Ok(()));
             }
             None if self.may_wait(&request.options) => {
-                let (seq, options) = (self.last_seq.advance(), request.options.clone());
-                let (waker, since) = (Waker::noop().clone(), now);
-                self.add_waiter(
-                    seq,
-                    Waiter::Caller {
-                        waker,
-                        options,
-                        since,
-                    },
-                );
+                let caller = Waiter::Caller {
+                    waker: Waker::noop().clone(),
+                    options: request.options.clone(),
+                    since: now,
+                };
+                let seq = self.last_seq.advance();
+                self.add_waiter(seq, caller);
                 seq
             }
             None => {

@@ -9,7 +9,7 @@
 //! pool with no tenants does not pay for them.
 
 use std::iter;
-use std::ops::{Index, IndexMut, Range};
+use std::ops::{Index, IndexMut};
 
 use super::debts::Debts;
 use super::heap::IndexedHeap;
@@ -29,6 +29,7 @@ pub(super) const NO_TENANT: TenantId = TenantId(0);
 
 /// The fields keep their order. The first two are all that a task with no tenant writes, and they
 /// share the cache line of the pool's lock. What tenants write is on as few more lines as can be.
+#[derive(Default)]
 #[repr(C, packed(8))]
 pub(super) struct Tenants {
     pub(super) now: Timestamp,
@@ -37,7 +38,8 @@ pub(super) struct Tenants {
     pub(super) defaults: TenantLimits,
     /// No tenant has, or has had, a lower `max_queued`.
     pub(super) lowest_max_queued: usize,
-    named: KeyTable<Tenant>,
+    /// Only `update` and `update_id` may change these.
+    pub(super) named: KeyTable<Tenant>,
     /// The virtual time at which a tenant that comes back starts.
     floor: u128,
     /// No tenant has a later virtual time.
@@ -65,23 +67,11 @@ impl Tenants {
         no_tenant.set_limits(Some(TenantLimits::new().weight(defaults.weight)), defaults);
         no_tenant.is_named = false;
         Tenants {
-            now: Timestamp::ZERO,
             no_tenant,
             order,
             defaults,
             lowest_max_queued: defaults.max_queued,
-            named: KeyTable::new(),
-            floor: 0,
-            latest: 0,
-            clock: 0,
-            last_turn: 0,
-            named_runnable: 0,
-            named_held: 0,
-            has_released: false,
-            lines: Default::default(),
-            lifted_to: 0,
-            overhang: Overhang::default(),
-            debts: Debts::default(),
+            ..Tenants::default()
         }
     }
 
@@ -103,9 +93,8 @@ impl Tenants {
 
     #[inline]
     pub(super) fn id(&self, key: Option<&Key>) -> Option<TenantId> {
-        key.map_or(Some(NO_TENANT), |key| {
-            Some(TenantId(self.named.id(key)? + 1))
-        })
+        let named = |key| Some(TenantId(self.named.id(key)? + 1));
+        key.map_or(Some(NO_TENANT), named)
     }
 
     /// A tenant that this makes must be updated next, or it would never be retired.
@@ -133,21 +122,8 @@ impl Tenants {
         Some(&self[self.id(key)?])
     }
 
-    pub(super) fn named(&self) -> impl Iterator<Item = (&Key, &Tenant)> {
-        self.named.iter()
-    }
-
-    pub(super) fn named_len(&self) -> usize {
-        self.named.len()
-    }
-
-    /// See [`KeyTable::range`].
-    pub(super) fn named_range(&self, ids: Range<usize>) -> impl Iterator<Item = (&Key, &Tenant)> {
-        self.named.range(ids)
-    }
-
     pub(super) fn all(&self) -> impl Iterator<Item = &Tenant> {
-        iter::once(&self.no_tenant).chain(self.named().map(|(_, tenant)| tenant))
+        iter::once(&self.no_tenant).chain(self.named.iter().map(|(_, tenant)| tenant))
     }
 
     #[inline]
@@ -261,7 +237,7 @@ impl Tenants {
             self.named_held = self.named_held + held - was_held;
             self.has_released |= held < was_held;
             if overhang != old_overhang {
-                self.overhang.replace(old_overhang, overhang);
+                self.overhang = self.overhang + overhang - old_overhang;
             }
         }
         if has_come_back {

@@ -20,6 +20,7 @@ const RETAINED_CAPACITY: usize = if cfg!(test) { 1 } else { 1024 };
 const SPARSE: usize = if cfg!(test) { 1 } else { 8 };
 
 /// An entry's *id* is its position, which finds it without hashing. Only `retire` changes an id.
+#[derive(Default)]
 pub(super) struct KeyTable<V> {
     entries: KeyMap<Box<Entry<V>>>,
     /// The entries that were retired last, oldest first. Some may be in use again.
@@ -32,13 +33,6 @@ struct Entry<V> {
 }
 
 impl<V> KeyTable<V> {
-    pub(super) fn new() -> KeyTable<V> {
-        KeyTable {
-            entries: KeyMap::default(),
-            spare: VecDeque::new(),
-        }
-    }
-
     /// The number of entries, unused ones included.
     pub(super) fn len(&self) -> usize {
         self.entries.len()

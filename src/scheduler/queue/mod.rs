@@ -46,6 +46,7 @@ pub(super) enum Cap {
 /// the task never ran, or else by [`unclaim`](Self::unclaim).
 ///
 /// The fields keep their order, so that `tenants` begins on the cache line of the pool's lock.
+#[derive(Default)]
 #[repr(C)]
 pub(super) struct RunQueue {
     tenants: Tenants,
@@ -60,9 +61,7 @@ impl RunQueue {
     pub(super) fn new(order: Order, tenant_defaults: TenantLimits) -> RunQueue {
         RunQueue {
             tenants: Tenants::new(order, tenant_defaults),
-            keys: KeyTable::new(),
-            blocked: BTreeMap::new(),
-            due: BTreeSet::new(),
+            ..RunQueue::default()
         }
     }
 
@@ -349,7 +348,11 @@ mod tests {
     impl super::RunQueue {
         /// How many entries there are for tenants, keys and tasks.
         pub(crate) fn entries(&self) -> usize {
-            let tenants = self.tenants.named().filter(|(_, each)| !each.is_unused());
+            let tenants = self
+                .tenants
+                .named
+                .iter()
+                .filter(|(_, each)| !each.is_unused());
             let keys = self.keys.iter().filter(|(_, key)| !key.is_unused());
             let tasks = self.runnable() + self.held() + self.due.len();
             tenants.count() + keys.count() + self.blocked.len() + tasks

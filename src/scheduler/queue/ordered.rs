@@ -70,6 +70,7 @@ pub(super) struct ListedWaiter {
 }
 
 /// The fields keep their order, so that `submitted` shares a cache line with the pool's lock.
+#[derive(Default)]
 #[repr(C)]
 pub(super) struct OrderedQueue {
     submitted: Entries<TaskRef>,
@@ -86,11 +87,9 @@ pub(super) struct OrderedQueue {
 impl OrderedQueue {
     pub(super) fn new(order: Order) -> OrderedQueue {
         OrderedQueue {
-            submitted: Sorted::default(),
-            due: Sorted::default(),
             order,
             overload: (order == Order::Adaptive).then(Box::default),
-            waiters: Sorted::default(),
+            ..OrderedQueue::default()
         }
     }
 
@@ -161,11 +160,8 @@ impl OrderedQueue {
     /// the queue. A batch cancels the tasks that it no longer needs, so those say nothing.
     #[inline]
     pub(super) fn note_if_failed(&mut self, task: &Header, now: Timestamp) {
-        let Some(overload) = self
-            .overload
-            .as_mut()
-            .filter(|_| task.kind != TaskKind::InBatch)
-        else {
+        let overload = self.overload.as_mut();
+        let Some(overload) = overload.filter(|_| task.kind != TaskKind::InBatch) else {
             return;
         };
         let waited = now.since(task.ready_at());

@@ -14,11 +14,8 @@ use crate::scheduler::admission::Room;
 use crate::task::{TaskOptions, TaskRef};
 use crate::util::Seq;
 
-#[derive(PartialEq)]
-enum Fit {
-    Yes,
-    NeedsMoreSlotsThan(usize),
-}
+/// A task that does not fit needs more free slots than the error says.
+type Fit = Result<(), usize>;
 
 impl RunQueue {
     /// Whether a newcomer is sure of a slot, if `reserved` slots are taken as well as the queue's
@@ -39,14 +36,14 @@ impl RunQueue {
         let (tenant, key) = self.entries_of(options);
         tenant.is_none_or(|tenant| !self.tenants[tenant].queue.has_waiters())
             && key.is_none_or(|key| key.waiters.is_empty())
-            && self.fits(tenant, key, NEWCOMER, room) == Fit::Yes
+            && self.fits(tenant, key, NEWCOMER, room).is_ok()
     }
 
     /// Whether a newcomer would fit if there were no spare worker.
     pub(crate) fn may_take_slot(&self, options: &TaskOptions, mut room: Room) -> bool {
         room.spare_workers = 0;
         let (tenant, key) = self.entries_of(options);
-        self.fits(tenant, key, NEWCOMER, room) == Fit::Yes
+        self.fits(tenant, key, NEWCOMER, room).is_ok()
     }
 
     /// The tenant and the serial key that `options` name, unless they are new.
@@ -80,9 +77,7 @@ impl RunQueue {
                 return Some(place.seq);
             };
             let key = self.keys.id(&serial)?;
-            let Fit::NeedsMoreSlotsThan(slots) =
-                self.fits(Some(tenant), Some(&self.keys[key]), place.seq, room)
-            else {
+            let Err(slots) = self.fits(Some(tenant), Some(&self.keys[key]), place.seq, room) else {
                 return Some(place.seq);
             };
             // This waiter leaves its tenant's list, so that the tenant's other waiters can pass.
@@ -112,7 +107,7 @@ impl RunQueue {
         // Tasks with no tenant may fill the queue, so they can get in when the first may not.
         [first, NO_TENANT].into_iter().find(|tenant| {
             self.tenants[*tenant].queue.has_waiters()
-                && self.fits(Some(*tenant), None, NEWCOMER, room) == Fit::Yes
+                && self.fits(Some(*tenant), None, NEWCOMER, room).is_ok()
         })
     }
 
@@ -123,8 +118,7 @@ impl RunQueue {
             Some(NO_TENANT) => (true, 0),
             Some(id) => {
                 let tenant = &self.tenants[id];
-                let slots = tenant.slots(room.unserved);
-                (tenant.may_take_worker(), slots)
+                (tenant.may_take_worker(), tenant.slots(room.unserved))
             }
             None if self.tenants.defaults.max_queued == 0 => (true, usize::MAX),
             None => (true, 0),
@@ -133,10 +127,8 @@ impl RunQueue {
         let slots =
             tenant_slots.max(busy_key.map_or(0, |key| self.slots_of_key(key, room.unserved)));
         let would_run = may_take_worker && busy_key.is_none();
-        if (would_run && room.spare_workers > 0) || slots < room.free_slots {
-            return Fit::Yes;
-        }
-        Fit::NeedsMoreSlotsThan(slots)
+        let fits = (would_run && room.spare_workers > 0) || slots < room.free_slots;
+        if fits { Ok(()) } else { Err(slots) }
     }
 
     /// The task that has `key`, unless that task has left the queue.
@@ -204,9 +196,8 @@ impl RunQueue {
     ) {
         let (place, now) = (SortKey::new(self.order(), options, seq), self.tenants.now);
         if let Some(tenant) = self.tenants.id(options.tenant_key()) {
-            self.tenants[tenant]
-                .queue
-                .note_failed_waiter(place, has_caller_left, now);
+            let queue = &mut self.tenants[tenant].queue;
+            queue.note_failed_waiter(place, has_caller_left, now);
         }
     }
 
@@ -237,7 +228,7 @@ impl RunQueue {
     }
 
     pub(crate) fn void_permits(&mut self) {
-        let tenants = self.tenants.named().filter(|(_, each)| each.permits > 0);
+        let tenants = self.tenants.named.iter().filter(|(_, of)| of.permits > 0);
         for tenant in Vec::from_iter(tenants.map(|(key, _)| key.clone())) {
             self.tenants
                 .update(Some(&tenant), |tenant| tenant.permits = 0);

@@ -3,7 +3,7 @@
 use super::RunQueue;
 use super::fair::NO_TENANT;
 use crate::metrics::TenantMetrics;
-use crate::task::TaskRef;
+
 use crate::util::Timestamp;
 
 /// How many tenants, and how many keys, are read under one hold of the pool's lock.
@@ -22,9 +22,9 @@ pub(crate) struct Survey {
 impl RunQueue {
     /// Reads the last of the `rest` entries that are left.
     pub(crate) fn survey(&self, rest: usize, unserved: usize) -> Survey {
-        let end = rest.min(self.tenants.named_len().max(self.keys.len()));
+        let end = rest.min(self.tenants.named.len().max(self.keys.len()));
         let ids = end.saturating_sub(ENTRIES_PER_SURVEY)..end;
-        let named = || self.tenants.named_range(ids.clone());
+        let named = || self.tenants.named.range(ids.clone());
         let active = named().filter(|(_, tenant)| tenant.has_tasks());
         let tenants = active.map(|(key, tenant)| TenantMetrics {
             key: key.clone(),
@@ -34,12 +34,8 @@ impl RunQueue {
         let queued = named().flat_map(|(_, tenant)| tenant.queue.oldest());
         let keys = self.keys.range(ids.clone());
         let held = keys.filter_map(|(_, key)| key.held.values().next());
-        let oldest = (self.tenants[NO_TENANT]
-            .queue
-            .oldest()
-            .chain(queued)
-            .chain(held))
-        .map(|task: &TaskRef| task.header().ready_at());
+        let tasks = self.tenants[NO_TENANT].queue.oldest().chain(queued);
+        let oldest = tasks.chain(held).map(|task| task.header().ready_at());
         Survey {
             tenants: tenants.collect(),
             oldest: oldest.fold(Timestamp::NEVER, Timestamp::min),

@@ -35,7 +35,7 @@ pub(super) struct Rank {
 
 /// What named tenants make the pool hold past the queue's bound. Each pays for that with its own
 /// room, so it is left out when the others' room is worked out.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, derive_more::Add, derive_more::Sub)]
 pub(crate) struct Overhang {
     /// The scheduled tasks that have come due.
     pub(crate) runnable: usize,
@@ -44,17 +44,9 @@ pub(crate) struct Overhang {
     pub(crate) cleanups: usize,
 }
 
-impl Overhang {
-    /// Updates a total, for a tenant whose part was `old` and is `new`.
-    pub(super) fn replace(&mut self, old: Overhang, new: Overhang) {
-        self.runnable = self.runnable + new.runnable - old.runnable;
-        self.held = self.held + new.held - old.held;
-        self.cleanups = self.cleanups + new.cleanups - old.cleanups;
-    }
-}
-
 /// The fields keep their order, so that what each task writes is on few cache lines. `packed` keeps
 /// the `u128` from padding them apart.
+#[derive(Default)]
 #[repr(C, packed(8))]
 pub(super) struct Tenant {
     pub(super) running: usize,
@@ -87,22 +79,13 @@ pub(super) struct Tenant {
 impl Tenant {
     pub(super) fn new(order: Order, defaults: TenantLimits) -> Tenant {
         Tenant {
-            virtual_time: 0,
-            charged_until: 0,
-            estimate: FIRST_ESTIMATE,
-            turn: 0,
-            running: 0,
-            behind_keys: 0,
-            due_behind_keys: 0,
             queue: OrderedQueue::new(order),
-            permits: 0,
-            waiters: 0,
-            cleanups: 0,
+            estimate: FIRST_ESTIMATE,
             came_without_debt: true,
             limits: defaults,
-            has_own_limits: false,
             is_named: true,
             time_per_nano: SCALE / u64::from(defaults.weight),
+            ..Tenant::default()
         }
     }
 
@@ -114,9 +97,8 @@ impl Tenant {
 
     /// How many of the tenant's queued tasks may start now.
     pub(super) fn runnable(&self) -> usize {
-        self.queue
-            .len()
-            .min(self.limits.max_running.saturating_sub(self.running))
+        let below_cap = self.limits.max_running.saturating_sub(self.running);
+        self.queue.len().min(below_cap)
     }
 
     pub(super) fn queued(&self) -> usize {

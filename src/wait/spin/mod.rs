@@ -107,7 +107,7 @@ impl Spinner {
         let streak = has_idle_worker.then(|| self.streak.load(Relaxed));
         CANDIDATE.set((streak == Some(STREAK)).then_some(task));
         if streak == Some(-STREAK) {
-            self.spin_as_caller(SUBMITTER, &self.backoff, || false);
+            self.spin_as_caller(SUBMITTER, LONG_TASK, &self.backoff, || false);
         }
     }
 
@@ -123,7 +123,7 @@ impl Spinner {
 
     /// Spins in a poll, unless the spins that `backoff` has seen have missed. Returns for how long.
     pub(crate) fn wait_in_poll(&self, backoff: &Backoff, is_ready: impl Fn() -> bool) -> Duration {
-        self.spin_as_caller(CALLER, backoff, is_ready)
+        self.spin_as_caller(CALLER, CALLER.limit, backoff, is_ready)
     }
 
     /// Spins on a pool's thread that expects to hear from a caller soon.
@@ -131,9 +131,11 @@ impl Spinner {
         self.spin(WORKER, is_ready, || Timestamp::ZERO);
     }
 
+    /// A spin that lasts for `miss_at` counts as a miss.
     fn spin_as_caller(
         &self,
         spin: Spin,
+        miss_at: Duration,
         backoff: &Backoff,
         is_ready: impl Fn() -> bool,
     ) -> Duration {
@@ -142,14 +144,7 @@ impl Spinner {
             return Duration::ZERO;
         }
         let (_, waited) = self.spin(spin, is_ready, || Timestamp::ZERO);
-        backoff.record(
-            waited
-                >= if spin == CALLER {
-                    spin.limit
-                } else {
-                    LONG_TASK
-                },
-        );
+        backoff.record(waited >= miss_at);
         waited
     }
 
