@@ -1,0 +1,165 @@
+//! How each kind of setting is spelt.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use derive_more::Display;
+use serde::de::{IgnoredAny, Unexpected};
+use serde::{Deserialize, Serialize};
+
+use crate::config::RejectionPolicy::{Abort, CallerRuns, Discard, DiscardOldest, NewThread, Wait};
+use crate::config::{Growth, Order, Queue, RejectionPolicy, ThreadPriority};
+
+/// A value as a file has it.
+#[derive(Deserialize, Display, Serialize)]
+#[serde(untagged, deny_unknown_fields)]
+pub(super) enum Spelling {
+    Switch(bool),
+    Number(usize),
+    Text(String),
+    #[display("a table")]
+    Table {
+        wait: Box<Spelling>,
+    },
+    /// No setting accepts this. It is read all the same, so that the error can name the field.
+    #[display("another kind of value")]
+    #[serde(skip_serializing)]
+    Other(IgnoredAny),
+}
+
+impl Spelling {
+    pub(super) fn describe(&self) -> Unexpected<'_> {
+        match self {
+            Spelling::Switch(is_on) => Unexpected::Bool(*is_on),
+            Spelling::Number(number) => Unexpected::Unsigned(*number as u64),
+            Spelling::Text(text) => Unexpected::Str(text),
+            Spelling::Table { .. } | Spelling::Other(_) => Unexpected::Other("something else"),
+        }
+    }
+
+    fn text(value: impl ToString) -> Spelling {
+        Spelling::Text(value.to_string())
+    }
+
+    /// TOML's integers end at `i64::MAX`, so a larger count is written as text.
+    fn count(count: usize) -> Spelling {
+        i64::try_from(count).map_or(Spelling::text(count), |_| Spelling::Number(count))
+    }
+
+    /// Environment variables are all text, so a number or a switch may be too.
+    fn parse<T: FromStr>(&self) -> Option<T> {
+        self.to_string().parse().ok()
+    }
+
+    /// The one of `values` that is displayed as this word.
+    fn one_of<T: Copy + ToString>(&self, values: &[T]) -> Option<T> {
+        let is_it = |value: &T| value.to_string() == self.to_string();
+        values.iter().copied().find(is_it)
+    }
+}
+
+pub(super) struct Format<T> {
+    /// Completes the sentence "expected `field` to be".
+    pub(super) accepts: &'static str,
+    pub(super) read: fn(&Spelling) -> Option<T>,
+    pub(super) write: fn(T) -> Spelling,
+}
+
+pub(super) const SWITCH: Format<bool> = Format {
+    accepts: "true or false",
+    read: Spelling::parse,
+    write: Spelling::Switch,
+};
+
+pub(super) const COUNT: Format<usize> = Format {
+    accepts: "a whole number, such as 8",
+    read: Spelling::parse,
+    write: Spelling::count,
+};
+
+pub(super) const COUNT_OR_UNBOUNDED: Format<usize> = Format {
+    accepts: r#"a whole number, such as 1000, or "unbounded""#,
+    read: |found| {
+        found
+            .one_of(&["unbounded"])
+            .map_or(found.parse(), |_| Some(usize::MAX))
+    },
+    write: |count| match count {
+        usize::MAX => Spelling::text("unbounded"),
+        _ => Spelling::count(count),
+    },
+};
+
+pub(super) const DURATION: Format<Duration> = Format {
+    accepts: r#"a duration with its unit, such as "250ms", "30s" or "5m", or "never""#,
+    read: |found| match found {
+        Spelling::Text(text) if text == "never" => Some(Duration::MAX),
+        Spelling::Text(text) => parse_duration(text),
+        _ => None,
+    },
+    write: |time| match time {
+        Duration::MAX => Spelling::text("never"),
+        _ => Spelling::text(humantime::format_duration(time)),
+    },
+};
+
+pub(super) const QUEUE: Format<Queue> = Format {
+    accepts: r#"a whole number, such as 64, or "unbounded" or "rendezvous""#,
+    read: |found| match found.parse() {
+        Some(slots) => Some(Queue::Bounded(slots)),
+        None => found.one_of(&[Queue::Unbounded, Queue::Rendezvous]),
+    },
+    write: |queue| match queue {
+        Queue::Bounded(slots) => Spelling::count(slots),
+        _ => Spelling::text(queue),
+    },
+};
+
+pub(super) const ORDER: Format<Order> = Format {
+    accepts: r#""fifo", "priority" or "adaptive""#,
+    read: |found| found.one_of(&[Order::Fifo, Order::Priority, Order::Adaptive]),
+    write: Spelling::text,
+};
+
+pub(super) const GROWTH: Format<Growth> = Format {
+    accepts: r#""queue_first", "threads_first" or "auto""#,
+    read: |found| found.one_of(&[Growth::QueueFirst, Growth::ThreadsFirst, Growth::Auto]),
+    write: Spelling::text,
+};
+
+pub(super) const PRIORITY: Format<ThreadPriority> = Format {
+    accepts: r#""normal" or "low""#,
+    read: |found| found.one_of(&[ThreadPriority::Normal, ThreadPriority::Low]),
+    write: Spelling::text,
+};
+
+pub(super) const REJECTION: Format<RejectionPolicy> = Format {
+    accepts: "\"abort\", \"caller_runs\", \"discard\", \"discard_oldest\", \"new_thread\", \
+              or a table with only `wait`, such as { wait = \"5s\" }",
+    read: |found| match found {
+        Spelling::Table { wait } => (DURATION.read)(wait).map(Wait),
+        _ => found.one_of(&[Abort, CallerRuns, Discard, DiscardOldest, NewThread]),
+    },
+    write: |policy| match policy {
+        Wait(limit) => Spelling::Table {
+            wait: Box::new((DURATION.write)(limit)),
+        },
+        _ => Spelling::text(policy),
+    },
+};
+
+/// Adds up terms such as `1m` and `30s` one at a time, because humantime panics if some sums overflow.
+/// It refuses `M`, which humantime reads as months and people mean as minutes.
+fn parse_duration(mut text: &str) -> Option<Duration> {
+    let mut total = None;
+    while !text.trim().is_empty() {
+        let unit = text.trim_start_matches(|c: char| !c.is_alphabetic());
+        let rest = unit.trim_start_matches(char::is_alphabetic);
+        let term = text
+            .strip_suffix(rest)
+            .filter(|_| unit.strip_suffix(rest) != Some("M"))?;
+        let time = humantime::parse_duration(term).ok()?;
+        (total, text) = (Some(time.checked_add(total.unwrap_or_default())?), rest);
+    }
+    total
+}
