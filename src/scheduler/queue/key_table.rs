@@ -52,10 +52,6 @@ impl<V> KeyTable<V> {
         Some(&self[self.id(key)?])
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&Key, &V)> {
-        self.entries.iter().map(|(key, entry)| (key, &entry.value))
-    }
-
     #[inline]
     pub(super) fn id_or_insert(&mut self, key: &Key, new: impl FnOnce() -> V) -> usize {
         self.id(key).unwrap_or_else(|| {
@@ -63,6 +59,10 @@ impl<V> KeyTable<V> {
             let entry = Box::new(Entry { value, is_spare });
             self.entries.insert_full(key.clone(), entry).0
         })
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&Key, &V)> {
+        self.entries.iter().map(|(key, entry)| (key, &entry.value))
     }
 
     /// The entries with these ids, from the last. An id never rises, so a search that goes down

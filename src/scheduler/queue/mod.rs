@@ -16,7 +16,7 @@ mod serial;
 mod survey;
 mod tenant;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::mem;
 
 use self::fair::{TenantId, Tenants};
@@ -53,8 +53,6 @@ pub(super) struct RunQueue {
     keys: KeyTable<SerialQueue>,
     /// The keys whose first waiter is [`FirstWaiter::Blocked`].
     blocked: BTreeMap<(usize, Seq), Key>,
-    /// The scheduled tasks that name no tenant, and that no serial key is holding back.
-    due: BTreeSet<SortKey>,
 }
 
 impl RunQueue {
@@ -176,7 +174,7 @@ impl RunQueue {
             let removed = tenant.queue.remove(place);
             removed.inspect(|_| tenant.queue.note_if_failed(task, now))
         })?;
-        self.due.remove(&place);
+
         self.update_key_of(task, |key| key.owner = None);
         Some(removed)
     }
@@ -252,9 +250,7 @@ impl RunQueue {
             take(tenant).inspect(|_| tenant.running += 1)
         })?;
         // Reading the task is a cache miss under the lock, so that is done only if it can matter.
-        if !self.due.is_empty() {
-            self.due.remove(&self.place_of(task.header()));
-        }
+
         if !self.blocked.is_empty() {
             // The task's key now holds one slot fewer, which may let a waiter in.
             self.update_key_of(task.header(), |_| ());
@@ -266,11 +262,10 @@ impl RunQueue {
     /// the same update, so that the tenant is never seen without the task.
     #[inline]
     fn push_to_tenant(&mut self, task: TaskRef, count: impl FnOnce(&mut Tenant, &Header)) {
-        let (header, now) = (task.header(), self.tenants.now);
-        if header.is_scheduled() && header.options().tenant_key().is_none() {
-            self.due.insert(self.place_of(header));
-        }
-        let id = self.tenants.id_or_insert(header.options().tenant_key());
+        let now = self.tenants.now;
+        let id = self
+            .tenants
+            .id_or_insert(task.header().options().tenant_key());
         self.tenants.update_id(id, |tenant| {
             count(tenant, task.header());
             tenant.queue.push(task, now);
@@ -354,7 +349,7 @@ mod tests {
                 .iter()
                 .filter(|(_, each)| !each.is_unused());
             let keys = self.keys.iter().filter(|(_, key)| !key.is_unused());
-            let tasks = self.runnable() + self.held() + self.due.len();
+            let tasks = self.runnable() + self.held();
             tenants.count() + keys.count() + self.blocked.len() + tasks
         }
     }

@@ -103,6 +103,14 @@ impl OrderedQueue {
         self.due.len()
     }
 
+    /// All the due tasks if the `oldest` waiter or the first one is ahead of them, and otherwise 0.
+    pub(super) fn due_behind(&self, oldest: SortKey) -> usize {
+        let is_behind = |(due, _): &(SortKey, _)| {
+            oldest.seq < due.seq || oldest.min(self.first_waiter().unwrap_or(oldest)) < *due
+        };
+        self.due.first().filter(is_behind).map_or(0, |_| self.due())
+    }
+
     /// Whether there are waiters, and the first of them came before the first due task.
     pub(super) fn has_waiter_before_due(&self) -> bool {
         let is_first =

@@ -148,14 +148,8 @@ impl RunQueue {
     /// How many due tasks with no tenant there are, if they came later than a waiter or rank below
     /// one. `seq` and `options` are those of the oldest waiter.
     pub(crate) fn due_after_waiters(&self, seq: Seq, options: &TaskOptions) -> usize {
-        let Some(first_due) = self.due.first() else {
-            return 0;
-        };
-        let first = self.tenants[NO_TENANT].queue.first_waiter();
-        let is_ahead = seq < first_due.seq
-            || SortKey::new(self.order(), options, seq) < *first_due
-            || first.is_some_and(|place| place < *first_due);
-        if is_ahead { self.due.len() } else { 0 }
+        let oldest = SortKey::new(self.order(), options, seq);
+        self.tenants[NO_TENANT].queue.due_behind(oldest)
     }
 
     #[inline]
