@@ -108,10 +108,12 @@ impl Pool {
 /// let rows = pool.stream(16, |sender| (0..100).try_for_each(|row| sender.send(row)));
 /// # Ok(()) }
 /// ```
-#[derive(derive_more::Debug)]
+#[derive(derive_more::Debug, getset::Getters)]
 #[debug("Sender({token:?})")]
 pub struct Sender<T> {
     channel: Arc<Channel<T>>,
+    /// The task's token, to interrupt work between two items.
+    #[getset(get = "pub")]
     token: CancelToken,
 }
 
@@ -149,11 +151,6 @@ impl<T> Sender<T> {
         Arc::clone(task).cancel(AbortReason::TIMED_OUT);
         let reason = task.abort_reason().unwrap_or(AbortReason::CANCELLED);
         Err(JoinError::aborted(task.id(), true, reason))
-    }
-
-    /// The task's token, to interrupt work between two items.
-    pub fn token(&self) -> &CancelToken {
-        &self.token
     }
 }
 

@@ -53,18 +53,15 @@ pub enum Failure<E> {
 /// error.into_failures().iter().for_each(|failure| eprintln!("{failure}"));
 /// # Ok(()) }
 /// ```
-#[derive(Debug)]
+#[derive(Debug, getset::CopyGetters)]
 pub struct InvokeAnyError<E> {
+    /// Why there is no value.
+    #[getset(get_copy = "pub")]
     pub(super) kind: InvokeAnyErrorKind,
     pub(super) failures: Vec<Failure<E>>,
 }
 
 impl<E> InvokeAnyError<E> {
-    /// Why there is no value.
-    pub fn kind(&self) -> InvokeAnyErrorKind {
-        self.kind
-    }
-
     /// One failure per task, in input order.
     pub fn into_failures(self) -> Vec<Failure<E>> {
         self.failures

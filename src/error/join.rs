@@ -91,10 +91,14 @@ impl From<Rejected> for AbortReason {
 /// assert!(!error.started()); // So it is safe to try again.
 /// # Ok(()) }
 /// ```
-#[derive(derive_more::Debug)]
+#[derive(derive_more::Debug, getset::CopyGetters)]
 #[debug("JoinError({:?}: {self}, source: {:?})", self.kind(), self.source())]
 pub struct JoinError {
+    /// The task that failed.
+    #[getset(get_copy = "pub")]
     id: TaskId,
+    /// False means that the task never began, and so is safe to retry.
+    #[getset(get_copy = "pub")]
     started: bool,
     pub(crate) counts_as_cancel: bool,
     detail: Detail,
@@ -135,22 +139,12 @@ impl JoinError {
         }
     }
 
-    /// The task that failed.
-    pub fn id(&self) -> TaskId {
-        self.id
-    }
-
     /// What happened to the task.
     pub fn kind(&self) -> JoinErrorKind {
         match &self.detail {
             Detail::Aborted(reason) => reason.kind(),
             Detail::Panicked(_) => JoinErrorKind::Panicked,
         }
-    }
-
-    /// False means that the task never began, and so is safe to retry.
-    pub fn started(&self) -> bool {
-        self.started
     }
 
     /// The refusal, if the pool refused the task.

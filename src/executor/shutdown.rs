@@ -57,7 +57,7 @@ impl Executor {
             task.header().has_started() && !task.header().flags.has(Flag::Stopped)
         };
         let mut report = ShutdownReport {
-            refused: self.core.read(Scheduler::refused),
+            refused: self.core.read(|scheduler| scheduler.refused),
             still_running: taken.iter().filter(is_running).count(),
             ..ShutdownReport::default()
         };

@@ -25,10 +25,12 @@ const OTHER: &str = "(other)";
 /// assert_eq!(pool.metrics().by_name()[0].succeeded(), 1);
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, getset::CopyGetters)]
 pub struct NameMetrics {
     name: String,
     outcomes: Outcomes,
+    /// The time that these tasks have run for, those still running included.
+    #[getset(get_copy = "pub")]
     pub(crate) busy_time: Duration,
     pub(crate) index: NameIndex,
 }
@@ -47,11 +49,6 @@ impl NameMetrics {
     /// See [`Metrics::failed`](crate::Metrics::failed).
     pub fn failed(&self, kind: JoinErrorKind) -> u64 {
         self.outcomes.failed[kind as usize]
-    }
-
-    /// The time that these tasks have run for, those still running included.
-    pub fn busy_time(&self) -> Duration {
-        self.busy_time
     }
 }
 

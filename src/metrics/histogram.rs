@@ -19,8 +19,10 @@ const BUCKETS: usize = (u64::BITS - SPLIT_BITS + 1) as usize * SPLITS;
 /// println!("p99 wait: {:?}", pool.metrics().queue_wait().quantile(0.99));
 /// # Ok(()) }
 /// ```
-#[derive(Clone, derive_more::Debug)]
+#[derive(Clone, derive_more::Debug, getset::CopyGetters)]
 pub struct Histogram {
+    /// How many durations were recorded.
+    #[getset(get_copy = "pub")]
     count: u64,
     #[debug("{:?}", self.max())]
     max: u64,
@@ -43,11 +45,6 @@ impl Default for Histogram {
 }
 
 impl Histogram {
-    /// How many durations were recorded.
-    pub fn count(&self) -> u64 {
-        self.count
-    }
-
     /// Their exact sum.
     pub fn sum(&self) -> Duration {
         duration_from_nanos(self.sum)

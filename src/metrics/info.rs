@@ -54,9 +54,11 @@ impl TaskInfo {
 /// }
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, getset::CopyGetters)]
 pub struct WorkerInfo {
     pub(crate) name: String,
+    /// How many task bodies have ended on this worker.
+    #[getset(get_copy = "pub")]
     pub(crate) completed: u64,
     pub(crate) current_task: Option<TaskInfo>,
 }
@@ -66,11 +68,6 @@ impl WorkerInfo {
     /// `CallerRuns` or `NewThread`.
     pub fn name(&self) -> &str {
         &self.name
-    }
-
-    /// How many task bodies have ended on this worker.
-    pub fn completed(&self) -> u64 {
-        self.completed
     }
 
     /// The task that it is running; the innermost, if one runs inside another.

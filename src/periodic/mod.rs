@@ -78,11 +78,10 @@ impl Pool {
 /// # Ok(()) }
 /// ```
 #[derive(derive_more::Debug)]
-#[debug("Periodic {{ initial: {initial:?}, options: {options:?}, .. }}")]
+#[debug("Periodic {{  options: {options:?}, .. }}")]
 #[must_use = "nothing is scheduled until `start` is called"]
 pub struct Periodic<'a, F> {
     pool: &'a Pool,
-    initial: Duration,
     options: PeriodicOptions,
     job: F,
 }
@@ -91,18 +90,14 @@ impl<'a, F: FnMut(&Tick) + Send + 'static> Periodic<'a, F> {
     #[track_caller]
     fn new(pool: &'a Pool, initial: Duration, schedule: Schedule, job: F) -> Self {
         let options = PeriodicOptions {
+            initial,
             schedule,
             location: Location::caller(),
             task: pool.options.clone(),
             timeout: None,
             continue_after_panic: false,
         };
-        Periodic {
-            pool,
-            initial,
-            options,
-            job,
-        }
+        Periodic { pool, options, job }
     }
 
     /// A name for hooks, metrics and logs.
@@ -145,6 +140,6 @@ impl<'a, F: FnMut(&Tick) + Send + 'static> Periodic<'a, F> {
             !self.options.schedule.interval().is_zero(),
             "a periodic job with a period or delay of zero would never rest; give it a longer one"
         );
-        run::start(self.pool, self.initial, self.options, Box::new(self.job))
+        run::start(self.pool, self.options, Box::new(self.job))
     }
 }

@@ -31,19 +31,16 @@ use crate::util::{Timestamp, unwind};
 /// job.start().await?;
 /// # Ok(()) }
 /// ```
-#[derive(Debug)]
+#[derive(Debug, getset::Getters)]
 pub struct Tick {
+    /// This run's token. It is signalled by the run's timeout, by cancelling the job, and by
+    /// `shutdown_now`.
+    #[getset(get = "pub")]
     token: CancelToken,
     stopped: AtomicBool,
 }
 
 impl Tick {
-    /// This run's token. It is signalled by the run's timeout, by cancelling the job, and by
-    /// `shutdown_now`.
-    pub fn token(&self) -> &CancelToken {
-        &self.token
-    }
-
     /// Makes this run the last. The handle resolves `Ok` when it returns.
     pub fn stop(&self) {
         self.stopped.store(true, Relaxed);
@@ -52,6 +49,8 @@ impl Tick {
 
 #[derive(Debug)]
 pub(super) struct PeriodicOptions {
+    /// The delay before the first run.
+    pub(super) initial: Duration,
     pub(super) schedule: Schedule,
     pub(super) location: &'static Location<'static>,
     /// The options of each run.
@@ -62,13 +61,9 @@ pub(super) struct PeriodicOptions {
 
 type JobFn = Box<dyn FnMut(&Tick) + Send>;
 
-pub(super) fn start(
-    pool: &Pool,
-    initial: Duration,
-    mut options: PeriodicOptions,
-    body: JobFn,
-) -> JoinHandle<()> {
+pub(super) fn start(pool: &Pool, mut options: PeriodicOptions, body: JobFn) -> JoinHandle<()> {
     let (job, executor) = (Arc::new(PeriodicJob::new()), pool.executor());
+    let due = executor.clock.now().plus(options.initial);
     let settings = options.task.settings_mut();
     settings.timeout = settings.timeout.filter(|_| options.timeout.is_none());
     settings.job = Some(Arc::clone(&job) as _);
@@ -83,7 +78,7 @@ pub(super) fn start(
         context: pool.current_context(),
     };
     first.set_deadline();
-    first.submit(When::At(executor.clock.now().plus(initial)));
+    first.submit(When::At(due));
     JoinHandle::new(job)
 }
 

@@ -52,7 +52,7 @@ impl Scheduler {
         let mut expired = false;
         match event {
             WorkerEvent::Started(first) => {
-                if let Some(task) = first.and_then(|seq| self.workers.accept_handoff(seq)) {
+                if let Some(task) = first.and_then(|seq| self.workers.handoffs.remove(seq)) {
                     return WorkerCommand::Run(task);
                 }
                 self.workers.start_search();

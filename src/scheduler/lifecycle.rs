@@ -37,8 +37,6 @@ pub(super) struct Lifecycle {
     external: [usize; 4],
     /// Indexed by [`Milestone`].
     wakers: [SeqQueue<Waker>; 2],
-    /// How many waiters a shutdown has refused.
-    pub(super) refused: usize,
 }
 
 impl Lifecycle {

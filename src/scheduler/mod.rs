@@ -69,6 +69,8 @@ pub(crate) struct Scheduler {
     times_full: u64,
     borrows_threads: bool,
     spawn_failures: u64,
+    /// How many waiters a shutdown has refused.
+    pub(crate) refused: usize,
     pool_name: Arc<str>,
 }
 
@@ -167,14 +169,9 @@ impl Scheduler {
     }
 
     /// `None` restores the defaults.
-    pub(crate) fn set_tenant(
-        &mut self,
-        tenant: &Key,
-        limits: Option<TenantLimits>,
-        now: Timestamp,
-    ) {
+    pub(crate) fn set_tenant(&mut self, key: &Key, limits: Option<TenantLimits>, now: Timestamp) {
         self.queue.set_time(now);
-        self.queue.set_tenant(tenant, limits);
+        self.queue.set_tenant(key, limits);
     }
 
     pub(crate) fn state(&self) -> State {
@@ -203,7 +200,7 @@ impl Scheduler {
 
     /// Every task that has been accepted and has not been given to a worker.
     pub(crate) fn stored_tasks(&self) -> Vec<TaskRef> {
-        let queued = self.queue.tasks().chain(self.workers.handoffs());
+        let queued = self.queue.tasks().chain(self.workers.handoffs.values());
         let waiting = self.waiters.values().filter_map(Waiter::task);
         let stored = queued.chain(waiting).chain(self.scheduled.values());
         stored.cloned().collect()
@@ -211,7 +208,11 @@ impl Scheduler {
 
     /// Writes the gauges, without what only a [`survey`](Self::survey) of the queue can tell.
     pub(crate) fn write_gauges(&self, now: Timestamp, metrics: &mut Metrics) {
-        let handoffs = self.workers.handoffs().map(|task| task.header().ready_at());
+        let handoffs = self
+            .workers
+            .handoffs
+            .values()
+            .map(|task| task.header().ready_at());
         let waiting_since = handoffs.chain(self.waiters.values().take(1).map(Waiter::since));
         metrics.longest_waiting = now.since(waiting_since.min().unwrap_or(now));
         metrics.core_threads = self.limits().core;

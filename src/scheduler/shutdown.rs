@@ -19,7 +19,7 @@ impl Scheduler {
         if !self.close(State::Shutdown) {
             return false;
         }
-        let queued = self.queue.tasks().chain(self.workers.handoffs());
+        let queued = self.queue.tasks().chain(self.workers.handoffs.values());
         let is_cancelled = |task: &TaskRef| task.header().on_shutdown() == OnShutdown::Cancel;
         for task in Vec::from_iter(queued.filter(|task| is_cancelled(task)).cloned()) {
             self.remove(task.header());
@@ -74,7 +74,7 @@ impl Scheduler {
         self.idle_permits = self.service_permits;
         if !self.lifecycle.honours_waiters() {
             if held_up_drain {
-                self.lifecycle.refused += self.permits - was_idle;
+                self.refused += self.permits - was_idle;
             }
             (self.permits, self.service_permits, self.idle_permits) = (0, 0, 0);
             self.queue.void_permits();
@@ -89,18 +89,13 @@ impl Scheduler {
         let waiters = self.waiters.iter();
         let refused = waiters.filter(|(_, waiter)| !waiter.task().is_some_and(stays));
         for seq in Vec::from_iter(refused.map(|(seq, _)| seq)) {
-            self.lifecycle.refused += 1;
+            self.refused += 1;
             match self.remove_waiter(seq) {
                 Some(Waiter::Caller { waker, .. }) => self.actions.push(Action::Wake(waker)),
                 Some(Waiter::Task { task, .. }) => self.actions.abort(task, rejected.clone()),
                 None => {}
             }
         }
-    }
-
-    /// How many waiters a shutdown has refused.
-    pub(crate) fn refused(&self) -> usize {
-        self.lifecycle.refused
     }
 
     /// Whether a task that is not yet due may wait in a pool that is shut down.

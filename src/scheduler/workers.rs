@@ -31,7 +31,7 @@ pub(super) struct WorkerSet {
     /// The newest is woken first, so that the oldest reach their keep-alive (P7).
     parked: SeqQueue<WakeToken>,
     /// The first task of each worker whose thread is starting.
-    handoffs: SeqQueue<TaskRef>,
+    pub(super) handoffs: SeqQueue<TaskRef>,
     /// The peak of `threads` before the last exit. A thread that never started does not count.
     largest: usize,
 }
@@ -105,18 +105,9 @@ impl WorkerSet {
         self.idle -= 1;
     }
 
-    /// Gives a starting worker its first task, unless that has been taken away.
-    pub(super) fn accept_handoff(&mut self, seq: Seq) -> Option<TaskRef> {
-        self.handoffs.remove(seq)
-    }
-
     /// Takes a starting worker's first task away, which leaves that worker idle.
     pub(super) fn remove_handoff(&mut self, seq: Seq) -> Option<TaskRef> {
         self.handoffs.remove(seq).inspect(|_| self.idle += 1)
-    }
-
-    pub(super) fn handoffs(&self) -> impl Iterator<Item = &TaskRef> {
-        self.handoffs.values()
     }
 
     pub(super) fn drain_handoffs(&mut self) -> impl Iterator<Item = TaskRef> + use<> {

@@ -22,12 +22,8 @@ pub(crate) enum Current {
     Scoped(Dispatch),
 }
 
-struct Global {
-    address: usize,
-    dispatch: Dispatch,
-}
-
-static GLOBAL: OnceLock<Global> = OnceLock::new();
+/// The global dispatcher, and the address at which tracing keeps it.
+static GLOBAL: OnceLock<(Dispatch, usize)> = OnceLock::new();
 
 /// Where tracing keeps the dispatcher that stands for none, once [`current`] has seen it.
 static NONE_ADDRESS: AtomicUsize = AtomicUsize::new(0);
@@ -35,14 +31,14 @@ static NONE_ADDRESS: AtomicUsize = AtomicUsize::new(0);
 /// The global dispatcher, once [`current`] has found it on any thread.
 #[inline]
 pub(crate) fn global() -> Option<&'static Dispatch> {
-    GLOBAL.get().map(|global| &global.dispatch)
+    GLOBAL.get().map(|(global, _)| global)
 }
 
 #[inline]
 pub(crate) fn current() -> Current {
     let address = current_address();
     match GLOBAL.get() {
-        Some(global) if address == global.address => Current::Global(&global.dispatch),
+        Some((global, at)) if address == *at => Current::Global(global),
         _ if address == NONE_ADDRESS.load(Relaxed) => Current::None,
         _ => classify(),
     }
@@ -71,7 +67,7 @@ fn classify() -> Current {
         NONE_ADDRESS.store(address, Relaxed);
         Current::None
     } else {
-        Current::Global(&GLOBAL.get_or_init(|| Global { address, dispatch }).dispatch)
+        Current::Global(&GLOBAL.get_or_init(|| (dispatch, address)).0)
     }
 }
 

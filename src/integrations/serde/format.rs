@@ -79,10 +79,9 @@ pub(super) const COUNT: Format<usize> = Format {
 
 pub(super) const COUNT_OR_UNBOUNDED: Format<usize> = Format {
     accepts: r#"a whole number, such as 1000, or "unbounded""#,
-    read: |found| {
-        found
-            .one_of(&["unbounded"])
-            .map_or(found.parse(), |_| Some(usize::MAX))
+    read: |found| match found {
+        Spelling::Text(text) if text == "unbounded" => Some(usize::MAX),
+        _ => found.parse(),
     },
     write: |count| match count {
         usize::MAX => Spelling::text("unbounded"),

@@ -90,16 +90,16 @@ impl RunQueue {
         self.tenants.overhang
     }
 
+    /// `None` restores the defaults.
+    pub(super) fn set_tenant(&mut self, tenant: &Key, limits: Option<TenantLimits>) {
+        self.tenants.set_limits(tenant, limits);
+    }
+
     /// Whether a held task has become runnable since the last call. Such a task may need a worker.
     #[inline]
     pub(super) fn take_released(&mut self) -> bool {
         // A needless write would take the cache line from the other threads.
         self.tenants.has_released && mem::take(&mut self.tenants.has_released)
-    }
-
-    /// `None` restores the defaults.
-    pub(super) fn set_tenant(&mut self, tenant: &Key, limits: Option<TenantLimits>) {
-        self.tenants.set_limits(tenant, limits);
     }
 
     #[inline]
