@@ -19,7 +19,6 @@ impl Executor {
     /// The slot stays locked across the step, so that `shutdown_now` finds every taken task (I2).
     /// The finished task is published only once its worker counts as free (P5). The actions are
     /// applied before the new task can block (I4).
-    #[inline]
     pub(crate) fn next_task(
         &self,
         slot: &WorkerSlot,
@@ -53,7 +52,6 @@ impl Executor {
 
     /// Wakes the callers that wait for a finished task, now or in a batch. `work_ahead` is `None` if
     /// this thread has no next task.
-    #[inline]
     fn wake_caller(
         &self,
         finished: &FinishedTask,
@@ -89,7 +87,6 @@ impl Executor {
     }
 
     /// Runs a task that `next_task` has recorded in `slot`.
-    #[inline]
     pub(crate) fn run_task(
         &self,
         task: TaskRef,

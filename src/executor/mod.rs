@@ -164,13 +164,11 @@ impl Executor {
     }
 
     /// Takes one step, and applies its actions.
-    #[inline]
     pub(crate) fn step<R>(&self, f: impl FnOnce(&mut Scheduler) -> R) -> R {
         self.with_actions(|out| self.core.step(out, f))
     }
 
     /// Calls `f`, and then applies the actions that it has left.
-    #[inline]
     fn with_actions<R>(&self, f: impl FnOnce(&mut Actions) -> R) -> R {
         let mut out = Actions::default();
         let result = f(&mut out);
@@ -178,7 +176,6 @@ impl Executor {
         result
     }
 
-    #[inline]
     fn apply(&self, out: &mut Actions) {
         if !out.list.is_empty() {
             self.apply_then_clean_up(out, Vec::new());

@@ -77,7 +77,6 @@ impl Executor {
     }
 
     /// The second half of `submit`. It offers the task to the scheduler, and starts any thread.
-    #[inline]
     pub(crate) fn admit(
         &self,
         task: TaskRef,

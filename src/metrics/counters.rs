@@ -19,12 +19,10 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
-    #[inline]
     pub(crate) fn count_submission(&self) {
         self.submitted.fetch_add(1, Release);
     }
 
-    #[inline]
     pub(crate) fn count_outcome(&self, outcome: Result<(), JoinErrorKind>) {
         let counter = match outcome {
             Ok(()) => &self.succeeded,

@@ -82,7 +82,6 @@ impl Histogram {
         })
     }
 
-    #[inline]
     pub(crate) fn record(&mut self, nanos: u64) {
         self.count += 1;
         self.max = self.max.max(nanos);

@@ -50,7 +50,6 @@ impl SlotState {
     }
 
     /// Removes a task, and records its times if it ran.
-    #[inline]
     pub(crate) fn remove(&mut self, finished: &FinishedTask, is_external: bool) {
         let is_it = |task: &TaskRef| Arc::ptr_eq(task, &finished.task);
         if let Some(index) = self.tasks.iter().rposition(is_it) {
@@ -215,7 +214,6 @@ impl WorkerSlot {
     }
 
     /// The worker calls this before each task, and instead of parking.
-    #[inline]
     pub(crate) fn do_chores(&self) {
         local::drop_orphans();
         if self.has_chores.load(SeqCst) && self.has_chores.swap(false, SeqCst) {
@@ -262,7 +260,6 @@ impl WorkerSlot {
     }
 
     /// Whether this is the slot that tasks outside the workers share. It alone has no name.
-    #[inline]
     pub(crate) fn is_external(&self) -> bool {
         self.name.is_empty()
     }

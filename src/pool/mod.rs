@@ -235,7 +235,6 @@ impl Pool {
         Pool { inner, options }
     }
 
-    #[inline]
     pub(crate) fn executor(&self) -> &Arc<Executor> {
         &self.inner.executor
     }

@@ -109,14 +109,12 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
     }
 
     /// See [`Pool::enqueue`].
-    #[inline]
     pub fn enqueue(self) -> JoinHandle<T::Output> {
         self.submit_with(TaskKind::Enqueued, OnFull::WAIT)
     }
 
     /// See [`Pool::submit`].
     #[must_use = "a refusal is reported through the handle"]
-    #[inline]
     pub fn submit(self) -> JoinHandle<T::Output> {
         self.submit_with(TaskKind::Plain, OnFull::Policy)
     }

@@ -48,14 +48,12 @@ impl Scheduler {
         }
     }
 
-    #[inline]
     pub(super) fn retry_autosizing(&mut self) {
         if self.autosizing == Autosizing::Failed {
             self.autosizing = Autosizing::Off;
         }
     }
 
-    #[inline]
     fn is_adjustable(&self) -> bool {
         let limits = &self.workers.limits;
         limits.growth == Growth::Auto && limits.core.max(1) < limits.max

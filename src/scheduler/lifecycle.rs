@@ -62,7 +62,6 @@ impl Lifecycle {
         self.is_running() || (self.drains && self.state == State::Shutdown)
     }
 
-    #[inline]
     pub(super) fn is_awaited(&self, milestone: Milestone) -> bool {
         !self.wakers[milestone as usize].is_empty()
     }

@@ -178,18 +178,15 @@ impl Scheduler {
         self.lifecycle.state
     }
 
-    #[inline]
     pub(crate) fn limits(&self) -> &Limits {
         &self.workers.limits
     }
 
-    #[inline]
     pub(crate) fn runnable(&self) -> usize {
         self.queue.runnable()
     }
 
     /// How much work is waiting for a worker, a key or room. It is 0 unless the workers are behind.
-    #[inline]
     pub(crate) fn work_ahead(&self) -> usize {
         match self.unserved() {
             // One task is no sign of a backlog. Even a lightly loaded pool has that now and then.
@@ -244,7 +241,6 @@ impl Scheduler {
     }
 
     /// Gives `task` the newest number.
-    #[inline]
     fn assign_seq(&mut self, task: &TaskRef) -> Seq {
         let seq = self.last_seq.advance();
         task.header().set_seq(seq);

@@ -106,7 +106,6 @@ impl Scheduler {
     }
 
     /// Whether the pool is closed and no worker will be needed again.
-    #[inline]
     pub(super) fn is_drained(&self) -> bool {
         !self.lifecycle.is_running()
             && self.queue.runnable() + self.queue.held() + self.scheduled.len() == 0

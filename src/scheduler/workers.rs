@@ -61,7 +61,6 @@ impl WorkerSet {
     }
 
     /// How many workers there may be just now.
-    #[inline]
     pub(super) fn limit(&self) -> usize {
         let limits = &self.limits;
         match limits.growth {
@@ -159,7 +158,6 @@ impl WorkerSet {
     }
 
     /// Whether a parked worker should be woken for `runnable` queued tasks (I4).
-    #[inline]
     pub(super) fn needs_searcher(&self, runnable: usize) -> bool {
         self.searching < runnable.min(MAX_SEARCHERS) && !self.parked.is_empty()
     }

@@ -89,7 +89,6 @@ struct Extras {
 
 impl TaskContext {
     /// Making a context runs user code. If that panics, the task runs with no context (P3).
-    #[inline]
     fn or_empty(make: impl FnOnce() -> TaskContext) -> TaskContext {
         unwind::contain("a subscriber or task-local", make).unwrap_or_default()
     }
@@ -98,7 +97,6 @@ impl TaskContext {
         self.extras.get_or_insert_default()
     }
 
-    #[inline]
     fn trace(&self) -> Trace<'_> {
         let extras = self.extras.as_deref();
         Trace {
@@ -148,13 +146,11 @@ impl TaskContext {
         stack::call_flat(|| self.run(Nesting::Nested, dispose));
     }
 
-    #[inline]
     pub(super) fn take_paused_clock(&mut self) -> Option<PausedClockGuard> {
         self.extras.as_mut()?.paused_clock.take()
     }
 
     /// Calls `body`, which must not panic, in this context. If entering fails, it is called anyway.
-    #[inline]
     pub(crate) fn run<R>(self, nesting: Nesting, body: impl FnOnce() -> R) -> R {
         let (mut body, mut result) = (Some(body), None);
         let mut call_once = || {

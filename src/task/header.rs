@@ -53,7 +53,6 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    #[inline]
     pub(crate) fn new(
         id: TaskId,
         kind: TaskKind,
@@ -90,7 +89,6 @@ impl Header {
         !self.has_started() && !self.is_aborted()
     }
 
-    #[inline]
     pub(crate) fn is_scheduled(&self) -> bool {
         matches!(self.kind, TaskKind::Scheduled(_))
     }
@@ -103,7 +101,6 @@ impl Header {
         }
     }
 
-    #[inline]
     pub(crate) fn options(&self) -> &TaskOptions {
         &self.options
     }
@@ -113,7 +110,6 @@ impl Header {
     }
 
     /// The periodic job of which this task is a run.
-    #[inline]
     pub(crate) fn job(&self) -> Option<&dyn JobListener> {
         self.options.settings().job.as_deref()
     }

@@ -71,7 +71,6 @@ impl Wakers {
         self.stopped.get_or_insert_default().subscribe()
     }
 
-    #[inline]
     pub(crate) fn wake(self) {
         if let Some(stopped) = self.stopped {
             unwind::contain("a waker", || drop(stopped));

@@ -155,28 +155,23 @@ impl TaskOptions {
         self
     }
 
-    #[inline]
     pub(crate) fn priority_or_default(&self) -> i32 {
         self.settings().priority.unwrap_or(0)
     }
 
     /// Whether a task has a tenant or a serial key.
-    #[inline]
     pub(crate) fn is_shared(&self) -> bool {
         self.tenant_key().or(self.serial_key()).is_some()
     }
 
-    #[inline]
     pub(crate) fn tenant_key(&self) -> Option<&Key> {
         self.settings.as_ref()?.tenant.as_ref()
     }
 
-    #[inline]
     pub(crate) fn serial_key(&self) -> Option<&Key> {
         self.settings.as_ref()?.serial.as_ref()
     }
 
-    #[inline]
     pub(crate) fn settings(&self) -> &TaskSettings {
         static NONE: TaskSettings = TaskSettings {
             name: None,

@@ -103,7 +103,6 @@ pub(crate) struct FinishedTask {
 
 impl FinishedTask {
     /// See [`RawTask::run`].
-    #[inline]
     pub(crate) fn run(task: TaskRef, env: &RunEnv<'_>) -> FinishedTask {
         let token = CancelToken { task };
         let record = token.task.run(&token, env);
@@ -112,7 +111,6 @@ impl FinishedTask {
     }
 
     /// See [`RawTask::publish`]. A task that did not start is published by whoever aborted it (I1).
-    #[inline]
     pub(crate) fn publish(&self) -> Wakers {
         let wakers = self.record.is_some().then(|| self.task.publish());
         wakers.unwrap_or_default()

@@ -71,12 +71,10 @@ impl Flags {
     }
 
     /// Sets `flag`, and returns whether it was new.
-    #[inline]
     pub(crate) fn set(&self, flag: Flag) -> bool {
         self.0.fetch_or(1 << flag as u16, SeqCst) & (1 << flag as u16) == 0
     }
 
-    #[inline]
     pub(super) fn set_both(&self, a: Flag, b: Flag) {
         self.0.fetch_or((1 << a as u16) | (1 << b as u16), SeqCst);
     }

@@ -63,7 +63,6 @@ impl Trace<'_> {
         });
     }
 
-    #[inline]
     fn dispatch(&self) -> Option<&Dispatch> {
         self.scoped.or(dispatch::global())
     }

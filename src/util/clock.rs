@@ -17,7 +17,6 @@ impl Timestamp {
     /// The last time that a timer waits for. It is 584 years away.
     pub(crate) const FAR: Timestamp = Timestamp(u64::MAX - 1);
 
-    #[inline]
     pub(crate) fn plus(self, duration: Duration) -> Timestamp {
         Timestamp(self.0.saturating_add(nanos(duration)))
     }
@@ -26,12 +25,10 @@ impl Timestamp {
         Timestamp(self.0.saturating_sub(nanos(duration)))
     }
 
-    #[inline]
     pub(crate) fn nanos_since(self, earlier: Timestamp) -> u64 {
         self.0.saturating_sub(earlier.0)
     }
 
-    #[inline]
     pub(crate) fn since(self, earlier: Timestamp) -> Duration {
         Duration::from_nanos(self.nanos_since(earlier))
     }
@@ -43,7 +40,6 @@ impl Timestamp {
 }
 
 /// The duration in nanoseconds, or `u64::MAX` if it is longer. Hot paths compare these.
-#[inline]
 pub(crate) const fn nanos(duration: Duration) -> u64 {
     let whole = duration.as_secs().saturating_mul(1_000_000_000);
     whole.saturating_add(duration.subsec_nanos() as u64)
@@ -65,7 +61,6 @@ impl AtomicTimestamp {
         AtomicTimestamp(AtomicU64::new(at.0))
     }
 
-    #[inline]
     pub(crate) fn get(&self) -> Timestamp {
         Timestamp(self.0.load(SeqCst))
     }

@@ -29,7 +29,6 @@ static GLOBAL: OnceLock<(Dispatch, usize)> = OnceLock::new();
 static NONE_ADDRESS: AtomicUsize = AtomicUsize::new(0);
 
 /// The global dispatcher, once [`current`] has found it on any thread.
-#[inline]
 pub(crate) fn global() -> Option<&'static Dispatch> {
     GLOBAL.get().map(|(global, _)| global)
 }
@@ -84,7 +83,6 @@ fn current_address() -> usize {
     dispatcher::get_default(address_of)
 }
 
-#[inline]
 fn address_of(dispatch: &Dispatch) -> usize {
     ptr::from_ref(dispatch).addr()
 }

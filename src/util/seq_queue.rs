@@ -115,13 +115,11 @@ impl<T, K: Copy + Ord> SeqQueue<T, K> {
         entry
     }
 
-    #[inline]
     pub(crate) fn oldest(&self) -> Option<(K, &T)> {
         Self::live(self.slots.front()?)
     }
 
     /// Whether an entry with this key would go at the back.
-    #[inline]
     pub(crate) fn ends_before(&self, seq: K) -> bool {
         self.slots.back().is_none_or(|(last, _)| *last < seq)
     }
@@ -171,7 +169,6 @@ impl<T, K: Copy + Ord> SeqQueue<T, K> {
     }
 
     /// Frees all but a small buffer, in an empty queue that may not be used again.
-    #[inline]
     pub(crate) fn release_memory(&mut self) {
         debug_assert!(self.is_empty());
         self.slots.shrink_to(IDLE_CAPACITY);

@@ -32,7 +32,6 @@ impl<K, T, L> Default for Sorted<K, T, L> {
 }
 
 impl<K: Copy + Ord + From<L>, T, L: Copy + Ord + TryFrom<K>> Sorted<K, T, L> {
-    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.list.len() + self.map.len()
     }
@@ -95,7 +94,6 @@ impl<K: Copy + Ord + From<L>, T, L: Copy + Ord + TryFrom<K>> Sorted<K, T, L> {
     }
 
     /// See [`SeqQueue::release_memory`].
-    #[inline]
     pub(crate) fn release_memory(&mut self) {
         self.list.release_memory();
     }

@@ -40,7 +40,6 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    #[inline]
     pub(crate) fn enter() -> Link {
         Link::with_allowance(SMALL_ALLOWANCE)
     }
@@ -51,7 +50,6 @@ impl Link {
         Link::with_allowance(size / 2)
     }
 
-    #[inline]
     fn with_allowance(bytes: usize) -> Link {
         let here = ptr::from_ref(&bytes).addr();
         let outer = ALLOWANCE.get();
@@ -66,14 +64,12 @@ impl Link {
         }
     }
 
-    #[inline]
     pub(crate) fn is_too_deep(&self) -> bool {
         self.is_too_deep
     }
 }
 
 impl Drop for Link {
-    #[inline]
     fn drop(&mut self) {
         if self.is_outermost {
             ALLOWANCE.set(None);
@@ -85,7 +81,6 @@ impl Drop for Link {
 ///
 /// The first call past the allowance still happens at once. The calls that it leads to wait until it
 /// has returned, and all are made before the function that made that first call returns.
-#[inline]
 pub(crate) fn call_flat(call: impl FnOnce() + 'static) {
     let link = Link::enter();
     if link.is_too_deep() {

@@ -55,7 +55,6 @@ pub(crate) fn message(payload: &PanicPayload) -> Option<&str> {
     literal.or_else(|| payload.downcast_ref::<String>().map(String::as_str))
 }
 
-#[inline]
 pub(crate) fn wake(waker: Option<std::task::Waker>) {
     if let Some(waker) = waker {
         contain("a waker", || waker.wake());
@@ -63,7 +62,6 @@ pub(crate) fn wake(waker: Option<std::task::Waker>) {
 }
 
 /// Drops a user's value. Its destructor may cancel a task whose captures do the same, and so on.
-#[inline]
 pub(crate) fn dispose<T: 'static>(value: T) {
     if mem::needs_drop::<T>() {
         super::stack::call_flat(|| _ = contain("a destructor", || drop(value)));

@@ -78,7 +78,6 @@ impl Scheduler {
     }
 
     /// Whether a new task gets a queue slot and needs no new worker. A no decides nothing.
-    #[inline]
     fn is_sure_to_queue(&self, options: &TaskOptions) -> bool {
         let (limits, reserved) = (self.limits(), self.cleanups + self.permits);
         let slots = limits.queue.capacity();
@@ -168,7 +167,6 @@ impl Scheduler {
     }
 
     /// Queues an accepted task that has its number. Returns that if it gets a new worker instead.
-    #[inline]
     fn place(&mut self, task: TaskRef) -> Option<Seq> {
         let (seq, options) = (task.header().seq(), task.header().options());
         let needs_worker = self.needs_new_worker(options);

@@ -19,14 +19,12 @@ pub(crate) struct Room {
 
 impl Scheduler {
     /// The runnable tasks that no idle worker is there for.
-    #[inline]
     pub(crate) fn unserved(&self) -> usize {
         self.runnable().saturating_sub(self.workers.available())
     }
 
     /// The tasks that take a queue slot. One that an idle worker is about to take does not (P5).
     /// One that has ended keeps its slot until a helper thread has dropped its captures.
-    #[inline]
     pub(crate) fn slots_taken(&self) -> usize {
         self.unserved() + self.queue.held() + self.cleanups
     }
@@ -37,7 +35,6 @@ impl Scheduler {
     }
 
     /// Whether an idle worker is left once each runnable task has one.
-    #[inline]
     pub(crate) fn has_idle_worker(&self) -> bool {
         self.workers.available() > self.runnable()
     }
@@ -60,7 +57,6 @@ impl Scheduler {
     }
 
     /// Whether a newcomer fits, without taking the room of a permit or of an earlier waiter.
-    #[inline]
     pub(super) fn has_room(&self, options: &TaskOptions) -> bool {
         let room = self.room(self.runnable(), self.permits);
         self.queue.has_room(options, room)
@@ -73,7 +69,6 @@ impl Scheduler {
     }
 
     /// Whether an accepted task should get a new worker, if it may start. Otherwise it is queued.
-    #[inline]
     pub(super) fn needs_new_worker(&self, options: &TaskOptions) -> bool {
         let (threads, limits) = (self.workers.len(), self.limits());
         let may_grow = threads < self.workers.limit() && !self.has_idle_worker();

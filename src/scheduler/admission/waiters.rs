@@ -136,7 +136,6 @@ impl Scheduler {
     }
 
     /// The waiter whose turn it is, if there is room for it.
-    #[inline]
     pub(crate) fn next_waiter(&mut self) -> Option<Seq> {
         let (seq, oldest) = self.waiters.oldest()?;
         // Due tasks are queued past the bound. If later ones took a waiter's room, a periodic job

@@ -76,22 +76,18 @@ impl Tenants {
     }
 
     /// Whether a task has ever named a tenant. The table keeps the entries that it retired last.
-    #[inline]
     pub(super) fn has_named(&self) -> bool {
         self.named.len() > 0
     }
 
-    #[inline]
     pub(super) fn runnable(&self) -> usize {
         self.no_tenant.queue.len() + self.named_runnable
     }
 
-    #[inline]
     pub(super) fn held(&self) -> usize {
         self.no_tenant.behind_keys + self.named_held
     }
 
-    #[inline]
     pub(super) fn id(&self, key: Option<&Key>) -> Option<TenantId> {
         let named = |key| Some(TenantId(self.named.id(key)? + 1));
         key.map_or(Some(NO_TENANT), named)
@@ -117,7 +113,6 @@ impl Tenants {
         TenantId(self.named.id_or_insert(key, new) + 1)
     }
 
-    #[inline]
     pub(super) fn get(&self, key: Option<&Key>) -> Option<&Tenant> {
         Some(&self[self.id(key)?])
     }
@@ -126,7 +121,6 @@ impl Tenants {
         iter::once(&self.no_tenant).chain(self.named.iter().map(|(_, tenant)| tenant))
     }
 
-    #[inline]
     pub(super) fn set_time(&mut self, now: Timestamp) {
         if self.has_named() && self.longest_line() > 0 {
             self.clock += now.nanos_since(self.now);
@@ -259,7 +253,6 @@ impl Tenants {
     }
 
     /// Moves a tenant to its place in each line.
-    #[inline]
     fn rank(&mut self, id: TenantId) {
         for wants in [Wants::Start, Wants::Worker, Wants::Slot] {
             let rank = self[id].rank(wants);
@@ -328,7 +321,6 @@ impl Tenants {
 impl Index<TenantId> for Tenants {
     type Output = Tenant;
 
-    #[inline]
     fn index(&self, id: TenantId) -> &Tenant {
         match id {
             NO_TENANT => &self.no_tenant,
@@ -338,7 +330,6 @@ impl Index<TenantId> for Tenants {
 }
 
 impl IndexMut<TenantId> for Tenants {
-    #[inline]
     fn index_mut(&mut self, id: TenantId) -> &mut Tenant {
         match id {
             NO_TENANT => &mut self.no_tenant,

@@ -26,7 +26,6 @@ impl<R: Copy + Ord> IndexedHeap<R> {
     }
 
     /// Adds `id` or moves it. `None` removes it.
-    #[inline]
     pub(super) fn set(&mut self, id: usize, rank: Option<R>) {
         let position = self.positions.get(id).filter(|at| **at != ABSENT);
         match (position.copied(), rank) {

@@ -42,12 +42,10 @@ impl<V> KeyTable<V> {
         self.entries.capacity()
     }
 
-    #[inline]
     pub(super) fn id(&self, key: &Key) -> Option<usize> {
         self.entries.get_index_of(key)
     }
 
-    #[inline]
     pub(super) fn get(&self, key: &Key) -> Option<&V> {
         Some(&self[self.id(key)?])
     }
@@ -99,14 +97,12 @@ impl<V> KeyTable<V> {
 impl<V> Index<usize> for KeyTable<V> {
     type Output = V;
 
-    #[inline]
     fn index(&self, id: usize) -> &V {
         &self.entries[id].value
     }
 }
 
 impl<V> IndexMut<usize> for KeyTable<V> {
-    #[inline]
     fn index_mut(&mut self, id: usize) -> &mut V {
         &mut self.entries[id].value
     }

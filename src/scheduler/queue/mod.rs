@@ -68,24 +68,20 @@ impl RunQueue {
     }
 
     /// Readings may come slightly out of order, and the latest counts.
-    #[inline]
     pub(super) fn set_time(&mut self, now: Timestamp) {
         self.tenants.set_time(now);
     }
 
     /// How many queued tasks may start now.
-    #[inline]
     pub(super) fn runnable(&self) -> usize {
         self.tenants.runnable()
     }
 
     /// How many queued tasks a serial key or a tenant's cap is holding back.
-    #[inline]
     pub(super) fn held(&self) -> usize {
         self.tenants.held()
     }
 
-    #[inline]
     pub(super) fn overhang(&self) -> Overhang {
         self.tenants.overhang
     }
@@ -96,7 +92,6 @@ impl RunQueue {
     }
 
     /// Whether a held task has become runnable since the last call. Such a task may need a worker.
-    #[inline]
     pub(super) fn take_released(&mut self) -> bool {
         // A needless write would take the cache line from the other threads.
         self.tenants.has_released && mem::take(&mut self.tenants.has_released)
@@ -272,13 +267,11 @@ impl RunQueue {
         });
     }
 
-    #[inline]
     fn place_of(&self, task: &Header) -> SortKey {
         SortKey::new(self.order(), task.options(), task.seq())
     }
 
     /// [`update_key`](Self::update_key), or `None` if `task` has no serial key.
-    #[inline]
     fn update_key_of<R>(
         &mut self,
         task: &Header,

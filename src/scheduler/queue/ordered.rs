@@ -21,7 +21,6 @@ impl SortKey {
     const FIRST: SortKey = SortKey::at(i32::MAX, Seq::NONE);
     const LAST: SortKey = SortKey::at(i32::MIN, Seq::MAX);
 
-    #[inline]
     pub(super) fn new(order: Order, options: &TaskOptions, seq: Seq) -> SortKey {
         match order {
             Order::Fifo => seq.into(),
@@ -47,7 +46,6 @@ impl SortKey {
 
 /// Most tasks have the default priority, and for those [`Sorted`] stores only the number.
 impl From<Seq> for SortKey {
-    #[inline]
     fn from(seq: Seq) -> SortKey {
         SortKey::at(0, seq)
     }
@@ -56,7 +54,6 @@ impl From<Seq> for SortKey {
 impl TryFrom<SortKey> for Seq {
     type Error = ();
 
-    #[inline]
     fn try_from(key: SortKey) -> Result<Seq, ()> {
         (key == key.seq.into()).then_some(key.seq).ok_or(())
     }
@@ -93,7 +90,6 @@ impl OrderedQueue {
         }
     }
 
-    #[inline]
     pub(super) fn len(&self) -> usize {
         self.submitted.len() + self.due.len()
     }
@@ -305,7 +301,6 @@ impl OrderedQueue {
         }
     }
 
-    #[inline]
     fn key_of(&self, task: &Header) -> SortKey {
         SortKey::new(self.order, task.options(), task.seq())
     }

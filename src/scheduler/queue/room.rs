@@ -20,7 +20,6 @@ type Fit = Result<(), usize>;
 impl RunQueue {
     /// Whether a newcomer is sure of a slot, if `reserved` slots are taken as well as the queue's
     /// own. This looks up no tenant and no key, and so may say no when there is room.
-    #[inline]
     pub(crate) fn has_ample_room(&self, task: &TaskOptions, reserved: usize, slots: usize) -> bool {
         let taken = self.runnable() + self.held() + reserved;
         if task.is_shared() {
@@ -112,7 +111,6 @@ impl RunQueue {
     }
 
     /// Whether the task numbered `seq` fits. Its tenant is `None` if the tenant is new.
-    #[inline]
     fn fits(&self, id: Option<TenantId>, key: Option<&SerialQueue>, seq: Seq, room: Room) -> Fit {
         let (may_take_worker, tenant_slots) = match id {
             Some(NO_TENANT) => (true, 0),

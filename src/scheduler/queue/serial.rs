@@ -32,7 +32,6 @@ pub(super) enum FirstWaiter {
 
 impl SerialQueue {
     /// Whether the task numbered `seq` could have the key now.
-    #[inline]
     pub(super) fn is_free_for(&self, seq: Seq) -> bool {
         self.owner.is_none()
             && self.held.oldest().is_none_or(|(first, _)| seq <= first)
@@ -45,7 +44,6 @@ impl SerialQueue {
     }
 
     /// Gives the key to `task`, which is numbered `seq`, if it is free for it.
-    #[inline]
     pub(super) fn try_own(&mut self, task: &TaskRef, seq: Seq) -> bool {
         let is_free = self.is_free_for(seq);
         if is_free {
@@ -59,7 +57,6 @@ impl SerialQueue {
     }
 
     /// If the key is free and a queued task is next, gives that task the key and returns it.
-    #[inline]
     pub(super) fn release(&mut self) -> Option<TaskRef> {
         let (next, _) = self.held.oldest()?;
         if !self.is_free_for(next) {

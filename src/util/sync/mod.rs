@@ -22,7 +22,6 @@ impl<T> Mutex<T> {
         Mutex(native::Mutex::new(value))
     }
 
-    #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
