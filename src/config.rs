@@ -218,22 +218,21 @@ display_in_snake_case!(State, Queue, Order, Growth, RejectionPolicy, ThreadPrior
 /// pool.set_tenant("premium", limits.weight(3));
 /// # Ok::<(), coremax::ConfigError>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, smart_default::SmartDefault)]
 #[must_use = "limits do nothing until they are given to a pool"]
 pub struct TenantLimits {
+    #[default(1)]
     pub(crate) weight: u32,
+    #[default(usize::MAX)]
     pub(crate) max_running: usize,
+    #[default(usize::MAX)]
     pub(crate) max_queued: usize,
 }
 
 impl TenantLimits {
     /// Weight 1 and no caps.
     pub fn new() -> Self {
-        TenantLimits {
-            weight: 1,
-            max_running: usize::MAX,
-            max_queued: usize::MAX,
-        }
+        Self::default()
     }
 
     /// Tenants that have work share the threads' time in proportion to their weights.
@@ -273,43 +272,24 @@ impl TenantLimits {
     }
 }
 
-impl Default for TenantLimits {
-    fn default() -> Self {
-        TenantLimits::new()
-    }
-}
-
 /// The settings that decide between a thread, the queue and a refusal. A pool's only copy is in its
 /// scheduler, so that a change takes effect in one step.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, smart_default::SmartDefault)]
 pub(crate) struct Limits {
     pub(crate) core: usize,
     /// Whether the user chose the core size. If not, it follows a lower maximum down.
     pub(crate) has_own_core: bool,
     pub(crate) max: usize,
+    #[default(DEFAULT_KEEP_ALIVE)]
     pub(crate) keep_alive: Duration,
     pub(crate) core_timeout: bool,
     pub(crate) queue: Queue,
     pub(crate) growth: Growth,
+    #[default(DEFAULT_MAX_WAITERS)]
     pub(crate) max_waiters: usize,
     /// `None` if the `rejection_with` hook chooses.
+    #[default(Some(RejectionPolicy::Abort))]
     pub(crate) rejection: Option<RejectionPolicy>,
-}
-
-impl Default for Limits {
-    fn default() -> Limits {
-        Limits {
-            core: 1,
-            has_own_core: false,
-            max: 1,
-            keep_alive: DEFAULT_KEEP_ALIVE,
-            core_timeout: false,
-            queue: Queue::Unbounded,
-            growth: Growth::QueueFirst,
-            max_waiters: DEFAULT_MAX_WAITERS,
-            rejection: Some(RejectionPolicy::Abort),
-        }
-    }
 }
 
 /// The settings that never change.

@@ -10,8 +10,7 @@ use std::task::{Context, Poll, ready};
 use tower_service::Service;
 
 use crate::error::{RejectReason, Rejected};
-use crate::pool::Pool;
-use crate::pool::{Permit, Reserve, TaskBuilder};
+use crate::pool::{Permit, Pool, Reserve, TaskBuilder};
 use crate::task::{CancelOnDrop, JoinHandle};
 
 /// The error of a [`BlockingService`], as tower's layers want it. Downcast it to the function's own

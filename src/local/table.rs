@@ -25,9 +25,11 @@ thread_local! {
     static AT_EXIT: DropAll = DropAll;
 }
 
+#[derive(smart_default::SmartDefault)]
 struct Table {
     slots: HashMap<LocalId, Slot>,
     /// The owners of this thread's values send their ids here, to have those values dropped.
+    #[default(mpsc::channel())]
     orphans: (Sender<LocalId>, Receiver<LocalId>),
     /// The first of those ids, once `has_orphans` has looked for it.
     next_orphan: Option<LocalId>,
@@ -59,14 +61,7 @@ fn with_table<R>(f: impl FnOnce(&mut Table) -> R) -> Option<R> {
 pub(crate) fn lend(owner: &Owner, pool: fn() -> Employer) -> Option<Box<dyn Any>> {
     let lent = TABLE.try_with(|table| {
         let mut table = table.borrow_mut();
-        let table = table.get_or_insert_with(|| Table {
-            slots: HashMap::new(),
-            orphans: mpsc::channel(),
-            next_orphan: None,
-            built: 0,
-            dropping_orphans: false,
-            dropping_all: false,
-        });
+        let table = table.get_or_insert_default();
         if let Some(slot) = table.slots.get_mut(&owner.id) {
             return Some(slot.value.take());
         }

@@ -59,7 +59,11 @@ pub(crate) type NameIndex = NonZero<u16>;
 ///
 /// A name takes the first free place, so a lookup is a search that needs no lock. The last place is
 /// for [`OTHER`].
-pub(crate) struct NameTable([OnceLock<(Box<str>, Box<NameEntry>)>; MAX_NAMES + 1]);
+#[derive(smart_default::SmartDefault)]
+pub(crate) struct NameTable {
+    #[default([const { OnceLock::new() }; MAX_NAMES + 1])]
+    places: [OnceLock<(Box<str>, Box<NameEntry>)>; MAX_NAMES + 1],
+}
 
 #[derive(Default)]
 pub(crate) struct NameEntry {
@@ -68,16 +72,10 @@ pub(crate) struct NameEntry {
     pub(crate) reported_busy_time: HighWater,
 }
 
-impl Default for NameTable {
-    fn default() -> Self {
-        NameTable([const { OnceLock::new() }; MAX_NAMES + 1])
-    }
-}
-
 impl NameTable {
     pub(crate) fn index_of(&self, name: &str) -> NameIndex {
         let claim = |position: usize, name: &str| {
-            let (owner, _) = self.0[position].get_or_init(|| (name.into(), Box::default()));
+            let (owner, _) = self.places[position].get_or_init(|| (name.into(), Box::default()));
             (**owner == *name).then(|| index_at(position))
         };
         let own = (name != OTHER).then(|| (0..MAX_NAMES).find_map(|at| claim(at, name)));
@@ -86,14 +84,14 @@ impl NameTable {
     }
 
     pub(crate) fn entry(&self, index: NameIndex) -> &NameEntry {
-        let place = &self.0[usize::from(index.get()) - 1];
+        let place = &self.places[usize::from(index.get()) - 1];
         &place.get().expect("`index_of` has filled it").1
     }
 
     /// The metrics of each name. Their busy times leave out the tasks that are still running.
     pub(crate) fn snapshot(&self) -> Vec<NameMetrics> {
         let metrics = |position: usize| {
-            let ((name, entry), mut outcomes) = (self.0[position].get()?, Outcomes::default());
+            let ((name, entry), mut outcomes) = (self.places[position].get()?, Outcomes::default());
             outcomes.add(&entry.counters);
             Some(NameMetrics {
                 name: name.to_string(),

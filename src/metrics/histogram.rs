@@ -19,7 +19,7 @@ const BUCKETS: usize = (u64::BITS - SPLIT_BITS + 1) as usize * SPLITS;
 /// println!("p99 wait: {:?}", pool.metrics().queue_wait().quantile(0.99));
 /// # Ok(()) }
 /// ```
-#[derive(Clone, derive_more::Debug, getset::CopyGetters)]
+#[derive(Clone, derive_more::Debug, getset::CopyGetters, smart_default::SmartDefault)]
 pub struct Histogram {
     /// How many durations were recorded.
     #[getset(get_copy = "pub")]
@@ -30,18 +30,8 @@ pub struct Histogram {
     sum: u128,
     /// Boxed, since an unoptimised build would copy these 2 KB into many frames of a small stack.
     #[debug("p50 {:?}, p99 {:?}", self.quantile(0.5), self.quantile(0.99))]
+    #[default(Box::new([0; BUCKETS]))]
     buckets: Box<[u64; BUCKETS]>,
-}
-
-impl Default for Histogram {
-    fn default() -> Self {
-        Histogram {
-            count: 0,
-            max: 0,
-            sum: 0,
-            buckets: Box::new([0; BUCKETS]),
-        }
-    }
 }
 
 impl Histogram {

@@ -1,7 +1,7 @@
 //! Settings of a single task.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use super::header::Header;
@@ -173,19 +173,8 @@ impl TaskOptions {
     }
 
     pub(crate) fn settings(&self) -> &TaskSettings {
-        static NONE: TaskSettings = TaskSettings {
-            name: None,
-            priority: None,
-            timeout: None,
-            deadline: None,
-            max_queue_wait: None,
-            tenant: None,
-            serial: None,
-            detached: false,
-            is_service: false,
-            job: None,
-        };
-        self.settings.as_deref().unwrap_or(&NONE)
+        static NONE: LazyLock<TaskSettings> = LazyLock::new(TaskSettings::default);
+        self.settings.as_deref().unwrap_or_else(|| &NONE)
     }
 
     pub(crate) fn settings_mut(&mut self) -> &mut TaskSettings {

@@ -1,13 +1,16 @@
 //! The thread that sleeps until the next deadline. It knows nothing of what is due then.
 
-use std::{io, mem};
+use std::io;
 
 use super::LINGER;
-use crate::util::sync::{Mutex, MutexGuard, Parker, Unparker};
+use crate::util::sync::{self, Condvar, Mutex, MutexGuard};
 use crate::util::{Clock, Timestamp};
 
 #[derive(Default)]
-pub(crate) struct Timer(Mutex<TimerState>);
+pub(crate) struct Timer {
+    state: Mutex<TimerState>,
+    changed: Condvar,
+}
 
 #[derive(Default)]
 struct TimerState {
@@ -16,12 +19,11 @@ struct TimerState {
     thread: TimerThread,
 }
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 enum TimerThread {
     #[default]
     Absent,
-    Starting,
-    Running(Unparker),
+    Running,
     Closed,
 }
 
@@ -33,17 +35,16 @@ impl Timer {
         at: Timestamp,
         start: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<()> {
-        let mut state = self.0.lock();
-        if at == Timestamp::NEVER || !matches!(state.thread, TimerThread::Absent) {
-            Self::bring_forward(state, at);
+        let mut state = self.state.lock();
+        if at == Timestamp::NEVER || state.thread != TimerThread::Absent {
+            self.bring_forward(state, at);
             return Ok(());
         }
-        state.next = at;
-        state.thread = TimerThread::Starting;
+        (state.next, state.thread) = (at, TimerThread::Running);
         drop(state);
         start().inspect_err(|_| {
-            let mut state = self.0.lock();
-            if let TimerThread::Starting = state.thread {
+            let mut state = self.state.lock();
+            if state.thread == TimerThread::Running {
                 *state = TimerState::default();
             }
         })
@@ -51,59 +52,47 @@ impl Timer {
 
     /// Notes that a far deadline may be gone, so that the thread does not stay for it.
     pub(crate) fn recheck(&self, now: Timestamp) {
-        Self::bring_forward(self.0.lock(), now.plus(LINGER));
+        self.bring_forward(self.state.lock(), now.plus(LINGER));
     }
 
-    fn bring_forward(mut state: MutexGuard<'_, TimerState>, at: Timestamp) {
-        let is_sooner = at < state.next;
-        state.next = state.next.min(at);
-        if is_sooner && let TimerThread::Running(thread) = &state.thread {
-            let thread = thread.clone();
+    fn bring_forward(&self, mut state: MutexGuard<'_, TimerState>, at: Timestamp) {
+        if at < state.next {
+            state.next = at;
             drop(state);
-            thread.unpark();
+            self.changed.notify_one();
         }
     }
 
     /// Undoes `close`, once the thread has been joined.
     pub(crate) fn reopen(&self) {
-        *self.0.lock() = TimerState::default();
+        *self.state.lock() = TimerState::default();
     }
 
     /// Ends the thread, and lets no other start.
     pub(crate) fn close(&self) {
-        let thread = mem::replace(&mut self.0.lock().thread, TimerThread::Closed);
-        if let TimerThread::Running(thread) = thread {
-            thread.unpark();
-        }
+        self.state.lock().thread = TimerThread::Closed;
+        self.changed.notify_one();
     }
 
     /// The thread's body. `tick` handles what is due, and returns when to call it next.
     pub(crate) fn run(&self, clock: &Clock, tick: impl Fn(Timestamp) -> Timestamp) {
-        let parker = Parker::new();
-        let (mut exit_at, mut requested) = (Timestamp::ZERO, Timestamp::NEVER);
-        loop {
-            let mut state = self.0.lock();
-            let now = clock.now();
-            match state.thread {
-                TimerThread::Closed => return,
-                TimerThread::Starting => state.thread = TimerThread::Running(parker.unparker()),
-                TimerThread::Absent | TimerThread::Running(_) => {}
-            }
-            state.next = state.next.min(requested);
-            let is_idle = state.next == Timestamp::NEVER;
+        let (mut state, mut exit_at) = (self.state.lock(), Timestamp::ZERO);
+        while state.thread != TimerThread::Closed {
+            let (now, is_idle) = (clock.now(), state.next == Timestamp::NEVER);
             if state.next <= now {
                 // Cleared first, so that a deadline set during the tick is not lost.
                 state.next = Timestamp::NEVER;
                 drop(state);
-                requested = tick(now);
+                let requested = tick(now);
+                state = self.state.lock();
+                state.next = state.next.min(requested);
                 exit_at = now.plus(LINGER);
             } else if is_idle && exit_at <= now {
                 state.thread = TimerThread::Absent;
                 return;
             } else {
                 let until = if is_idle { exit_at } else { state.next };
-                drop(state);
-                parker.park(until.timeout_from(now));
+                state = sync::wait_timeout(&self.changed, state, until.since(now));
             }
         }
     }
@@ -114,11 +103,8 @@ mod tests {
     impl super::Timer {
         /// Has the thread read a manual clock again.
         pub(crate) fn unpark(&self) {
-            let thread = match &self.0.lock().thread {
-                super::TimerThread::Running(thread) => thread.clone(),
-                _ => return,
-            };
-            thread.unpark();
+            drop(self.state.lock());
+            self.changed.notify_one();
         }
     }
 }
