@@ -82,7 +82,7 @@ impl<V, E> InvokeAny<V, E> {
     fn new(submitter: BatchSubmitter<Result<V, E>>) -> Self {
         InvokeAny {
             failures: BTreeMap::new(),
-            submitted: Completions::new(),
+            submitted: Completions::default(),
             submitter,
         }
     }

@@ -13,13 +13,14 @@ use crate::util::TaskId;
 /// Handles, numbered from 0 as they are added. Dropping it cancels their tasks.
 ///
 /// `FuturesUnordered` would not do: it cannot order the tasks that finish before its first poll.
+#[derive(smart_default::SmartDefault)]
 pub(crate) struct Completions<T> {
     handles: BTreeMap<usize, JoinHandle<T>>,
     /// Tasks whose outcome has been taken while they were still running.
     unstopped: Vec<StopSignal>,
     added: usize,
-    report: UnboundedSender<usize>,
-    finished: UnboundedReceiver<usize>,
+    #[default(mpsc::unbounded_channel())]
+    finished: (UnboundedSender<usize>, UnboundedReceiver<usize>),
 }
 
 /// A task's number, and its outcome. An error has the task's id in it already.
@@ -39,23 +40,12 @@ impl Wake for CompletionWaker {
 }
 
 impl<T> Completions<T> {
-    pub(crate) fn new() -> Self {
-        let (report, finished) = mpsc::unbounded_channel();
-        Completions {
-            handles: BTreeMap::new(),
-            unstopped: Vec::new(),
-            added: 0,
-            report,
-            finished,
-        }
-    }
-
     pub(crate) fn len(&self) -> usize {
         self.handles.len()
     }
 
     pub(crate) fn push(&mut self, handle: JoinHandle<T>) {
-        let (number, report) = (self.added, self.report.clone());
+        let (number, report) = (self.added, self.finished.0.clone());
         self.added += 1;
         let waker = Waker::from(Arc::new(CompletionWaker { number, report }));
         let mut cx = Context::from_waker(&waker);
@@ -71,7 +61,7 @@ impl<T> Completions<T> {
             return Poll::Ready(None);
         }
         loop {
-            let number = ready!(self.finished.poll_recv(cx)).expect("this holds a sender");
+            let number = ready!(self.finished.1.poll_recv(cx)).expect("this holds a sender");
             if let Some(completion) = self.take(number) {
                 return Poll::Ready(Some(completion));
             }
@@ -80,7 +70,7 @@ impl<T> Completions<T> {
 
     pub(crate) fn try_next(&mut self) -> Option<Completion<T>> {
         loop {
-            let number = self.finished.try_recv().ok()?;
+            let number = self.finished.1.try_recv().ok()?;
             if let Some(completion) = self.take(number) {
                 return Some(completion);
             }
@@ -90,7 +80,7 @@ impl<T> Completions<T> {
     /// Reports the finished tasks whose wakers may still be on their way.
     pub(crate) fn catch_up(&self) {
         for (number, _) in self.handles.iter().filter(|(_, task)| task.is_finished()) {
-            _ = self.report.send(*number);
+            _ = self.finished.0.send(*number);
         }
     }
 

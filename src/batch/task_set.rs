@@ -44,7 +44,7 @@ impl<V: Send + 'static> TaskSet<V> {
     /// An empty set that submits to `pool`.
     pub fn new(pool: &Pool) -> Self {
         TaskSet {
-            tasks: Completions::new(),
+            tasks: Completions::default(),
             pool: pool.clone(),
             milestones_seen: 0,
         }
@@ -151,7 +151,7 @@ impl<V> TaskSet<V> {
     pub async fn shutdown(&mut self) {
         self.cancel_all();
         self.tasks.stopped().await;
-        self.tasks = Completions::new();
+        self.tasks = Completions::default();
     }
 
     /// How many results have yet to be taken.

@@ -51,11 +51,10 @@ pub type BoxError = Box<dyn Error + Send + Sync>;
 ///
 /// `call` panics unless `poll_ready` has returned `Ok` since the last call.
 #[derive(derive_more::Debug)]
-#[debug("BlockingService {{ pool: {pool:?}, readiness: {readiness:?}, .. }}")]
+#[debug("BlockingService {{ {reserve:?}, {readiness:?}, .. }}")]
 pub struct BlockingService<F> {
     readiness: Readiness,
     reserve: Reserve,
-    pool: Pool,
     function: Arc<F>,
     location: &'static Location<'static>,
 }
@@ -78,11 +77,9 @@ impl<F> BlockingService<F> {
     }
 
     fn unready(pool: &Pool, function: Arc<F>, location: &'static Location<'static>) -> Self {
-        let (reserve, pool) = (pool.reserve(), pool.clone());
         BlockingService {
             readiness: Readiness::Unknown,
-            reserve,
-            pool,
+            reserve: pool.reserve(),
             function,
             location,
         }
@@ -106,7 +103,7 @@ where
                 Ok(permit) => Readiness::Reserved(permit),
                 Err(rejected) if rejected.reason() == RejectReason::Full => Readiness::Overloaded,
                 Err(rejected) => {
-                    self.pool.executor().reject_reservation(&rejected);
+                    self.reserve.pool.executor().reject_reservation(&rejected);
                     return Poll::Ready(Err(rejected.into()));
                 }
             };
@@ -119,7 +116,9 @@ where
         let task = move || function(request).map_err(Into::into);
         let handle = match mem::replace(&mut self.readiness, Readiness::Unknown) {
             Readiness::Reserved(permit) => Ok(permit.submit_from(self.location, task)),
-            Readiness::Overloaded => TaskBuilder::new(&self.pool, task, self.location).try_submit(),
+            Readiness::Overloaded => {
+                TaskBuilder::new(&self.reserve.pool, task, self.location).try_submit()
+            }
             Readiness::Unknown => panic!("call `poll_ready` before `call`"),
         };
         let outcome = handle
@@ -131,7 +130,11 @@ where
 
 impl<F> Clone for BlockingService<F> {
     fn clone(&self) -> Self {
-        Self::unready(&self.pool, Arc::clone(&self.function), self.location)
+        Self::unready(
+            &self.reserve.pool,
+            Arc::clone(&self.function),
+            self.location,
+        )
     }
 }
 

@@ -13,6 +13,8 @@ use crate::task::{StopSignal, TaskHost};
 use crate::util::sync::Mutex;
 use crate::util::unwind;
 
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+
 /// Names a `WorkerLocal` and its clones. It is never reused.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct LocalId(u64);
@@ -28,22 +30,15 @@ struct Holder {
     dropped: watch::Sender<()>,
 }
 
+#[derive(smart_default::SmartDefault)]
 pub(crate) struct Owner {
+    #[default(LocalId(NEXT_ID.fetch_add(1, Relaxed)))]
     pub(crate) id: LocalId,
     generation: AtomicU64,
     holders: Arc<Mutex<Slab<Holder>>>,
 }
 
 impl Owner {
-    pub(crate) fn new() -> Owner {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Owner {
-            id: LocalId(NEXT_ID.fetch_add(1, Relaxed)),
-            generation: AtomicU64::new(0),
-            holders: Arc::default(),
-        }
-    }
-
     /// How often `clear` has been called. A thread may read this before its message has arrived.
     pub(crate) fn generation(&self) -> u64 {
         self.generation.load(Relaxed)

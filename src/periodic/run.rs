@@ -62,7 +62,7 @@ pub(super) struct PeriodicOptions {
 type JobFn = Box<dyn FnMut(&Tick) + Send>;
 
 pub(super) fn start(pool: &Pool, mut options: PeriodicOptions, body: JobFn) -> JoinHandle<()> {
-    let (job, executor) = (Arc::new(PeriodicJob::new()), pool.executor());
+    let (job, executor) = (Arc::new(PeriodicJob::default()), pool.executor());
     let due = executor.clock.now().plus(options.initial);
     let settings = options.task.settings_mut();
     settings.timeout = settings.timeout.filter(|_| options.timeout.is_none());

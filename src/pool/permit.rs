@@ -53,7 +53,7 @@ impl Pool {
 #[must_use = "no room is reserved until this is polled"]
 pub struct Reserve {
     waiter: PermitWaiter,
-    pool: Pool,
+    pub(crate) pool: Pool,
 }
 
 impl Reserve {

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use crate::error::JoinError;
 use crate::executor::OnFull;
 use crate::pool::Pool;
-use crate::task::{CancelOnDrop, JoinHandle, TaskRef};
+use crate::task::{CancelOnDrop, TaskRef};
 
 /// The future of [`Pool::run`] and [`Pool::try_run`]. Dropping it cancels the task.
 ///
@@ -25,25 +25,13 @@ use crate::task::{CancelOnDrop, JoinHandle, TaskRef};
 #[debug("Run {{ task: {:?}, submitted: {} }}", outcome.handle.id(), self.is_submitted())]
 #[must_use = "the task is not submitted until this is polled"]
 pub struct Run<T> {
-    unsubmitted: Option<(TaskRef, OnFull)>,
-    outcome: CancelOnDrop<T>,
+    pub(super) unsubmitted: Option<(TaskRef, OnFull)>,
+    pub(super) outcome: CancelOnDrop<T>,
     /// Last, so that the task is cancelled before the pool can shut down.
-    pool: Pool,
+    pub(crate) pool: Pool,
 }
 
 impl<T> Run<T> {
-    pub(super) fn new(pool: Pool, task: TaskRef, on_full: OnFull, handle: JoinHandle<T>) -> Self {
-        Run {
-            unsubmitted: Some((task, on_full)),
-            outcome: handle.cancel_on_drop(),
-            pool,
-        }
-    }
-
-    pub(crate) fn pool(&self) -> &Pool {
-        &self.pool
-    }
-
     pub(crate) fn is_submitted(&self) -> bool {
         self.unsubmitted.is_none()
     }

@@ -178,7 +178,11 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
     pub(crate) fn lazily(self, on_full: OnFull) -> Run<T::Output> {
         let pool = self.pool.clone();
         let (task, handle) = self.split(TaskKind::Plain);
-        Run::new(pool, task, on_full, handle)
+        Run {
+            unsubmitted: Some((task, on_full)),
+            outcome: handle.cancel_on_drop(),
+            pool,
+        }
     }
 
     /// Makes the task's one allocation, and its handle. Nothing is counted or captured yet.

@@ -119,15 +119,6 @@ impl Scheduler {
         Some(has_work)
     }
 
-    fn check_milestones(&mut self) {
-        if self.is_idle() {
-            self.lifecycle.reach(Milestone::Idle, &mut self.actions);
-        }
-        if self.is_drained() {
-            self.try_terminate();
-        }
-    }
-
     /// Checks those invariants that take constant time.
     fn check_invariants(&mut self) {
         let (runnable, threads) = (self.queue.runnable(), self.workers.len());

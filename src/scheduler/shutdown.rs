@@ -115,9 +115,15 @@ impl Scheduler {
                 && self.lifecycle.has_external_work(DrainingBatch))
     }
 
-    /// Wakes parked workers so that they exit. Starts termination once no worker or external work
-    /// is left (I9).
-    pub(super) fn try_terminate(&mut self) {
+    /// Wakes those who wait for idleness. Once the pool is drained, it wakes parked workers so that
+    /// they exit, and starts termination when no worker or external work is left (I9).
+    pub(super) fn check_milestones(&mut self) {
+        if self.is_idle() {
+            self.lifecycle.reach(Milestone::Idle, &mut self.actions);
+        }
+        if !self.is_drained() {
+            return;
+        }
         (0..self.workers.parked()).for_each(|_| self.workers.unpark_one(&mut self.actions));
         let is_unused = self.workers.len() == 0 && !self.lifecycle.has_external_work(DrainingBatch);
         if is_unused && self.lifecycle.advance(State::Tidying, &mut self.actions) {
@@ -143,7 +149,7 @@ impl Scheduler {
     }
 
     /// Whether nothing is queued, waiting for room or running.
-    pub(super) fn is_idle(&self) -> bool {
+    fn is_idle(&self) -> bool {
         self.runnable() + self.slots_taken() + self.waiters.len() + self.workers.busy() == 0
             && !self.lifecycle.has_external_work(WaitingBatch)
     }

@@ -172,6 +172,7 @@ impl TaskOptions {
         self.settings.as_ref()?.serial.as_ref()
     }
 
+    #[inline]
     pub(crate) fn settings(&self) -> &TaskSettings {
         static NONE: LazyLock<TaskSettings> = LazyLock::new(TaskSettings::default);
         self.settings.as_deref().unwrap_or_else(|| &NONE)

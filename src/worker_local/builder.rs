@@ -31,7 +31,7 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
         init: impl Fn() -> Result<V, E> + Send + Sync + 'static,
     ) -> WorkerLocalBuilder<V, E> {
         WorkerLocalBuilder(Shared {
-            owner: Owner::new(),
+            owner: Owner::default(),
             init: Box::new(init),
             check: None,
             reset: None,

@@ -162,7 +162,7 @@ impl<V> Lease<V> {
     ) -> Result<R, JoinError> {
         let (reply, result) = oneshot::channel();
         if self.error.is_none() {
-            let context = self.run.pool().current_context();
+            let context = self.run.pool.current_context();
             self.send(Request::Call(Box::new(move |value| {
                 let returned = context.run(Nesting::Nested, || unwind::catch(|| f(value)))?;
                 unwind::dispose(reply.send(returned));
@@ -202,7 +202,7 @@ impl<V> Lease<V> {
         if let Some(error) = &self.error {
             return Err(error.duplicate());
         }
-        let spinner = &self.run.pool().executor().spinner;
+        let spinner = &self.run.pool.executor().spinner;
         let spin = || spinner.wait_in_poll(&self.backoff, || !reply.is_empty());
         let mut waited = self.run.is_submitted().then(spin);
         poll_fn(|cx| {

@@ -33,11 +33,6 @@ impl SortKey {
         SortKey { priority, seq }
     }
 
-    /// The place before every entry of this priority.
-    fn start_of_priority(self) -> SortKey {
-        SortKey::at(self.priority.0, Seq::NONE)
-    }
-
     /// The place after every entry of this priority.
     fn end_of_priority(self) -> SortKey {
         SortKey::at(self.priority.0, Seq::MAX)
@@ -222,7 +217,7 @@ impl OrderedQueue {
         }
         let [all_submitted, all_due] = [submitted, due].map(|all| all.iter_from(SortKey::FIRST));
         let (unspared, _) = merge(all_submitted, all_due).nth(spared)?;
-        let start = unspared.max(lowest.start_of_priority());
+        let start = unspared.max(SortKey::at(lowest.priority.0, Seq::NONE));
         let mut candidates = submitted.iter_from(start).map(|(_, task)| task);
         candidates.find(|task| is_evictable(task))
     }

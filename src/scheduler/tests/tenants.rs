@@ -266,6 +266,8 @@ fn a_tenants_due_tasks_take_no_room_from_the_others() {
 #[test]
 fn a_tenant_cannot_take_all_the_places_for_waiters() {
     let limits = Limits {
+        core: 1,
+        max: 1,
         queue: Queue::Rendezvous,
         max_waiters: 10,
         ..Limits::default()
