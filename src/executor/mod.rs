@@ -25,7 +25,6 @@ mod testing;
 use std::mem;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 pub(crate) use self::backend::{Backend, ThreadBackend};
 
@@ -60,7 +59,7 @@ pub(crate) struct Parts {
     pub(crate) name: Option<Arc<str>>,
     pub(crate) config: Config,
     pub(crate) limits: Limits,
-    pub(crate) max_queue_wait: Option<Duration>,
+    pub(crate) queue_limit: QueueLimit,
     pub(crate) hooks: Hooks,
     pub(crate) on_slow_task: Vec<SlowTaskHook>,
     pub(crate) spawner: Spawner,
@@ -123,7 +122,7 @@ impl Executor {
             registry: WorkerRegistry::default(),
             spinner: parts.spinner.into(),
             wake_batch: Arc::default(),
-            queue_limit: QueueLimit::new(parts.max_queue_wait),
+            queue_limit: parts.queue_limit,
             deadlines: CachePadded::default(),
             timer: CachePadded::default(),
             timer_thread: Arc::default(),

@@ -99,7 +99,7 @@ impl Executor {
         let link = Link::enter();
         // Another caller's task may need the `WorkerLocal` that this thread is using.
         let needs_own_values = task.header().id != wanted && local::has_loans();
-        let finished = if link.is_too_deep() || needs_own_values {
+        let finished = if link.is_too_deep || needs_own_values {
             self.run_on_new_stack(task, slot)
         } else {
             self.run_task(task, slot, self.clock.now(), nesting)

@@ -52,15 +52,13 @@ impl Executor {
             check_limits(&self.name, &new)?;
             scheduler.set_limits(new);
             self.spinner.switch(settings.spin);
-            Ok(match settings.max_queue_wait {
-                Some(limit) if self.queue_limit.replace(limit) => scheduler.stored_tasks(),
-                _ => Vec::new(),
-            })
+            let is_new_limit = self.queue_limit.replace(settings.max_queue_wait);
+            Ok(is_new_limit.then(|| scheduler.stored_tasks()))
         })?;
         let now = self.clock.now();
         let has_no_own_limit =
             |task: &TaskRef| task.header().options().settings().max_queue_wait.is_none();
-        for task in tasks.into_iter().filter(has_no_own_limit) {
+        for task in tasks.into_iter().flatten().filter(has_no_own_limit) {
             let since = || QueueLimit::counts_from(task.header(), old_limit, now);
             let (at, _) = self.queue_limit.first_deadline(task.header(), since);
             // The task may start meanwhile, and must then keep the entry for its own timeout.

@@ -87,20 +87,15 @@ impl WorkerInfo {
 /// }
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, getset::CopyGetters)]
-#[getset(get_copy = "pub")]
+#[derive(Clone, Debug, getset::CopyGetters, getset::Getters)]
 pub struct TenantMetrics {
-    #[getset(skip)]
+    /// The tenant.
+    #[getset(get = "pub")]
     pub(crate) key: Key,
     /// Its tasks that have a thread.
+    #[getset(get_copy = "pub")]
     pub(crate) running: usize,
     /// Its tasks in the queue, those that wait for a serial key included.
+    #[getset(get_copy = "pub")]
     pub(crate) queued: usize,
-}
-
-impl TenantMetrics {
-    /// The tenant.
-    pub fn key(&self) -> &Key {
-        &self.key
-    }
 }

@@ -131,8 +131,8 @@ impl Builder {
     ///
     /// With zero, a task runs only if there is a worker for it when it is submitted. Scheduled tasks
     /// then have no limit.
-    pub fn max_queue_wait(mut self, d: Duration) -> Self {
-        self.parts.max_queue_wait = Some(d);
+    pub fn max_queue_wait(self, d: Duration) -> Self {
+        self.parts.queue_limit.replace(Some(d));
         self
     }
 
@@ -146,7 +146,7 @@ impl Builder {
         config.order = settings.order.unwrap_or(config.order);
         config.thread_priority = settings.thread_priority.unwrap_or(config.thread_priority);
         self.parts.spinner.switch(settings.spin);
-        self.parts.max_queue_wait = settings.max_queue_wait.or(self.parts.max_queue_wait);
+        self.parts.queue_limit.replace(settings.max_queue_wait);
         self
     }
 

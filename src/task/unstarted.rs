@@ -57,7 +57,7 @@ impl Unstarted {
         let run = || FinishedTask::run(Arc::clone(task), &env).publish().wake();
         // A task may run the next one, and so on. If the system refuses a thread, the task is
         // dropped as if this had not been called.
-        if link.is_too_deep() {
+        if link.is_too_deep {
             _ = stack::on_new_thread(run);
         } else {
             run();

@@ -10,13 +10,10 @@ use crate::util::{Timestamp, nanos};
 const NO_LIMIT: u64 = nanos(Duration::MAX);
 
 /// The limit, in nanoseconds. Submitters read it without a lock.
-pub(crate) struct QueueLimit(AtomicU64);
+#[derive(smart_default::SmartDefault)]
+pub(crate) struct QueueLimit(#[default(AtomicU64::new(NO_LIMIT))] AtomicU64);
 
 impl QueueLimit {
-    pub(crate) fn new(limit: Option<Duration>) -> QueueLimit {
-        QueueLimit(AtomicU64::new(limit.map_or(NO_LIMIT, nanos)))
-    }
-
     #[inline]
     pub(crate) fn get(&self) -> Option<Duration> {
         let limit = self.0.load(Relaxed);
@@ -32,9 +29,9 @@ impl QueueLimit {
         limit.filter(|limit| !limit.is_zero() || !task.is_scheduled())
     }
 
-    /// Returns whether that was a change.
-    pub(crate) fn replace(&self, limit: Duration) -> bool {
-        self.0.swap(nanos(limit), Relaxed) != nanos(limit)
+    /// Returns whether that was a change. `None` changes nothing.
+    pub(crate) fn replace(&self, limit: Option<Duration>) -> bool {
+        limit.is_some_and(|limit| self.0.swap(nanos(limit), Relaxed) != nanos(limit))
     }
 
     /// The first deadline of a task that has not started: this limit, or the task's own timeout.

@@ -36,7 +36,7 @@ thread_local! {
 /// One link of a chain. The outermost link on a thread sets the allowance for as long as it lives.
 pub(crate) struct Link {
     is_outermost: bool,
-    is_too_deep: bool,
+    pub(crate) is_too_deep: bool,
 }
 
 impl Link {
@@ -63,10 +63,6 @@ impl Link {
             is_too_deep: outer.is_some_and(|(start, allowed)| here.abs_diff(start) > allowed),
         }
     }
-
-    pub(crate) fn is_too_deep(&self) -> bool {
-        self.is_too_deep
-    }
 }
 
 impl Drop for Link {
@@ -83,7 +79,7 @@ impl Drop for Link {
 /// has returned, and all are made before the function that made that first call returns.
 pub(crate) fn call_flat(call: impl FnOnce() + 'static) {
     let link = Link::enter();
-    if link.is_too_deep() {
+    if link.is_too_deep {
         call_in_turn(Box::new(call));
     } else {
         call();

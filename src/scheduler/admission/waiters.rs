@@ -38,7 +38,13 @@ impl Waiter {
         }
     }
 
-    fn options(&self) -> &TaskOptions {
+    /// Whether a waiter that has failed was given up by its caller, and did not just meet a limit.
+    pub(crate) fn has_caller_left(&self) -> bool {
+        let task = self.task().map(|task| task.header());
+        task.is_none_or(|task| task.is_aborted() && !task.flags.has(Flag::Forbidden))
+    }
+
+    pub(crate) fn options(&self) -> &TaskOptions {
         match self {
             Waiter::Caller { options, .. } => options,
             Waiter::Task { task, .. } => task.header().options(),
@@ -91,12 +97,7 @@ impl Scheduler {
 
     /// Removes a waiter that was cancelled, or has waited for as long as it may.
     pub(crate) fn remove_failed_waiter(&mut self, seq: Seq) -> Option<Waiter> {
-        let waiter = self.waiters.get(seq)?;
-        let has_caller_left = waiter.task().is_none_or(|task| {
-            task.header().is_aborted() && !task.header().flags.has(Flag::Forbidden)
-        });
-        self.queue
-            .note_failed_waiter(seq, waiter.options(), has_caller_left);
+        self.queue.note_failed_waiter(seq, self.waiters.get(seq)?);
         self.remove_waiter(seq)
     }
 

@@ -7,6 +7,7 @@ use std::iter;
 use super::overload::Overload;
 use crate::config::Order;
 use crate::key::Key;
+use crate::scheduler::admission::Waiter;
 use crate::task::{Flag, Header, OnShutdown, TaskKind, TaskOptions, TaskRef};
 use crate::util::{Seq, Sorted, Timestamp, merge};
 
@@ -23,7 +24,7 @@ impl SortKey {
 
     pub(super) fn new(order: Order, options: &TaskOptions, seq: Seq) -> SortKey {
         match order {
-            Order::Fifo => seq.into(),
+            Order::Fifo => SortKey::at(0, seq),
             Order::Priority | Order::Adaptive => SortKey::at(options.priority_or_default(), seq),
         }
     }
@@ -39,22 +40,7 @@ impl SortKey {
     }
 }
 
-/// Most tasks have the default priority, and for those [`Sorted`] stores only the number.
-impl From<Seq> for SortKey {
-    fn from(seq: Seq) -> SortKey {
-        SortKey::at(0, seq)
-    }
-}
-
-impl TryFrom<SortKey> for Seq {
-    type Error = ();
-
-    fn try_from(key: SortKey) -> Result<Seq, ()> {
-        (key == key.seq.into()).then_some(key.seq).ok_or(())
-    }
-}
-
-type Entries<T> = Sorted<SortKey, T, Seq>;
+type Entries<T> = Sorted<SortKey, T>;
 
 pub(super) struct ListedWaiter {
     pub(super) serial: Option<Key>,
@@ -174,14 +160,9 @@ impl OrderedQueue {
     }
 
     /// Tells `Adaptive` of a waiter that has failed, and is still listed.
-    pub(super) fn note_failed_waiter(
-        &mut self,
-        key: SortKey,
-        has_caller_left: bool,
-        now: Timestamp,
-    ) {
-        if let Some((overload, waiter)) = self.overload.as_mut().zip(self.waiters.get(key)) {
-            overload.on_failure(now, Some(now.since(waiter.since)), has_caller_left);
+    pub(super) fn note_gave_up(&mut self, key: SortKey, waiter: &Waiter, now: Timestamp) {
+        if let Some((overload, listed)) = self.overload.as_mut().zip(self.waiters.get(key)) {
+            overload.on_failure(now, Some(now.since(listed.since)), waiter.has_caller_left());
         }
     }
 

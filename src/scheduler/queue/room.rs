@@ -10,7 +10,7 @@ use super::serial::{FirstWaiter, SerialQueue};
 use super::tenant::Wants;
 use super::{NEWCOMER, RunQueue};
 use crate::key::Key;
-use crate::scheduler::admission::Room;
+use crate::scheduler::admission::{Room, Waiter};
 use crate::task::{TaskOptions, TaskRef};
 use crate::util::Seq;
 
@@ -180,16 +180,11 @@ impl RunQueue {
     }
 
     /// Notes that a waiter has failed. It is removed next.
-    pub(crate) fn note_failed_waiter(
-        &mut self,
-        seq: Seq,
-        options: &TaskOptions,
-        has_caller_left: bool,
-    ) {
-        let (place, now) = (SortKey::new(self.order(), options, seq), self.tenants.now);
-        if let Some(tenant) = self.tenants.id(options.tenant_key()) {
-            let queue = &mut self.tenants[tenant].queue;
-            queue.note_failed_waiter(place, has_caller_left, now);
+    pub(crate) fn note_failed_waiter(&mut self, seq: Seq, waiter: &Waiter) {
+        let (options, now) = (waiter.options(), self.tenants.now);
+        let place = SortKey::new(self.order(), options, seq);
+        if let Some(id) = self.tenants.id(options.tenant_key()) {
+            self.tenants[id].queue.note_gave_up(place, waiter, now);
         }
     }
 
