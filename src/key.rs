@@ -21,18 +21,22 @@ use nohash_hasher::BuildNoHashHasher;
 /// assert_eq!(Key::from(&"acme".to_owned()).to_string(), "acme");
 /// assert_eq!(Key::from(("acme", 7)).to_string(), "(acme, 7)");
 /// ```
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
+#[debug("Key({value:?})")]
 pub struct Key {
     /// Computed once, so that no hashing happens under the pool's lock.
     hash: u64,
     value: Value,
 }
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
 enum Value {
     /// Whether it is negative, and its magnitude. A `u128` would double the alignment and the size.
+    #[debug("{}{}", if *_0 { "-" } else { "" }, u128::from_ne_bytes(*_1))]
     Integer(bool, [u8; 16]),
+    #[debug("{_0:?}")]
     Text(Arc<str>),
+    #[debug("{_0:?}")]
     Pair(Arc<[Key; 2]>),
 }
 
@@ -116,16 +120,6 @@ impl fmt::Display for Key {
             }
             Value::Text(text) => f.pad(text),
             Value::Pair(pair) => f.pad(&format!("({}, {})", pair[0], pair[1])),
-        }
-    }
-}
-
-impl fmt::Debug for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.value {
-            Value::Text(text) => write!(f, "Key({text:?})"),
-            Value::Pair(pair) => write!(f, "Key({pair:?})"),
-            _ => write!(f, "Key({self})"),
         }
     }
 }

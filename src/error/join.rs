@@ -50,9 +50,10 @@ impl JoinErrorKind {
 }
 
 /// Why a task was ended before it could return.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::From)]
 pub(crate) enum AbortReason {
     Plain(JoinErrorKind),
+    #[from(Rejected)]
     Rejected(Box<Rejected>),
     /// A running task with the same serial key waited for it.
     JoinedByOwnKey,
@@ -70,12 +71,6 @@ impl AbortReason {
             AbortReason::JoinedByOwnKey => JoinErrorKind::Cancelled,
             AbortReason::Rejected(rejected) => rejected.kind(),
         }
-    }
-}
-
-impl From<Rejected> for AbortReason {
-    fn from(rejected: Rejected) -> AbortReason {
-        AbortReason::Rejected(Box::new(rejected))
     }
 }
 

@@ -77,7 +77,7 @@ impl Executor {
                 self.recorder.record_abandoned(header, kind, now);
                 if !out.defers_user_code {
                     self.clear_deadline(header);
-                    unstarted.push(Unstarted::new(task));
+                    unstarted.push(Unstarted { task });
                     continue;
                 }
             }

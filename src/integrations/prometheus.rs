@@ -79,15 +79,6 @@ impl PoolList {
     }
 }
 
-impl RegisteredPool {
-    /// `None` once the pool has been dropped and has terminated.
-    fn exported(&self) -> Option<Arc<Executor>> {
-        let executor = self.executor.upgrade()?;
-        let is_over = self.clones.strong_count() == 0 && executor.state() == State::Terminated;
-        (!is_over).then_some(executor)
-    }
-}
-
 impl PoolCollector {
     /// A collector with no pools.
     pub fn new() -> Self {
@@ -116,9 +107,14 @@ impl PoolCollector {
         Ok(())
     }
 
+    /// The pools, but for those that have been dropped and have terminated.
     fn exported(&self) -> impl Iterator<Item = Arc<Executor>> {
         let pools = Vec::from_iter(self.pools.lock().by_name.values().cloned());
-        pools.into_iter().filter_map(|pool| pool.exported())
+        pools.into_iter().filter_map(|pool| {
+            let is_dropped = pool.clones.strong_count() == 0;
+            let executor = pool.executor.upgrade()?;
+            (!is_dropped || executor.state() != State::Terminated).then_some(executor)
+        })
     }
 }
 

@@ -79,7 +79,7 @@ pub(super) fn start(pool: &Pool, mut options: PeriodicOptions, body: JobFn) -> J
     };
     first.set_deadline();
     first.submit(When::At(due));
-    JoinHandle::new(job)
+    JoinHandle { task: job }
 }
 
 /// What one run passes on to the next. If a run drops this instead, the job ends with that run.

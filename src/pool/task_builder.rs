@@ -191,7 +191,7 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
         let (id, shard) = (TaskId::next(), self.pool.shard());
         let header = Header::new(id, kind, self.location, shard, self.options);
         let cell = TaskCell::new(header, self.task);
-        (Arc::clone(&cell) as TaskRef, JoinHandle::new(cell))
+        (Arc::clone(&cell) as TaskRef, JoinHandle { task: cell })
     }
 }
 

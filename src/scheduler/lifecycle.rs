@@ -36,7 +36,7 @@ pub(super) struct Lifecycle {
     /// How much external work is under way, indexed by [`External`].
     external: [usize; 4],
     /// Indexed by [`Milestone`].
-    wakers: [SeqQueue<Waker>; 2],
+    pub(super) wakers: [SeqQueue<Waker>; 2],
 }
 
 impl Lifecycle {
@@ -66,12 +66,8 @@ impl Lifecycle {
         !self.wakers[milestone as usize].is_empty()
     }
 
-    pub(super) fn wakers(&mut self, milestone: Milestone) -> &mut SeqQueue<Waker> {
-        &mut self.wakers[milestone as usize]
-    }
-
     pub(super) fn reach(&mut self, milestone: Milestone, out: &mut Actions) {
-        let wakers = self.wakers(milestone).drain();
+        let wakers = self.wakers[milestone as usize].drain();
         wakers.for_each(|waker| out.push(Action::Wake(waker)));
     }
 

@@ -76,9 +76,11 @@ pub(crate) struct Scheduler {
 
 impl Scheduler {
     pub(crate) fn new(name: Arc<str>, limits: Limits, config: &Config) -> Self {
+        let mut workers = WorkerSet::default();
+        workers.limits = limits;
         Scheduler {
             queue: RunQueue::new(config.order, config.tenant_defaults),
-            workers: WorkerSet::new(limits),
+            workers,
             lifecycle: Lifecycle::new(config),
             borrows_threads: config.borrows_threads,
             pool_name: name,

@@ -166,11 +166,11 @@ impl Scheduler {
             Milestone::Idle => self.is_idle(),
             Milestone::Terminated => self.state() == State::Terminated,
         };
-        let wakers = self.lifecycle.wakers(milestone);
+        let wakers = &mut self.lifecycle.wakers[milestone as usize];
         (waiting.is_some() || !is_reached).then(|| wakers.register(waiting, waker))?
     }
 
     pub(crate) fn stop_waiting(&mut self, milestone: Milestone, seq: Seq) -> Option<Waker> {
-        self.lifecycle.wakers(milestone).remove(seq)
+        self.lifecycle.wakers[milestone as usize].remove(seq)
     }
 }

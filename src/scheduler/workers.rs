@@ -37,13 +37,6 @@ pub(super) struct WorkerSet {
 }
 
 impl WorkerSet {
-    pub(super) fn new(limits: Limits) -> WorkerSet {
-        WorkerSet {
-            limits,
-            ..WorkerSet::default()
-        }
-    }
-
     pub(super) fn len(&self) -> usize {
         self.threads
     }

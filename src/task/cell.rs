@@ -140,17 +140,16 @@ impl<T: Task> RawTask for TaskCell<T> {
             Some(Stage::Running(callbacks)) => (CancelOutcome::WhileRunning, None, callbacks),
             _ => (CancelOutcome::AlreadyFinished, None, None),
         };
+        let mut waker = None;
         if outcome != CancelOutcome::AlreadyFinished {
             self.count(&self.header.shard.counters, Err(kind));
-        }
-        // A running task is published now, before its token is signalled. One that has not started
-        // must drop its captures first (P4), and one that has returned must finish its hooks.
-        let mut waker = None;
-        if outcome == CancelOutcome::WhileRunning {
-            self.header.flags.set(Flag::Published);
-            waker = guard.wakers.handle.take();
-        }
-        if outcome != CancelOutcome::AlreadyFinished {
+            // A running task is published now, before its token is signalled. One that has not
+            // started must drop its captures first (P4), and one that has returned must finish its
+            // hooks.
+            if outcome == CancelOutcome::WhileRunning {
+                self.header.flags.set(Flag::Published);
+                waker = guard.wakers.handle.take();
+            }
             self.header.flags.set(Flag::Aborted);
         }
         let is_unawaited = self.header.flags.has(Flag::HandleDone) || self.header.job().is_some();

@@ -5,7 +5,7 @@ use std::mem;
 use tokio::runtime::Handle;
 use tracing::{Dispatch, span};
 
-use super::paused_clock::PausedClockGuard;
+use super::paused_clock::{self, PausedClockGuard};
 use super::trace::{Trace, current_span};
 use crate::util::dispatch::{self, Current};
 use crate::util::{stack, unwind};
@@ -131,7 +131,7 @@ impl TaskContext {
     /// Holds the runtime's paused clock until the task is done.
     pub(crate) fn hold_paused_clock(&mut self) {
         if let Some(runtime) = &self.runtime {
-            self.extras().paused_clock = PausedClockGuard::new(runtime);
+            self.extras().paused_clock = paused_clock::hold(runtime);
         }
     }
 

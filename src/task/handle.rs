@@ -40,10 +40,6 @@ pub struct JoinHandle<T> {
 }
 
 impl<T> JoinHandle<T> {
-    pub(crate) fn new(task: Arc<dyn Joinable<T>>) -> Self {
-        JoinHandle { task }
-    }
-
     /// The task's id.
     pub fn id(&self) -> TaskId {
         self.task.id()

@@ -12,26 +12,22 @@ const JOB_LENGTH: Duration = Duration::from_millis(20);
 
 /// tokio has no switch for this, but it does not auto-advance while a `spawn_blocking` job is
 /// outstanding. The job ends when this is dropped.
-pub(super) struct PausedClockGuard {
-    _release: oneshot::Sender<()>,
-}
+pub(super) type PausedClockGuard = oneshot::Sender<()>;
 
-impl PausedClockGuard {
-    pub(super) fn new(runtime: &Handle) -> Option<PausedClockGuard> {
-        // No other flavour can be paused.
-        if runtime.runtime_flavor() != RuntimeFlavor::CurrentThread {
-            return None;
-        }
-        let (release, released) = oneshot::channel();
-        let (end_job, job_ended) = mpsc::channel();
-        runtime.spawn_blocking(move || block_until(job_ended));
-        // An async task owns the job's end, so dropping the runtime does not wait for the pool.
-        runtime.spawn(async move {
-            let _ = released.await;
-            drop(end_job);
-        });
-        Some(PausedClockGuard { _release: release })
+pub(super) fn hold(runtime: &Handle) -> Option<PausedClockGuard> {
+    // No other flavour can be paused.
+    if runtime.runtime_flavor() != RuntimeFlavor::CurrentThread {
+        return None;
     }
+    let (release, released) = oneshot::channel();
+    let (end_job, job_ended) = mpsc::channel();
+    runtime.spawn_blocking(move || block_until(job_ended));
+    // An async task owns the job's end, so dropping the runtime does not wait for the pool.
+    runtime.spawn(async move {
+        let _ = released.await;
+        drop(end_job);
+    });
+    Some(release)
 }
 
 fn block_until(ended: Receiver<()>) {

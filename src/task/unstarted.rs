@@ -25,15 +25,11 @@ use crate::util::{Clock, TaskId, Timestamp};
 #[derive(derive_more::Debug)]
 #[debug("Unstarted({:?})", self.id())]
 pub struct Unstarted {
-    task: TaskRef,
+    /// The task must have been set aside with `mark_returned`.
+    pub(crate) task: TaskRef,
 }
 
 impl Unstarted {
-    /// `task` must have been set aside with `mark_returned`.
-    pub(crate) fn new(task: TaskRef) -> Unstarted {
-        Unstarted { task }
-    }
-
     /// The task's id.
     pub fn id(&self) -> TaskId {
         self.task.id()

@@ -57,7 +57,6 @@ struct BatchState {
 
 impl WakeBatch {
     /// Whether the caller of a task that ran for so long may be woken in a batch.
-    #[inline]
     pub(crate) fn suits(run_nanos: u64, work_ahead: usize) -> bool {
         run_nanos < MAX_AGE && work_ahead >= MIN_WORK_AHEAD
     }

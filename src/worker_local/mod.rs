@@ -208,7 +208,7 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
                 let (task, handle) = pool.task(build()).split(TaskKind::Plain);
                 builds.push(handle);
                 task.mark_returned();
-                Unstarted::new(task)
+                Unstarted { task }
             })?;
             while let Some(built) = builds.join_next().await {
                 match built {

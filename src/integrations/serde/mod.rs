@@ -5,13 +5,15 @@
 
 mod format;
 
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, MapAccess, Visitor};
-use serde::ser::SerializeStruct;
+
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use self::format::{DURATION, Format, Spelling};
+use self::format::Spelling::{Other, Table};
+use self::format::*;
 use crate::settings::Settings;
 
 /// Reads the value of the field with this name. A null gives `None`.
@@ -23,10 +25,8 @@ impl<'de, T> DeserializeSeed<'de> for Reader<T> {
     fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Option<T>, D::Error> {
         let Reader(format, field) = self;
         let refuse = |found: &Spelling| {
-            let (found, field, accepts) = match (found, field) {
-                (Spelling::Table { wait }, "rejection")
-                    if !matches!(**wait, Spelling::Other(_)) =>
-                {
+            let (found, field, accepts) = match found {
+                Table { wait } if field == "rejection" && !matches!(**wait, Other(_)) => {
                     (&**wait, "rejection.wait", DURATION.accepts)
                 }
                 _ => (found, field, format.accepts),
@@ -35,19 +35,6 @@ impl<'de, T> DeserializeSeed<'de> for Reader<T> {
         };
         let read = |found| (format.read)(&found).ok_or_else(|| refuse(&found));
         Option::deserialize(input)?.map(read).transpose()
-    }
-}
-
-/// One of `FIELDS`. It is checked while the key is read, so that the error points at its line.
-struct FieldName(&'static str);
-
-impl<'de> Deserialize<'de> for FieldName {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        let name = String::deserialize(input)?;
-        match FIELDS.iter().find(|field| **field == name) {
-            Some(field) => Ok(FieldName(field)),
-            None => Err(de::Error::unknown_field(&name, FIELDS)),
-        }
     }
 }
 
@@ -63,6 +50,12 @@ macro_rules! fields {
     ($($field:ident: $format:ident,)*) => {
         const FIELDS: &[&str] = &[$(stringify!($field)),*];
 
+        /// A name is checked while it is read, so that the error points at its line.
+        #[derive(Clone, Copy, Deserialize)]
+        #[serde(field_identifier)]
+        #[allow(non_camel_case_types, reason = "these are the names in the file")]
+        enum Field { $($field),* }
+
         impl<'de> Visitor<'de> for SettingsReader {
             type Value = Settings;
 
@@ -71,31 +64,27 @@ macro_rules! fields {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, mut table: A) -> Result<Settings, A::Error> {
-                let (mut settings, mut seen) = (Settings::default(), Vec::new());
-                while let Some(FieldName(field)) = table.next_key()? {
-                    if seen.contains(&field) {
-                        return Err(de::Error::duplicate_field(field));
+                let (mut read, mut seen) = (Settings::default(), HashSet::new());
+                while let Some(field) = table.next_key::<Field>()? {
+                    let name = FIELDS[field as usize];
+                    match field {
+                        _ if !seen.insert(name) => return Err(de::Error::duplicate_field(name)),
+                        $(Field::$field => read.$field = table.next_value_seed(Reader($format, name))?,)*
                     }
-                    seen.push(field);
-                    $(if field == stringify!($field) {
-                        settings.$field = table.next_value_seed(Reader(format::$format, field))?;
-                    })*
                 }
-                Ok(settings)
+                Ok(read)
             }
         }
+
+        #[derive(Serialize)]
+        #[serde(rename = "Settings")]
+        struct Written { $(#[serde(skip_serializing_if = "Option::is_none")] $field: Option<Spelling>),* }
 
         impl Serialize for Settings {
             fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
                 // With no `..`, a new setting does not compile until it is in the list.
                 let Settings { $($field,)* has_rejection_hook: _ } = *self;
-                let count = [$(usize::from($field.is_some())),*].iter().sum();
-                let mut table = out.serialize_struct("Settings", count)?;
-                $(match $field {
-                    Some(value) => table.serialize_field(stringify!($field), &(format::$format.write)(value))?,
-                    None => table.skip_field(stringify!($field))?,
-                })*
-                table.end()
+                Written { $($field: $field.map($format.write)),* }.serialize(out)
             }
         }
     };

@@ -48,8 +48,8 @@ pub(super) struct Tenants {
     clock: u64,
     last_turn: u64,
     /// The runnable and the held tasks of the named tenants.
-    named_runnable: usize,
-    named_held: usize,
+    pub(super) named_runnable: usize,
+    pub(super) named_held: usize,
     /// Set when a held task becomes runnable.
     pub(super) has_released: bool,
     /// Indexed by [`Wants`].
@@ -78,14 +78,6 @@ impl Tenants {
     /// Whether a task has ever named a tenant. The table keeps the entries that it retired last.
     pub(super) fn has_named(&self) -> bool {
         self.named.len() > 0
-    }
-
-    pub(super) fn runnable(&self) -> usize {
-        self.no_tenant.queue.len() + self.named_runnable
-    }
-
-    pub(super) fn held(&self) -> usize {
-        self.no_tenant.behind_keys + self.named_held
     }
 
     pub(super) fn id(&self, key: Option<&Key>) -> Option<TenantId> {

@@ -19,7 +19,7 @@ mod tenant;
 use std::collections::BTreeMap;
 use std::mem;
 
-use self::fair::{TenantId, Tenants};
+use self::fair::{NO_TENANT, TenantId, Tenants};
 use self::key_table::KeyTable;
 use self::ordered::{SortKey, is_evictable};
 use self::serial::{FirstWaiter, SerialQueue};
@@ -74,12 +74,12 @@ impl RunQueue {
 
     /// How many queued tasks may start now.
     pub(super) fn runnable(&self) -> usize {
-        self.tenants.runnable()
+        self.tenants[NO_TENANT].queue.len() + self.tenants.named_runnable
     }
 
     /// How many queued tasks a serial key or a tenant's cap is holding back.
     pub(super) fn held(&self) -> usize {
-        self.tenants.held()
+        self.tenants[NO_TENANT].behind_keys + self.tenants.named_held
     }
 
     pub(super) fn overhang(&self) -> Overhang {

@@ -222,7 +222,6 @@ pub(crate) struct Search {
 
 impl Search {
     /// Plans a search if the task that has just ended came only a short time after the last.
-    #[inline]
     pub(crate) fn after_task(&mut self, gap_nanos: u64, now: Timestamp) {
         self.tasks_since_search = self.tasks_since_search.saturating_add(1);
         self.until = (gap_nanos < NEAR_MISS).then(|| now.plus(WORKER.limit));

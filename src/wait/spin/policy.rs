@@ -129,7 +129,6 @@ pub(super) fn next_rest(rest: Duration, lost: Option<Duration>) -> Duration {
 }
 
 /// The streak after one more task. Short tasks count it up, and long ones count it down.
-#[inline]
 pub(super) fn next_streak(streak: i32, run_nanos: u64, is_worker_idle: bool) -> i32 {
     if run_nanos < SHORT_TASK && is_worker_idle {
         (streak + 1).clamp(1, STREAK)
