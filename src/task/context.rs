@@ -3,10 +3,10 @@
 use std::mem;
 
 use tokio::runtime::Handle;
-use tracing::{Dispatch, span};
+use tracing::Dispatch;
 
 use super::paused_clock::{self, PausedClockGuard};
-use super::trace::{Trace, current_span};
+use super::trace::{TaskSpan, Trace, current_span};
 use crate::util::dispatch::{self, Current};
 use crate::util::{stack, unwind};
 
@@ -46,12 +46,7 @@ impl ContextConfig {
             if detached {
                 return context;
             }
-            if let Some((span, generation)) = dispatch.and_then(current_span) {
-                context.span = Some(span);
-                if generation > 0 {
-                    context.extras().generation = generation;
-                }
-            }
+            context.span = dispatch.and_then(current_span);
             for local in self.readers.iter().filter_map(|read| read()) {
                 context.extras().locals.push(local);
             }
@@ -74,15 +69,14 @@ pub(crate) enum Nesting {
 pub(crate) struct TaskContext {
     runtime: Option<Handle>,
     /// The context keeps this span open.
-    span: Option<span::Id>,
+    span: Option<TaskSpan>,
     extras: Option<Box<Extras>>,
 }
 
 #[derive(Default)]
 struct Extras {
-    /// These two complete the span; see [`Trace`].
+    /// The submitter's dispatcher, unless that was the global one.
     scoped: Option<Dispatch>,
-    generation: u8,
     locals: Vec<Box<dyn Scope>>,
     paused_clock: Option<PausedClockGuard>,
 }
@@ -98,19 +92,16 @@ impl TaskContext {
     }
 
     fn trace(&self) -> Trace<'_> {
-        let extras = self.extras.as_deref();
-        Trace {
-            scoped: extras.and_then(|extras| extras.scoped.as_ref()),
-            span: self.span.as_ref(),
-            generation: extras.map_or(0, |extras| extras.generation),
-        }
+        let scoped = self.extras.as_ref().and_then(|rare| rare.scoped.as_ref());
+        let span = self.span.as_ref();
+        Trace { scoped, span }
     }
 
     /// A copy for another task. It holds no clock.
     pub(crate) fn duplicate(&self) -> TaskContext {
         let duplicate_extras = |extras: &Extras| Extras {
             scoped: extras.scoped.clone(),
-            generation: extras.generation,
+
             locals: Vec::from_iter(extras.locals.iter().map(|local| (**local).duplicate())),
             paused_clock: None,
         };

@@ -29,8 +29,7 @@ pub(super) type TaskSpan = (span::Id, u8);
 pub(super) struct Trace<'a> {
     /// `None` if the submitter had the global dispatcher, or none.
     pub(super) scoped: Option<&'a Dispatch>,
-    pub(super) span: Option<&'a span::Id>,
-    pub(super) generation: u8,
+    pub(super) span: Option<&'a TaskSpan>,
 }
 
 impl Trace<'_> {
@@ -39,19 +38,20 @@ impl Trace<'_> {
         // A nested task keeps the thread's dispatcher if it has none of its own, not even a global.
         let inherits = nesting == Nesting::Nested && self.dispatch().is_none();
         let _dispatcher = (!inherits).then(|| self.set_dispatcher());
-        let Some((span, dispatch)) = self.span.zip(self.dispatch()) else {
+        let Some((span @ (id, _), dispatch)) = self.span.zip(self.dispatch()) else {
             return body();
         };
-        dispatch.enter(span);
-        let outer = INHERITED.with(|given| given.replace(Some((span.clone(), self.generation))));
+        dispatch.enter(id);
+        let outer = INHERITED.with(|given| given.replace(Some(span.clone())));
         unwind::contain("a subscriber or task-local", body);
         INHERITED.with(|given| given.replace(outer));
-        dispatch.exit(span);
+        dispatch.exit(id);
     }
 
     /// Takes another reference to the span.
-    pub(super) fn reopen(self) -> Option<span::Id> {
-        Some(self.dispatch()?.clone_span(self.span?))
+    pub(super) fn reopen(self) -> Option<TaskSpan> {
+        let (id, generation) = self.span?;
+        Some((self.dispatch()?.clone_span(id), *generation))
     }
 
     /// Gives up the reference to the span.
@@ -59,7 +59,7 @@ impl Trace<'_> {
         unwind::contain("a subscriber", || {
             // A registry closes the span's parents through the thread's dispatcher.
             let _dispatcher = self.set_dispatcher();
-            Some(self.dispatch()?.try_close(self.span?.clone()))
+            Some(self.dispatch()?.try_close(self.span?.0.clone()))
         });
     }
 
