@@ -144,9 +144,12 @@ impl<T, K: Copy + Ord> SeqQueue<T, K> {
         Some(entry)
     }
 
-    /// The entries before `key`, and the others.
-    pub(crate) fn split(&self, key: K) -> [impl DoubleEndedIterator<Item = (K, &T)>; 2] {
-        let at = self.slots.partition_point(|(seq, _)| *seq < key);
+    /// The first entries, whose keys are `is_before`, and the others.
+    pub(crate) fn split(
+        &self,
+        is_before: impl Fn(K) -> bool,
+    ) -> [impl DoubleEndedIterator<Item = (K, &T)>; 2] {
+        let at = self.slots.partition_point(|(seq, _)| is_before(*seq));
         [self.slots.range(..at), self.slots.range(at..)].map(|slots| slots.filter_map(Self::live))
     }
 

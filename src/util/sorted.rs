@@ -14,15 +14,16 @@ pub(crate) type DeadlineQueue<I, T> = Sorted<(Timestamp, I), T>;
 
 /// Entries in the order of their keys.
 ///
-/// Nearly all entries arrive in order, and those go in a list. Only the rest pay for a map.
+/// Nearly all entries arrive in order, and those go in a list. Only the rest pay for a map. `L` is
+/// a shorter form of `K` that saves memory in the list. A key with no such form goes in the map.
 #[derive(smart_default::SmartDefault)]
 #[repr(C)]
-pub(crate) struct Sorted<K, T> {
-    list: SeqQueue<T, K>,
+pub(crate) struct Sorted<K, T, L = K> {
+    list: SeqQueue<T, L>,
     map: BTreeMap<K, T>,
 }
 
-impl<K: Copy + Ord, T> Sorted<K, T> {
+impl<K: Copy + Ord + From<L>, T, L: Copy + Ord + TryFrom<K>> Sorted<K, T, L> {
     pub(crate) fn len(&self) -> usize {
         self.list.len() + self.map.len()
     }
@@ -30,16 +31,17 @@ impl<K: Copy + Ord, T> Sorted<K, T> {
     /// Adds an entry under a key that is not in use.
     #[inline]
     pub(crate) fn insert(&mut self, key: K, entry: T) {
-        if self.list.ends_before(key) || self.list.len() < SHORT_LIST {
-            self.list.insert(key, entry);
-        } else {
-            self.map.insert(key, entry);
+        match L::try_from(key) {
+            Ok(short) if self.list.ends_before(short) || self.list.len() < SHORT_LIST => {
+                self.list.insert(short, entry);
+            }
+            _ => _ = self.map.insert(key, entry),
         }
     }
 
     #[inline]
     pub(crate) fn first(&self) -> Option<(K, &T)> {
-        let listed = self.list.oldest();
+        let listed = self.list.oldest().map(widen);
         let mapped = self.map.first_key_value().map(copy_key);
         listed.into_iter().chain(mapped).min_by_key(|(key, _)| *key)
     }
@@ -53,12 +55,14 @@ impl<K: Copy + Ord, T> Sorted<K, T> {
     }
 
     pub(crate) fn get(&self, key: K) -> Option<&T> {
-        self.map.get(&key).or_else(|| self.list.get(key))
+        let listed = || self.list.get(key.try_into().ok()?);
+        self.map.get(&key).or_else(listed)
     }
 
     #[inline]
     pub(crate) fn remove(&mut self, key: K) -> Option<T> {
-        self.map.remove(&key).or_else(|| self.list.remove(key))
+        let listed = || self.list.remove(key.try_into().ok()?);
+        self.map.remove(&key).or_else(listed)
     }
 
     /// The entries, in no order.
@@ -68,15 +72,15 @@ impl<K: Copy + Ord, T> Sorted<K, T> {
 
     /// The entries from `start` on, in order.
     pub(crate) fn iter_from(&self, start: K) -> impl Iterator<Item = (K, &T)> {
-        let [_, listed] = self.list.split(start);
-        merge(listed, self.map.range(start..).map(copy_key))
+        let [_, listed] = self.list.split(move |short| K::from(short) < start);
+        merge(listed.map(widen), self.map.range(start..).map(copy_key))
     }
 
     /// The last entry before `end` that is `wanted`.
     pub(crate) fn last_before(&self, end: K, wanted: impl Fn(&T) -> bool) -> Option<(K, &T)> {
-        let [mut listed, _] = self.list.split(end);
+        let [listed, _] = self.list.split(|short| K::from(short) < end);
         let is_wanted = |(_, entry): &(K, &T)| wanted(entry);
-        let listed = listed.rfind(is_wanted);
+        let listed = listed.map(widen).rfind(is_wanted);
         let mapped = self.map.range(..end).map(copy_key).rfind(is_wanted);
         listed.into_iter().chain(mapped).max_by_key(|(key, _)| *key)
     }
@@ -110,6 +114,10 @@ pub(crate) fn merge<K: Ord, T>(
         a.next_if(|(a, _)| b.peek().is_none_or(|(b, _)| a < b))
             .or_else(|| b.next())
     })
+}
+
+fn widen<K: From<L>, L, T>((short, entry): (L, T)) -> (K, T) {
+    (short.into(), entry)
 }
 
 fn copy_key<K: Copy, T>((key, entry): (&K, T)) -> (K, T) {

@@ -24,7 +24,7 @@ impl SortKey {
 
     pub(super) fn new(order: Order, options: &TaskOptions, seq: Seq) -> SortKey {
         match order {
-            Order::Fifo => SortKey::at(0, seq),
+            Order::Fifo => seq.into(),
             Order::Priority | Order::Adaptive => SortKey::at(options.priority_or_default(), seq),
         }
     }
@@ -40,7 +40,22 @@ impl SortKey {
     }
 }
 
-type Entries<T> = Sorted<SortKey, T>;
+/// Most tasks have the default priority, and for those [`Sorted`] stores only the number.
+impl From<Seq> for SortKey {
+    fn from(seq: Seq) -> SortKey {
+        SortKey::at(0, seq)
+    }
+}
+
+impl TryFrom<SortKey> for Seq {
+    type Error = ();
+
+    fn try_from(key: SortKey) -> Result<Seq, ()> {
+        (key == key.seq.into()).then_some(key.seq).ok_or(())
+    }
+}
+
+type Entries<T> = Sorted<SortKey, T, Seq>;
 
 pub(super) struct ListedWaiter {
     pub(super) serial: Option<Key>,
