@@ -2,7 +2,6 @@
 //! calls user code, all with the scheduler's lock released.
 
 mod backend;
-
 mod borrowed;
 mod execute;
 mod hooks;
@@ -27,7 +26,6 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 
 pub(crate) use self::backend::{Backend, ThreadBackend};
-
 pub(crate) use self::borrowed::TokioBackend;
 pub(crate) use self::milestone::MilestoneWait;
 pub(crate) use self::permit_waiter::PermitWaiter;

@@ -4,9 +4,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use super::Executor;
-
 use crate::error::{ConfigError, check_limits};
-
 use crate::settings::Settings;
 use crate::task::TaskRef;
 use crate::time::{Limit, QueueLimit};

@@ -15,7 +15,6 @@ use crate::time::Job;
 use crate::util::priority::Starter;
 use crate::util::sync::Parker;
 use crate::util::system_thread::SystemThread;
-
 use crate::util::{Seq, Timestamp};
 use crate::wait::Search;
 

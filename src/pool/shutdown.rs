@@ -1,7 +1,6 @@
 //! Shutting a pool down, and waiting for it to end.
 
 use std::pin::Pin;
-
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 

@@ -6,7 +6,7 @@ use tokio::runtime::Handle;
 use tracing::Dispatch;
 
 use super::paused_clock::{self, PausedClockGuard};
-use super::trace::{TaskSpan, Trace, current_span};
+use super::trace::{TaskSpan, current_span};
 use crate::util::dispatch::{self, Current};
 use crate::util::{stack, unwind};
 
@@ -69,14 +69,13 @@ pub(crate) enum Nesting {
 pub(crate) struct TaskContext {
     runtime: Option<Handle>,
     /// The context keeps this span open.
-    span: Option<TaskSpan>,
-    extras: Option<Box<Extras>>,
+    pub(super) span: Option<TaskSpan>,
+    pub(super) extras: Option<Box<Extras>>,
 }
 
 #[derive(Default)]
-struct Extras {
-    /// The submitter's dispatcher, unless that was the global one.
-    scoped: Option<Dispatch>,
+pub(super) struct Extras {
+    pub(super) scoped: Option<Dispatch>,
     locals: Vec<Box<dyn Scope>>,
     paused_clock: Option<PausedClockGuard>,
 }
@@ -91,17 +90,10 @@ impl TaskContext {
         self.extras.get_or_insert_default()
     }
 
-    fn trace(&self) -> Trace<'_> {
-        let scoped = self.extras.as_ref().and_then(|rare| rare.scoped.as_ref());
-        let span = self.span.as_ref();
-        Trace { scoped, span }
-    }
-
     /// A copy for another task. It holds no clock.
     pub(crate) fn duplicate(&self) -> TaskContext {
         let duplicate_extras = |extras: &Extras| Extras {
             scoped: extras.scoped.clone(),
-
             locals: Vec::from_iter(extras.locals.iter().map(|local| (**local).duplicate())),
             paused_clock: None,
         };
@@ -109,7 +101,7 @@ impl TaskContext {
             runtime: self.runtime.clone(),
             extras: self.extras.as_deref().map(duplicate_extras).map(Box::new),
             // The span comes last, since a panic after this would leave it open for ever.
-            span: self.trace().reopen(),
+            span: self.reopen_span(),
         })
     }
 
@@ -163,17 +155,8 @@ impl TaskContext {
             let mut context = self;
             let locals = (context.extras.as_mut()).map(|extras| mem::take(&mut extras.locals));
             let body = || with_locals(locals.unwrap_or_default(), body);
-            context.trace().in_scope(nesting, body);
+            context.in_span(nesting, body);
         });
-    }
-}
-
-impl Drop for TaskContext {
-    #[inline]
-    fn drop(&mut self) {
-        if self.span.is_some() {
-            self.trace().close();
-        }
     }
 }
 

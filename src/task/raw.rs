@@ -1,7 +1,6 @@
 //! A task as its pool sees it, without its type.
 
 use std::any::Any;
-
 use std::sync::Arc;
 
 use super::context::{Nesting, TaskContext};

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use tracing::dispatcher::{self, DefaultGuard};
 use tracing::{Dispatch, span};
 
-use super::context::Nesting;
+use super::context::{Nesting, TaskContext};
 use crate::util::dispatch::{self, Current};
 use crate::util::sync::thread_local;
 use crate::util::unwind;
@@ -24,21 +24,14 @@ thread_local! {
 /// A span, and how many tasks have added to its ancestry.
 pub(super) type TaskSpan = (span::Id, u8);
 
-/// The part of a task's context that `tracing` needs.
-#[derive(Clone, Copy)]
-pub(super) struct Trace<'a> {
-    /// `None` if the submitter had the global dispatcher, or none.
-    pub(super) scoped: Option<&'a Dispatch>,
-    pub(super) span: Option<&'a TaskSpan>,
-}
-
-impl Trace<'_> {
+impl TaskContext {
+    /// Calls `body` with the submitter's dispatcher, and inside its span.
     #[inline(always)]
-    pub(super) fn in_scope(self, nesting: Nesting, body: impl FnOnce()) {
+    pub(super) fn in_span(&self, nesting: Nesting, body: impl FnOnce()) {
         // A nested task keeps the thread's dispatcher if it has none of its own, not even a global.
         let inherits = nesting == Nesting::Nested && self.dispatch().is_none();
         let _dispatcher = (!inherits).then(|| self.set_dispatcher());
-        let Some((span @ (id, _), dispatch)) = self.span.zip(self.dispatch()) else {
+        let Some((span @ (id, _), dispatch)) = self.span.as_ref().zip(self.dispatch()) else {
             return body();
         };
         dispatch.enter(id);
@@ -49,28 +42,24 @@ impl Trace<'_> {
     }
 
     /// Takes another reference to the span.
-    pub(super) fn reopen(self) -> Option<TaskSpan> {
-        let (id, generation) = self.span?;
+    pub(super) fn reopen_span(&self) -> Option<TaskSpan> {
+        let (id, generation) = self.span.as_ref()?;
         Some((self.dispatch()?.clone_span(id), *generation))
     }
 
-    /// Gives up the reference to the span.
-    pub(super) fn close(self) {
-        unwind::contain("a subscriber", || {
-            // A registry closes the span's parents through the thread's dispatcher.
-            let _dispatcher = self.set_dispatcher();
-            Some(self.dispatch()?.try_close(self.span?.0.clone()))
-        });
+    /// `None` if the submitter had the global dispatcher, or none.
+    fn scoped(&self) -> Option<&Dispatch> {
+        self.extras.as_ref()?.scoped.as_ref()
     }
 
     fn dispatch(&self) -> Option<&Dispatch> {
-        self.scoped.or(dispatch::global())
+        self.scoped().or(dispatch::global())
     }
 
     /// The global dispatcher is set only if this thread has one of its own, which would hide it.
     #[inline(always)]
-    fn set_dispatcher(self) -> Option<DefaultGuard> {
-        let must_set = match self.scoped {
+    fn set_dispatcher(&self) -> Option<DefaultGuard> {
+        let must_set = match self.scoped() {
             Some(_) => !dispatch::is_inside_subscriber(),
             None => matches!(dispatch::current(), Current::Scoped(_)),
         };
@@ -78,7 +67,20 @@ impl Trace<'_> {
     }
 }
 
-/// Takes a reference to the current span, which [`Trace::close`] gives up.
+impl Drop for TaskContext {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some((id, _)) = self.span.take() {
+            unwind::contain("a subscriber", || {
+                // A registry closes the span's parents through the thread's dispatcher.
+                let _dispatcher = self.set_dispatcher();
+                self.dispatch().map(|dispatch| dispatch.try_close(id))
+            });
+        }
+    }
+}
+
+/// Takes a reference to the current span, which dropping a context gives up.
 #[inline]
 pub(super) fn current_span(dispatch: &Dispatch) -> Option<TaskSpan> {
     let current = dispatch.current_span();

@@ -245,7 +245,6 @@ impl RunQueue {
             take(tenant).inspect(|_| tenant.running += 1)
         })?;
         // Reading the task is a cache miss under the lock, so that is done only if it can matter.
-
         if !self.blocked.is_empty() {
             // The task's key now holds one slot fewer, which may let a waiter in.
             self.update_key_of(task.header(), |_| ());

@@ -95,12 +95,12 @@ impl OrderedQueue {
         self.due.len()
     }
 
-    /// All the due tasks if the `oldest` waiter or the first one is ahead of them, and otherwise 0.
-    pub(super) fn due_behind(&self, oldest: SortKey) -> usize {
-        let is_behind = |(due, _): &(SortKey, _)| {
-            oldest.seq < due.seq || oldest.min(self.first_waiter().unwrap_or(oldest)) < *due
-        };
-        self.due.first().filter(is_behind).map_or(0, |_| self.due())
+    /// Whether the `oldest` waiter, or the first one, is ahead of the due tasks.
+    pub(super) fn is_due_behind(&self, oldest: SortKey) -> bool {
+        let first = self
+            .first_waiter()
+            .map_or(oldest, |first| first.min(oldest));
+        (self.due.first()).is_some_and(|(due, _)| oldest.seq < due.seq || first < due)
     }
 
     /// Whether there are waiters, and the first of them came before the first due task.

@@ -146,8 +146,11 @@ impl RunQueue {
     /// How many due tasks with no tenant there are, if they came later than a waiter or rank below
     /// one. `seq` and `options` are those of the oldest waiter.
     pub(crate) fn due_after_waiters(&self, seq: Seq, options: &TaskOptions) -> usize {
-        let oldest = SortKey::new(self.order(), options, seq);
-        self.tenants[NO_TENANT].queue.due_behind(oldest)
+        let queue = &self.tenants[NO_TENANT].queue;
+        match queue.due() {
+            due @ 1.. if queue.is_due_behind(SortKey::new(self.order(), options, seq)) => due,
+            _ => 0,
+        }
     }
 
     #[inline]

@@ -3,7 +3,6 @@
 use super::RunQueue;
 use super::fair::NO_TENANT;
 use crate::metrics::TenantMetrics;
-
 use crate::util::Timestamp;
 
 /// How many tenants, and how many keys, are read under one hold of the pool's lock.
