@@ -212,7 +212,6 @@ impl Tenant {
     }
 
     /// The tenant's place in the line for `wants`, if it is in that line.
-    #[inline]
     pub(super) fn rank(&self, wants: Wants) -> Option<Rank> {
         let slots = match wants {
             Wants::Start if self.runnable() > 0 => 0,
