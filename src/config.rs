@@ -38,11 +38,10 @@ impl Default for Cpus {
 /// assert_eq!(pool.state(), State::Terminated);
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum State {
     /// Accepting and running tasks.
-    #[default]
     Running,
     /// Refusing new tasks and finishing the accepted ones.
     Shutdown,

@@ -223,3 +223,27 @@ fn environment_variables_are_read_through_the_config_crate() {
         toml::from_str(expected).unwrap()
     );
 }
+
+#[test]
+fn settings_are_read_from_a_map_of_strings() {
+    use serde::Deserialize;
+    use serde::de::{IntoDeserializer, value::Error};
+
+    let map = std::collections::HashMap::from([("max_threads", "8"), ("order", "adaptive")]);
+    let read: Result<_, Error> = Settings::deserialize(map.into_deserializer());
+    let expected = toml::from_str("max_threads = 8\norder = 'adaptive'").unwrap();
+    assert_eq!(read, Ok(expected));
+}
+
+#[test]
+fn an_error_shows_the_wrong_value_as_text() {
+    for (text, shown) in [
+        ("max_threads = -1", "value: -1, expected `max_threads`"),
+        ("keep_alive = 1.5", "value: 1.5, expected `keep_alive`"),
+        ("rejection.wait = 1.5", "1.5, expected `rejection.wait`"),
+        (r#"order = "a\nb""#, r#"value: "a\nb", expected `order`"#),
+    ] {
+        let message = toml_error(text);
+        assert!(message.contains(shown), "{message}");
+    }
+}

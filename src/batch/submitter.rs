@@ -145,6 +145,7 @@ fn begin_batch(pool: &Arc<Executor>, kind: External) -> Option<BatchGuard> {
     has_begun.then(|| Box::new(scopeguard::guard(Arc::clone(pool), end)) as _)
 }
 
+/// Only dropping this matters.
 type BatchGuard = Box<dyn Send + Sync>;
 
 impl<T> Drop for BatchSubmitter<T> {

@@ -50,7 +50,7 @@ impl Executor {
             check_limits(&self.name, &new)?;
             scheduler.set_limits(new);
             self.spinner.switch(settings.spin);
-            let is_new_limit = self.queue_limit.replace(settings.max_queue_wait);
+            let is_new_limit = self.queue_limit.update(settings.max_queue_wait);
             Ok(is_new_limit.then(|| scheduler.stored_tasks()))
         })?;
         let now = self.clock.now();

@@ -46,6 +46,7 @@ pub(crate) struct Slot {
     discarded: bool,
     /// Its place in the order in which the values were first given back.
     position: Option<u64>,
+    /// The guard from `Owner::watch`.
     _watch: Box<dyn Any>,
 }
 

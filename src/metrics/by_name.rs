@@ -1,8 +1,10 @@
 //! Metrics for each task name.
 
 use std::num::NonZero;
-use std::sync::OnceLock;
+use std::sync::{OnceLock, PoisonError, RwLock};
 use std::time::Duration;
+
+use indexmap::IndexSet;
 
 use super::counters::{Counters, Outcomes};
 use crate::error::JoinErrorKind;
@@ -56,11 +58,10 @@ impl NameMetrics {
 pub(crate) type NameIndex = NonZero<u16>;
 
 /// A name is looked up once, when its task is submitted. After that, counting takes no lookup.
-///
-/// A name takes the first free place, so a lookup is a search that needs no lock. The last place is
-/// for [`OTHER`].
 #[derive(smart_default::SmartDefault)]
 pub(crate) struct NameTable {
+    /// A name's position here is its place. The last place is for [`OTHER`].
+    names: RwLock<IndexSet<Box<str>>>,
     #[default([const { OnceLock::new() }; MAX_NAMES + 1])]
     places: [OnceLock<(Box<str>, Box<NameEntry>)>; MAX_NAMES + 1],
 }
@@ -74,13 +75,18 @@ pub(crate) struct NameEntry {
 
 impl NameTable {
     pub(crate) fn index_of(&self, name: &str) -> NameIndex {
-        let claim = |position: usize, name: &str| {
-            let (owner, _) = self.places[position].get_or_init(|| (name.into(), Box::default()));
-            (**owner == *name).then(|| index_at(position))
-        };
-        let own = (name != OTHER).then(|| (0..MAX_NAMES).find_map(|at| claim(at, name)));
-        let index = own.flatten().or_else(|| claim(MAX_NAMES, OTHER));
-        index.expect("the last place has no other name")
+        let names = self.names.read().unwrap_or_else(PoisonError::into_inner);
+        let (mut known, has_room) = (names.get_index_of(name), names.len() < MAX_NAMES);
+        drop(names);
+        if known.is_none() && has_room && name != OTHER {
+            // Threads that race for the last place may add a few names too many. Those get no place.
+            let mut names = self.names.write().unwrap_or_else(PoisonError::into_inner);
+            known = Some(names.insert_full(name.into()).0);
+        }
+        let own = known.filter(|position| *position < MAX_NAMES);
+        let (position, name) = own.map_or((MAX_NAMES, OTHER), |position| (position, name));
+        self.places[position].get_or_init(|| (name.into(), Box::default()));
+        index_at(position)
     }
 
     pub(crate) fn entry(&self, index: NameIndex) -> &NameEntry {

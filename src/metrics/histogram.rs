@@ -35,7 +35,7 @@ pub struct Histogram {
 }
 
 impl Histogram {
-    /// Their exact sum.
+    /// The exact sum of the recorded times.
     pub fn sum(&self) -> Duration {
         duration_from_nanos(self.sum)
     }

@@ -34,6 +34,7 @@ use crate::error::JoinErrorKind;
 #[derive(Clone, Debug, Default, getset::CopyGetters)]
 #[getset(get_copy = "pub")]
 pub struct Metrics {
+    // The fields up to `longest_waiting` are read in one step, under the pool's lock.
     /// The core size.
     pub(crate) core_threads: usize,
     /// The maximum size.

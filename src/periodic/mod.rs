@@ -78,7 +78,7 @@ impl Pool {
 /// # Ok(()) }
 /// ```
 #[derive(derive_more::Debug)]
-#[debug("Periodic {{  options: {options:?}, .. }}")]
+#[debug("Periodic {{ options: {options:?}, .. }}")]
 #[must_use = "nothing is scheduled until `start` is called"]
 pub struct Periodic<'a, F> {
     pool: &'a Pool,

@@ -132,7 +132,7 @@ impl Builder {
     /// With zero, a task runs only if there is a worker for it when it is submitted. Scheduled tasks
     /// then have no limit.
     pub fn max_queue_wait(self, d: Duration) -> Self {
-        self.parts.queue_limit.replace(Some(d));
+        self.parts.queue_limit.update(Some(d));
         self
     }
 
@@ -146,7 +146,7 @@ impl Builder {
         config.order = settings.order.unwrap_or(config.order);
         config.thread_priority = settings.thread_priority.unwrap_or(config.thread_priority);
         self.parts.spinner.switch(settings.spin);
-        self.parts.queue_limit.replace(settings.max_queue_wait);
+        self.parts.queue_limit.update(settings.max_queue_wait);
         self
     }
 

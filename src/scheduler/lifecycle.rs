@@ -26,8 +26,9 @@ pub(crate) enum Milestone {
     Terminated,
 }
 
-#[derive(Default)]
+#[derive(smart_default::SmartDefault)]
 pub(super) struct Lifecycle {
+    #[default(State::Running)]
     pub(super) state: State,
     /// After `shutdown`, running tasks may add work, so the workers stay while one is running.
     has_follow_ups: bool,

@@ -68,7 +68,7 @@ pub(crate) enum Nesting {
 #[derive(Default)]
 pub(crate) struct TaskContext {
     runtime: Option<Handle>,
-    /// The context keeps this span open.
+    /// The context keeps this span open until it is dropped; see `trace.rs`.
     pub(super) span: Option<TaskSpan>,
     pub(super) extras: Option<Box<Extras>>,
 }

@@ -36,6 +36,7 @@ impl TaskContext {
         };
         dispatch.enter(id);
         let outer = INHERITED.with(|given| given.replace(Some(span.clone())));
+        // A panic stops here, so that the span is left all the same.
         unwind::contain("a subscriber or task-local", body);
         INHERITED.with(|given| given.replace(outer));
         dispatch.exit(id);

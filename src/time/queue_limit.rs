@@ -30,7 +30,7 @@ impl QueueLimit {
     }
 
     /// Returns whether that was a change. `None` changes nothing.
-    pub(crate) fn replace(&self, limit: Option<Duration>) -> bool {
+    pub(crate) fn update(&self, limit: Option<Duration>) -> bool {
         limit.is_some_and(|limit| self.0.swap(nanos(limit), Relaxed) != nanos(limit))
     }
 

@@ -71,7 +71,7 @@ impl Timer {
     /// Ends the thread, and lets no other start.
     pub(crate) fn close(&self) {
         self.state.lock().thread = TimerThread::Closed;
-        self.changed.notify_one();
+        self.changed.notify_all();
     }
 
     /// The thread's body. `tick` handles what is due, and returns when to call it next.

@@ -43,7 +43,8 @@ impl Interrupter {
         Interrupter { state, token }
     }
 
-    /// Dropping the result waits for an interrupt that is under way.
+    /// Lets a cancel interrupt the driver, until the result is dropped. That waits for an interrupt
+    /// which is under way.
     pub(super) fn arm(&self) -> impl Drop + use<> {
         let state = Arc::clone(&self.state);
         state.is_armed.store(true, SeqCst);

@@ -4,22 +4,26 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use derive_more::Display;
-use serde::de::{IgnoredAny, Unexpected};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::config::RejectionPolicy::{Abort, CallerRuns, Discard, DiscardOldest, NewThread, Wait};
 use crate::config::{Growth, Order, Queue, RejectionPolicy, ThreadPriority};
 
-/// A value as a file has it.
+/// A value as a file has it. It is displayed as it would be in an environment variable, if it can
+/// be in one, and otherwise in words that no setting accepts.
 #[derive(Deserialize, Display, Serialize)]
 #[serde(untagged, deny_unknown_fields)]
 pub(super) enum Spelling {
     Switch(bool),
     Number(usize),
+    Negative(i64),
+    #[display("{_0:?}")]
+    Fraction(f64),
     Text(String),
     #[display("a table")]
     Table {
-        wait: Box<Spelling>,
+        wait: Option<Box<Spelling>>,
     },
     /// No setting accepts this. It is read all the same, so that the error can name the field.
     #[display("another kind of value")]
@@ -28,15 +32,6 @@ pub(super) enum Spelling {
 }
 
 impl Spelling {
-    pub(super) fn describe(&self) -> Unexpected<'_> {
-        match self {
-            Spelling::Switch(is_on) => Unexpected::Bool(*is_on),
-            Spelling::Number(number) => Unexpected::Unsigned(*number as u64),
-            Spelling::Text(text) => Unexpected::Str(text),
-            Spelling::Table { .. } | Spelling::Other(_) => Unexpected::Other("something else"),
-        }
-    }
-
     fn text(value: impl ToString) -> Spelling {
         Spelling::Text(value.to_string())
     }
@@ -136,12 +131,12 @@ pub(super) const REJECTION: Format<RejectionPolicy> = Format {
     accepts: "\"abort\", \"caller_runs\", \"discard\", \"discard_oldest\", \"new_thread\", \
               or a table with only `wait`, such as { wait = \"5s\" }",
     read: |found| match found {
-        Spelling::Table { wait } => (DURATION.read)(wait).map(Wait),
+        Spelling::Table { wait } => (DURATION.read)(wait.as_ref()?).map(Wait),
         _ => found.one_of(&[Abort, CallerRuns, Discard, DiscardOldest, NewThread]),
     },
     write: |policy| match policy {
         Wait(limit) => Spelling::Table {
-            wait: Box::new((DURATION.write)(limit)),
+            wait: Some(Box::new((DURATION.write)(limit))),
         },
         _ => Spelling::text(policy),
     },

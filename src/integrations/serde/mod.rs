@@ -9,12 +9,19 @@ use std::collections::HashSet;
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, MapAccess, Visitor};
-
+use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use self::format::Spelling::{Other, Table};
 use self::format::*;
 use crate::settings::Settings;
+
+/// Being untagged, this reads a value before it asks whether that is null. A plain `Option` would ask
+/// first, and a map of strings has no answer.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Nullable {
+    Value(Option<Spelling>),
+}
 
 /// Reads the value of the field with this name. A null gives `None`.
 struct Reader<T>(Format<T>, &'static str);
@@ -24,17 +31,24 @@ impl<'de, T> DeserializeSeed<'de> for Reader<T> {
 
     fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Option<T>, D::Error> {
         let Reader(format, field) = self;
+        let Nullable::Value(found) = Nullable::deserialize(input)?;
         let refuse = |found: &Spelling| {
             let (found, field, accepts) = match found {
-                Table { wait } if field == "rejection" && !matches!(**wait, Other(_)) => {
+                // The table itself is right, so the mistake is in its entry.
+                Spelling::Table { wait: Some(wait) } if field == "rejection" => {
                     (&**wait, "rejection.wait", DURATION.accepts)
                 }
                 _ => (found, field, format.accepts),
             };
-            de::Error::invalid_value(found.describe(), &&*format!("`{field}` to be {accepts}"))
+            let shown = match found {
+                Spelling::Text(text) => format!("{text:?}"),
+                _ => found.to_string(),
+            };
+            let message = format!("invalid value: {shown}, expected `{field}` to be {accepts}");
+            de::Error::custom(message)
         };
         let read = |found| (format.read)(&found).ok_or_else(|| refuse(&found));
-        Option::deserialize(input)?.map(read).transpose()
+        found.map(read).transpose()
     }
 }
 
@@ -76,15 +90,17 @@ macro_rules! fields {
             }
         }
 
-        #[derive(Serialize)]
-        #[serde(rename = "Settings")]
-        struct Written { $(#[serde(skip_serializing_if = "Option::is_none")] $field: Option<Spelling>),* }
-
         impl Serialize for Settings {
             fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
                 // With no `..`, a new setting does not compile until it is in the list.
                 let Settings { $($field,)* has_rejection_hook: _ } = *self;
-                Written { $($field: $field.map($format.write)),* }.serialize(out)
+                let count = [$(usize::from($field.is_some())),*].iter().sum();
+                let mut table = out.serialize_struct("Settings", count)?;
+                $(match $field.map($format.write) {
+                    Some(value) => table.serialize_field(stringify!($field), &value)?,
+                    None => table.skip_field(stringify!($field))?,
+                })*
+                table.end()
             }
         }
     };

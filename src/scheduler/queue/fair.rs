@@ -120,14 +120,6 @@ impl Tenants {
         self.now = self.now.max(now);
     }
 
-    /// `None` restores the defaults.
-    pub(super) fn set_limits(&mut self, key: &Key, limits: Option<TenantLimits>) {
-        let defaults = self.defaults;
-        let max_queued = limits.unwrap_or(defaults).max_queued;
-        self.lowest_max_queued = self.lowest_max_queued.min(max_queued);
-        self.update(Some(key), |tenant| tenant.set_limits(limits, defaults));
-    }
-
     /// The tenant whose turn it is. There must be a named tenant.
     #[inline]
     pub(super) fn first(&mut self, wants: Wants) -> Option<TenantId> {
@@ -246,10 +238,10 @@ impl Tenants {
 
     /// Moves a tenant to its place in each line.
     fn rank(&mut self, id: TenantId) {
-        for wants in [Wants::Start, Wants::Worker, Wants::Slot] {
-            let rank = self[id].rank(wants);
-            self.lines[wants as usize].set(id.0, rank);
-        }
+        // The compiler does not always unroll a loop here, which costs a tenant's task 5%.
+        self.lines[Wants::Start as usize].set(id.0, self[id].rank(Wants::Start));
+        self.lines[Wants::Worker as usize].set(id.0, self[id].rank(Wants::Worker));
+        self.lines[Wants::Slot as usize].set(id.0, self[id].rank(Wants::Slot));
     }
 
     fn longest_line(&self) -> usize {

@@ -87,8 +87,11 @@ impl RunQueue {
     }
 
     /// `None` restores the defaults.
-    pub(super) fn set_tenant(&mut self, tenant: &Key, limits: Option<TenantLimits>) {
-        self.tenants.set_limits(tenant, limits);
+    pub(super) fn set_tenant(&mut self, key: &Key, limits: Option<TenantLimits>) {
+        let (defaults, tenants) = (self.tenants.defaults, &mut self.tenants);
+        let max_queued = limits.unwrap_or(defaults).max_queued;
+        tenants.lowest_max_queued = tenants.lowest_max_queued.min(max_queued);
+        tenants.update(Some(key), |tenant| tenant.set_limits(limits, defaults));
     }
 
     /// Whether a held task has become runnable since the last call. Such a task may need a worker.
@@ -169,7 +172,6 @@ impl RunQueue {
             let removed = tenant.queue.remove(place);
             removed.inspect(|_| tenant.queue.note_if_failed(task, now))
         })?;
-
         self.update_key_of(task, |key| key.owner = None);
         Some(removed)
     }

@@ -95,7 +95,7 @@ impl OrderedQueue {
         self.due.len()
     }
 
-    /// Whether the `oldest` waiter, or the first one, is ahead of the due tasks.
+    /// Whether there are due tasks, and the `oldest` waiter or the first one is ahead of them.
     pub(super) fn is_due_behind(&self, oldest: SortKey) -> bool {
         let first = self
             .first_waiter()

@@ -212,6 +212,7 @@ impl Tenant {
     }
 
     /// The tenant's place in the line for `wants`, if it is in that line.
+    #[inline(always)]
     pub(super) fn rank(&self, wants: Wants) -> Option<Rank> {
         let slots = match wants {
             Wants::Start if self.runnable() > 0 => 0,
