@@ -7,8 +7,8 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use crate::error::{AbortReason, RejectReason};
-use crate::executor::{Executor, External, OnFull, PermitWaiter, RejectedTask, When};
-use crate::pool::{Pool, TaskBuilder};
+use crate::executor::{Executor, External, OnFull, RejectedTask, When};
+use crate::pool::{Pool, Reserve, TaskBuilder};
 use crate::task::{Flag, JoinHandle, Task, TaskContext, TaskKind, TaskOptions, TaskRef};
 use crate::util::{Timestamp, budgeted};
 
@@ -19,7 +19,7 @@ pub(super) struct BatchSubmitter<T> {
     pending: VecDeque<(TaskRef, JoinHandle<T>)>,
     /// Set while the first of them is prepared and waiting for room. It waits for a permit and not
     /// as a task, so that it cannot start before `invoke_any` has seen an earlier success.
-    waiter: Option<PermitWaiter>,
+    waiter: Option<Reserve>,
     /// When the first poll was, and its context.
     origin: Option<(Timestamp, TaskContext)>,
     timeout: Option<Duration>,
@@ -110,7 +110,9 @@ impl<T> BatchSubmitter<T> {
                 if self.waiting.is_none() {
                     self.waiting = begin_batch(executor, External::WaitingBatch);
                 }
-                PermitWaiter::new(executor, self.pool.options.clone(), is_follow_up)
+                let mut waiter = self.pool.reserve();
+                waiter.request.is_follow_up = is_follow_up;
+                waiter
             }
         };
         // The task may time out while it waits.
@@ -119,7 +121,7 @@ impl<T> BatchSubmitter<T> {
         if can_expire && handle.task.poll_finished(cx).is_ready() {
             return Poll::Ready(Ok(()));
         }
-        let Poll::Ready(granted) = waiter.poll(cx) else {
+        let Poll::Ready(granted) = waiter.poll_room(cx) else {
             self.waiter = Some(waiter);
             return Poll::Pending;
         };

@@ -7,7 +7,6 @@ mod execute;
 mod hooks;
 mod milestone;
 mod nested;
-mod permit_waiter;
 mod reconfigure;
 mod role;
 mod shutdown;
@@ -28,7 +27,6 @@ use std::sync::{Arc, Weak};
 pub(crate) use self::backend::{Backend, ThreadBackend};
 pub(crate) use self::borrowed::TokioBackend;
 pub(crate) use self::milestone::MilestoneWait;
-pub(crate) use self::permit_waiter::PermitWaiter;
 #[cfg(feature = "rayon")]
 pub(crate) use self::role::slot_in;
 pub(crate) use self::role::{current_token, own_pool};

@@ -76,7 +76,7 @@ impl Executor {
     }
 
     /// Whether this thread is running one of the pool's tasks, which may submit while it drains.
-    pub(super) fn may_follow_up(&self) -> bool {
+    pub(crate) fn may_follow_up(&self) -> bool {
         self.config.drain_on_shutdown
             && (role::slot_in(self).is_some() || !role::tasks_of(self).is_empty())
     }

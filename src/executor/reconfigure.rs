@@ -53,10 +53,9 @@ impl Executor {
             let is_new_limit = self.queue_limit.update(settings.max_queue_wait);
             Ok(is_new_limit.then(|| scheduler.stored_tasks()))
         })?;
-        let now = self.clock.now();
-        let has_no_own_limit =
-            |task: &TaskRef| task.header().options().settings().max_queue_wait.is_none();
-        for task in tasks.into_iter().flatten().filter(has_no_own_limit) {
+        let (tasks, now) = (tasks.unwrap_or_default(), self.clock.now());
+        let own_limit = |task: &TaskRef| task.header().options().settings()?.max_queue_wait;
+        for task in tasks.into_iter().filter(|task| own_limit(task).is_none()) {
             let since = || QueueLimit::counts_from(task.header(), old_limit, now);
             let (at, _) = self.queue_limit.first_deadline(task.header(), since);
             // The task may start meanwhile, and must then keep the entry for its own timeout.

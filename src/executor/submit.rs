@@ -18,7 +18,8 @@ impl Executor {
     /// The calling thread's context, for a task with these options.
     #[inline]
     pub(crate) fn current_context(&self, options: &TaskOptions) -> TaskContext {
-        self.hooks.context.capture(options.settings().detached)
+        let is_detached = options.settings().is_some_and(|set| set.detached);
+        self.hooks.context.capture(is_detached)
     }
 
     /// Prepares and admits a task.

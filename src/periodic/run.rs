@@ -99,7 +99,7 @@ struct PeriodicRun {
 impl PeriodicRun {
     /// Returns false if the system refuses the timer thread.
     fn set_deadline(&mut self) -> bool {
-        let waker = match self.options.task.settings().deadline {
+        let waker = match self.options.task.settings().and_then(|set| set.deadline) {
             Some(_) => Arc::clone(&self.job).into(),
             None => Waker::noop().clone(),
         };
@@ -174,7 +174,7 @@ impl PeriodicRun {
             return;
         };
         let (schedule, now) = (self.options.schedule, self.executor.clock.now());
-        let deadline = self.options.task.settings().deadline;
+        let deadline = self.options.task.settings().and_then(|set| set.deadline);
         let goes_on = match run.abort_reason() {
             Some(AbortReason::Rejected(rejected)) => rejected.reason() == RejectReason::SpawnFailed,
             Some(AbortReason::Plain(JoinErrorKind::TimedOut)) => deadline.is_none_or(|at| now < at),

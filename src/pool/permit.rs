@@ -6,10 +6,11 @@ use std::task::{Context, Poll, ready};
 
 use super::TaskBuilder;
 use crate::error::Rejected;
-use crate::executor::{OnFull, PermitWaiter};
+use crate::executor::OnFull;
 use crate::pool::Pool;
+use crate::scheduler::PermitRequest;
 use crate::task::{JoinHandle, Task, TaskKind};
-use crate::util::budgeted;
+use crate::util::{budgeted, unwind};
 
 /// # Reserving room
 impl Pool {
@@ -31,10 +32,9 @@ impl Pool {
     ///
     /// Dropping the future loses only its place in the line. Room that it was given passes on.
     pub fn reserve(&self) -> Reserve {
-        Reserve {
-            waiter: PermitWaiter::new(self.executor(), self.options.clone(), false),
-            pool: self.clone(),
-        }
+        let (pool, mut request) = (self.clone(), PermitRequest::default());
+        request.options = self.options.clone();
+        Reserve { pool, request }
     }
 }
 
@@ -52,23 +52,46 @@ impl Pool {
 #[debug("Reserve {{ pool: {:?}, .. }}", pool.name())]
 #[must_use = "no room is reserved until this is polled"]
 pub struct Reserve {
-    waiter: PermitWaiter,
+    pub(crate) request: PermitRequest,
     pub(crate) pool: Pool,
 }
 
 impl Reserve {
+    /// After `Ready(Ok)` the caller owns the room, for [`OnFull::UsePermit`] or for
+    /// `Scheduler::release_permit`. Polling again then starts a new wait.
+    pub(crate) fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Rejected>> {
+        // The waker's `clone` and `drop` may panic, which must not lose a place or a permit.
+        let mut waker = cx.waker().clone();
+        let (pool, request) = (self.pool.executor(), &mut self.request);
+        request.is_follow_up |= pool.may_follow_up();
+        let now = pool.clock.now();
+        let result = pool.step(|scheduler| scheduler.reserve(request, &mut waker, now));
+        unwind::dispose(waker);
+        result
+    }
+
     /// Ignores tokio's budget, since a load shedder would take `Pending` for overload. After it is
     /// ready, the next poll starts a new wait. The caller must report a refusal.
     pub(crate) fn poll_unbudgeted(
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Permit, Rejected>> {
-        let granted = ready!(self.waiter.poll(cx));
+        let granted = ready!(self.poll_room(cx));
 
         Poll::Ready(granted.map(|()| Permit {
             pool: self.pool.clone(),
             used: false,
         }))
+    }
+}
+
+// A caller that leaves passes its place, or its permit, to the next waiter.
+impl Drop for Reserve {
+    fn drop(&mut self) {
+        if self.request.waiting.is_some() {
+            let executor = self.pool.executor();
+            executor.step(|scheduler| scheduler.unreserve(&self.request));
+        }
     }
 }
 

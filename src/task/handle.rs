@@ -9,8 +9,7 @@ use std::time::Duration;
 use super::join::{Cancel, Joinable, StopSignal};
 use super::raw::{CancelOutcome, TaskRef};
 use crate::error::{AbortReason, JoinError};
-use crate::util::sync;
-use crate::util::{Clock, TaskId, budgeted};
+use crate::util::{TaskId, budgeted, sync};
 
 /// A future of a task's value, or of the reason that there is none. It always resolves.
 ///
@@ -173,13 +172,7 @@ impl<T> JoinHandle<T> {
     ///
     /// The outer error is the handle. The inner one is as for `blocking_join`.
     pub fn blocking_join_timeout(self, timeout: Duration) -> Result<Result<T, JoinError>, Self> {
-        let clock = Clock::default();
-        let until = clock.now().plus(timeout);
-        let poll = |cx: &mut Context<'_>| match self.task.poll_finished(cx) {
-            Poll::Pending if clock.now() < until => Poll::Pending,
-            poll => Poll::Ready(poll.is_ready()),
-        };
-        if sync::block_on(poll, || until.timeout_from(clock.now())) {
+        if sync::block_for(timeout, |cx| self.task.poll_finished(cx)) {
             Ok(self.task.take_outcome())
         } else {
             Err(self)

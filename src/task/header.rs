@@ -106,12 +106,12 @@ impl Header {
     }
 
     pub(crate) fn name(&self) -> Option<&Cow<'static, str>> {
-        self.options.settings().name.as_ref()
+        self.options.settings()?.name.as_ref()
     }
 
     /// The periodic job of which this task is a run.
     pub(crate) fn job(&self) -> Option<&dyn JobListener> {
-        self.options.settings().job.as_deref()
+        self.options.settings()?.job.as_deref()
     }
 
     /// The task's number in whichever part of the scheduler holds it.
@@ -167,7 +167,9 @@ impl Header {
     /// The earlier of the task's timeout and deadline, or `NEVER`.
     #[inline]
     pub(crate) fn expires_at(&self) -> Timestamp {
-        let settings = self.options.settings();
+        let Some(settings) = self.options.settings() else {
+            return Timestamp::NEVER;
+        };
         let timeout = settings.timeout.map(|limit| self.ready_at().plus(limit));
         let limits = timeout.into_iter().chain(settings.deadline);
         limits.fold(Timestamp::NEVER, Timestamp::min)

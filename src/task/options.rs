@@ -1,7 +1,7 @@
 //! Settings of a single task.
 
 use std::borrow::Cow;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::header::Header;
@@ -24,11 +24,13 @@ use crate::util::Timestamp;
 #[derive(Clone, Default, Debug)]
 #[must_use = "options do nothing until they are given to `Pool::with`"]
 pub struct TaskOptions {
-    // This is allocated when the first option is set, and shared until one is changed. So a plain
-    // task allocates none, and nor do the tasks of a view.
+    // Each part is allocated when it is first set, and shared until it is changed. So a task pays
+    // only for the part that it uses, and the tasks of a view allocate neither.
     settings: Option<Arc<TaskSettings>>,
+    keys: Option<Arc<Keys>>,
 }
 
+/// Every option but the keys.
 #[derive(Clone, Default, derive_more::Debug)]
 pub(crate) struct TaskSettings {
     pub(crate) name: Option<Cow<'static, str>>,
@@ -36,13 +38,17 @@ pub(crate) struct TaskSettings {
     pub(crate) timeout: Option<Duration>,
     pub(crate) deadline: Option<Timestamp>,
     pub(crate) max_queue_wait: Option<Duration>,
-    tenant: Option<Key>,
-    serial: Option<Key>,
     pub(crate) detached: bool,
     /// Whether a permit is a tower service's, which may hold one with no request in sight.
     pub(crate) is_service: bool,
     #[debug(skip)]
     pub(crate) job: Option<Arc<dyn JobListener>>,
+}
+
+#[derive(Clone, Default, Debug)]
+struct Keys {
+    tenant: Option<Key>,
+    serial: Option<Key>,
 }
 
 impl TaskOptions {
@@ -126,7 +132,7 @@ impl TaskOptions {
     /// # Ok(()) }
     /// ```
     pub fn tenant(mut self, key: impl Into<Key>) -> Self {
-        self.settings_mut().tenant = Some(key.into());
+        self.keys_mut().tenant = Some(key.into());
         self
     }
 
@@ -151,53 +157,78 @@ impl TaskOptions {
     /// # Ok(()) }
     /// ```
     pub fn serial(mut self, key: impl Into<Key>) -> Self {
-        self.settings_mut().serial = Some(key.into());
+        self.keys_mut().serial = Some(key.into());
         self
     }
 
     pub(crate) fn priority_or_default(&self) -> i32 {
-        self.settings().priority.unwrap_or(0)
+        self.settings().and_then(|set| set.priority).unwrap_or(0)
     }
 
     /// Whether a task has a tenant or a serial key.
     pub(crate) fn is_shared(&self) -> bool {
-        self.tenant_key().or(self.serial_key()).is_some()
+        self.keys.is_some()
     }
 
     pub(crate) fn tenant_key(&self) -> Option<&Key> {
-        self.settings.as_ref()?.tenant.as_ref()
+        self.keys.as_ref()?.tenant.as_ref()
     }
 
     pub(crate) fn serial_key(&self) -> Option<&Key> {
-        self.settings.as_ref()?.serial.as_ref()
+        self.keys.as_ref()?.serial.as_ref()
     }
 
-    #[inline]
-    pub(crate) fn settings(&self) -> &TaskSettings {
-        static NONE: LazyLock<TaskSettings> = LazyLock::new(TaskSettings::default);
-        self.settings.as_deref().unwrap_or_else(|| &NONE)
+    /// `None` if none of them is set.
+    pub(crate) fn settings(&self) -> Option<&TaskSettings> {
+        self.settings.as_deref()
     }
 
     pub(crate) fn settings_mut(&mut self) -> &mut TaskSettings {
         Arc::make_mut(self.settings.get_or_insert_default())
     }
 
+    fn keys_mut(&mut self) -> &mut Keys {
+        Arc::make_mut(self.keys.get_or_insert_default())
+    }
+
     /// These options, with `base`'s in place of those that are not set.
-    pub(crate) fn or(mut self, base: &TaskOptions) -> TaskOptions {
-        let (Some(own), Some(base)) = (&mut self.settings, &base.settings) else {
-            let settings = self.settings.or_else(|| base.settings.clone());
-            return TaskOptions { settings };
-        };
-        let own = Arc::make_mut(own);
-        own.name = own.name.take().or_else(|| base.name.clone());
-        own.priority = own.priority.or(base.priority);
-        own.timeout = own.timeout.or(base.timeout);
-        own.deadline = own.deadline.or(base.deadline);
-        own.max_queue_wait = own.max_queue_wait.or(base.max_queue_wait);
-        own.tenant = own.tenant.take().or_else(|| base.tenant.clone());
-        own.serial = own.serial.take().or_else(|| base.serial.clone());
-        own.detached |= base.detached;
-        self
+    pub(crate) fn or(self, base: &TaskOptions) -> TaskOptions {
+        TaskOptions {
+            settings: merge(self.settings, &base.settings, TaskSettings::fill_from),
+            keys: merge(self.keys, &base.keys, Keys::fill_from),
+        }
+    }
+}
+
+fn merge<T: Clone>(
+    own: Option<Arc<T>>,
+    base: &Option<Arc<T>>,
+    fill_from: fn(&mut T, &T),
+) -> Option<Arc<T>> {
+    let Some(mut own) = own else {
+        return base.clone();
+    };
+    if let Some(base) = base {
+        fill_from(Arc::make_mut(&mut own), base);
+    }
+    Some(own)
+}
+
+impl TaskSettings {
+    fn fill_from(&mut self, base: &TaskSettings) {
+        self.name = self.name.take().or_else(|| base.name.clone());
+        self.priority = self.priority.or(base.priority);
+        self.timeout = self.timeout.or(base.timeout);
+        self.deadline = self.deadline.or(base.deadline);
+        self.max_queue_wait = self.max_queue_wait.or(base.max_queue_wait);
+        self.detached |= base.detached;
+    }
+}
+
+impl Keys {
+    fn fill_from(&mut self, base: &Keys) {
+        self.tenant = self.tenant.take().or_else(|| base.tenant.clone());
+        self.serial = self.serial.take().or_else(|| base.serial.clone());
     }
 }
 

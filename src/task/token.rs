@@ -1,14 +1,15 @@
 //! How a running task learns that its result is no longer wanted.
 
 use std::mem;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use derive_more::{Display, Error};
 
 use super::raw::TaskRef;
-use crate::util::sync::{self, Condvar, Mutex, Parker, thread};
-use crate::util::{Clock, Seq, stack, unwind};
+use crate::util::sync::{self, Condvar, Mutex, thread};
+use crate::util::{Seq, stack, unwind};
 
 /// Tells a running task that it was cancelled, timed out or stopped by `shutdown_now`.
 ///
@@ -55,18 +56,10 @@ impl CancelToken {
     ///
     /// If the token has been signalled.
     pub fn sleep(&self, d: Duration) -> Result<(), Cancelled> {
-        let (clock, parker) = (Clock::default(), Parker::new());
-        let until = clock.now().plus(d);
-        let unparker = parker.unparker();
-        let _wake = self.wake_on_cancel(move || unparker.unpark());
-        loop {
-            self.check()?;
-            let now = clock.now();
-            if now >= until {
-                return Ok(());
-            }
-            parker.park(until.timeout_from(now));
-        }
+        // Under `CallerRuns` this thread may be in a tokio task that has used up its budget.
+        let mut cancelled = pin!(tokio::task::unconstrained(self.cancelled()));
+        sync::block_for(d, |cx| cancelled.as_mut().poll(cx));
+        self.check()
     }
 
     /// Resolves when the token is signalled, for a task that blocks on async I/O. If the task ends

@@ -23,7 +23,7 @@ impl QueueLimit {
     /// The limit of `task`, which may have one of its own.
     #[inline]
     pub(crate) fn of(&self, task: &Header) -> Option<Duration> {
-        let own = task.options().settings().max_queue_wait;
+        let own = task.options().settings().and_then(|set| set.max_queue_wait);
         let limit = own.or_else(|| self.get());
         // A scheduled task is always a moment late.
         limit.filter(|limit| !limit.is_zero() || !task.is_scheduled())

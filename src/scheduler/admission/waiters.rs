@@ -57,6 +57,7 @@ impl Waiter {
 pub(crate) struct PermitRequest {
     /// The options of the task that will use it.
     pub(crate) options: TaskOptions,
+    /// A draining pool still lets a caller wait if its task follows up on accepted work.
     pub(crate) is_follow_up: bool,
     /// The caller's number among the waiters, if it has had to wait.
     pub(crate) waiting: Option<Seq>,
@@ -200,7 +201,7 @@ impl Scheduler {
 
     fn grant_permit(&mut self, options: &TaskOptions) {
         self.permits += 1;
-        self.service_permits += usize::from(options.settings().is_service);
+        self.service_permits += usize::from(options.settings().is_some_and(|set| set.is_service));
         self.queue.change_permits(options, |permits| permits + 1);
     }
 
@@ -208,7 +209,8 @@ impl Scheduler {
         // A shutdown that refuses the waiters has also voided every permit.
         if self.lifecycle.honours_waiters() {
             self.permits -= 1;
-            self.service_permits -= usize::from(options.settings().is_service);
+            self.service_permits -=
+                usize::from(options.settings().is_some_and(|set| set.is_service));
             self.idle_permits = self.idle_permits.min(self.service_permits);
             self.queue.change_permits(options, |permits| permits - 1);
         }

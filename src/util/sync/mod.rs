@@ -66,3 +66,14 @@ pub(crate) fn block_on<T>(
         parker.park(limit);
     }
 }
+
+/// Parks this thread until `poll` is ready, or for `timeout`. Returns whether it was ready.
+pub(crate) fn block_for(timeout: Duration, mut poll: impl FnMut(&mut Context) -> Poll<()>) -> bool {
+    let clock = super::Clock::default();
+    let until = clock.now().plus(timeout);
+    let poll = |cx: &mut Context<'_>| match poll(cx) {
+        Poll::Pending if clock.now() < until => Poll::Pending,
+        poll => Poll::Ready(poll.is_ready()),
+    };
+    block_on(poll, || until.timeout_from(clock.now()))
+}
