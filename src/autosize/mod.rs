@@ -36,10 +36,8 @@ const QUIET_BEFORE_STOP: Duration = Duration::from_millis(100);
 const THREADS_PER_SAMPLE: usize = 8;
 
 /// The autosizer's lock is taken before the registry's and the scheduler's.
-pub(crate) struct Autosizer {
-    state: Mutex<AutosizerState>,
-    cpus: Cpus,
-}
+#[derive(Default)]
+pub(crate) struct Autosizer(Mutex<AutosizerState>);
 
 #[derive(Default)]
 struct AutosizerState {
@@ -98,14 +96,9 @@ impl Reading {
 }
 
 impl Autosizer {
-    pub(crate) fn new(cpus: Cpus) -> Autosizer {
-        let state = Mutex::default();
-        Autosizer { state, cpus }
-    }
-
     /// Called once each time that the scheduler needs the controller, on any thread.
     pub(crate) fn start(&self, now: Timestamp, out: &mut Actions) {
-        self.state.lock().due = Some(now);
+        self.0.lock().due = Some(now);
         out.push(Action::ArmTimer(now));
     }
 
@@ -116,9 +109,10 @@ impl Autosizer {
         workers: &WorkerRegistry,
         events: &Events,
         clock: &Clock,
+        cpus: Cpus,
         out: &mut Actions,
     ) -> Timestamp {
-        let mut state = self.state.lock();
+        let mut state = self.0.lock();
         if state.due.is_none_or(|due| clock.now() < due) {
             return state.due.unwrap_or(Timestamp::NEVER);
         }
@@ -133,7 +127,7 @@ impl Autosizer {
         };
         let last = mem::replace(&mut state.last, reading);
         let next = *state.due.insert(reading.at.plus(SAMPLE_INTERVAL));
-        let mut sample = reading.since(&last, &load, self.cpus);
+        let mut sample = reading.since(&last, &load, cpus);
         let Some(quiet_for) = state.quiet_for.replace(Duration::ZERO) else {
             state.controller.resume(sample.completed, sample.run_time);
             return next;

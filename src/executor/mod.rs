@@ -50,9 +50,10 @@ use crate::util::{Clock, ThreadSet, unwind};
 use crate::wait::{Spinner, WakeBatch};
 
 /// What an [`Executor`] is made from.
-#[derive(Default)]
+#[derive(smart_default::SmartDefault)]
 pub(crate) struct Parts {
-    pub(crate) name: Option<Arc<str>>,
+    #[default(Arc::from("coremax"))]
+    pub(crate) name: Arc<str>,
     pub(crate) config: Config,
     pub(crate) limits: Limits,
     pub(crate) queue_limit: QueueLimit,
@@ -61,12 +62,6 @@ pub(crate) struct Parts {
     pub(crate) spawner: Spawner,
     pub(crate) spinner: Box<Spinner>,
     pub(crate) clock: Clock,
-}
-
-impl Parts {
-    pub(crate) fn name(&self) -> Arc<str> {
-        self.name.clone().unwrap_or_else(|| "coremax".into())
-    }
 }
 
 /// Joins a pool's parts. No part refers back to the executor, so each can be read on its own.
@@ -103,7 +98,7 @@ pub(crate) struct Executor {
 
 impl Executor {
     pub(crate) fn new(parts: Parts, backend: Box<dyn Backend>) -> Arc<Executor> {
-        let (name, config, cpus) = (parts.name(), parts.config, parts.spinner.cpus);
+        let (name, config, cpus) = (parts.name, parts.config, parts.spinner.cpus);
         let scheduler = Scheduler::new(Arc::clone(&name), parts.limits, &config);
         let events = Arc::new(Events::new(Arc::clone(&name)));
         Arc::new_cyclic(|this| Executor {
@@ -126,7 +121,7 @@ impl Executor {
             recorder: Recorder::new(cpus),
             events: Arc::clone(&events),
             watchdog: Watchdog::new(parts.on_slow_task, events),
-            autosizer: Autosizer::new(cpus),
+            autosizer: Autosizer::default(),
             milestones: AtomicU64::new(0),
         })
     }

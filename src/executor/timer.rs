@@ -83,8 +83,8 @@ impl Executor {
         let (core, workers, events) = (&self.core, &self.registry, &self.events);
         let mut next = self.wake_batch.tick(now);
         next = next.min(core.step(&mut out, |scheduler| scheduler.tick(now)));
-        let clock = &self.clock;
-        next = next.min(self.autosizer.tick(core, workers, events, clock, &mut out));
+        let (autosizer, clock, cpus) = (&self.autosizer, &self.clock, self.spinner.cpus);
+        next = next.min(autosizer.tick(core, workers, events, clock, cpus, &mut out));
         self.deadlines
             .expire(now, &AbortReason::TIMED_OUT, &mut out);
         self.apply(&mut out);

@@ -73,21 +73,19 @@ impl Events {
         }
     }
 
-    pub(crate) fn slow_task(&self, worker: &WorkerInfo) {
-        if let Some(task) = worker.current_task() {
-            self.emit(|pool| {
-                warn!(
-                    target: SLOW,
-                    pool,
-                    thread = worker.name(),
-                    task.id = %task.id(),
-                    task.name = task.name(),
-                    task.location = %task.location(),
-                    run_time = ?task.run_time().unwrap_or_default(),
-                    "slow task is still running"
-                );
-            });
-        }
+    pub(crate) fn slow_task(&self, thread: &str, task: &TaskInfo) {
+        self.emit(|pool| {
+            warn!(
+                target: SLOW,
+                pool,
+                thread,
+                task.id = %task.id(),
+                task.name = task.name(),
+                task.location = %task.location(),
+                run_time = ?task.run_time().unwrap_or_default(),
+                "slow task is still running"
+            );
+        });
     }
 
     pub(crate) fn slow_task_ended(&self, task: &TaskInfo, run_time: Duration) {

@@ -113,8 +113,8 @@ impl Watchdog {
         let should_warn = index == 0 || self.hooks[index - 1].0 != limit;
         let events = Arc::clone(&self.events);
         Job::new(true, move || {
-            if should_warn {
-                events.slow_task(&worker);
+            if should_warn && let Some(task) = worker.current_task() {
+                events.slow_task(worker.name(), task);
             }
             unwind::contain("an on_slow_task hook", || hook(&worker));
         })

@@ -63,7 +63,6 @@ type JobFn = Box<dyn FnMut(&Tick) + Send>;
 
 pub(super) fn start(pool: &Pool, mut options: PeriodicOptions, body: JobFn) -> JoinHandle<()> {
     let (job, executor) = (Arc::new(PeriodicJob::default()), pool.executor());
-    let initial = options.initial;
     let settings = options.task.settings_mut();
     settings.timeout = settings.timeout.filter(|_| options.timeout.is_none());
     settings.job = Some(Arc::clone(&job) as _);
@@ -78,7 +77,8 @@ pub(super) fn start(pool: &Pool, mut options: PeriodicOptions, body: JobFn) -> J
         context: pool.current_context(),
     };
     first.set_deadline();
-    first.submit(When::At(executor.clock.now().plus(initial)));
+    let due = executor.clock.now().plus(first.options.initial);
+    first.submit(When::At(due));
     JoinHandle { task: job }
 }
 

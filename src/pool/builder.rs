@@ -32,7 +32,7 @@ const AUTO_MAX_THREADS: usize = 512;
 /// ```
 #[must_use = "a builder does nothing until `build` is called"]
 #[derive(Default, derive_more::Debug)]
-#[debug("Builder {{ name: {:?}, threads: {:?}, .. }}", parts.name(), self.sizes())]
+#[debug("Builder {{ name: {:?}, threads: {:?}, .. }}", parts.name, self.sizes())]
 pub struct Builder {
     core: Option<usize>,
     max: Option<usize>,
@@ -45,7 +45,7 @@ impl Builder {
     /// The name in errors, events and metrics. Threads are named `<name>-<n>`, from 1.
     /// Default `coremax`.
     pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.parts.name = Some(name.into().into());
+        self.parts.name = name.into().into();
         self
     }
 
@@ -316,7 +316,7 @@ impl Builder {
         mut self,
         backend: Box<dyn Backend>,
     ) -> Result<Arc<Executor>, ConfigError> {
-        let (name, sizes) = (self.parts.name(), self.sizes());
+        let (name, sizes) = (Arc::clone(&self.parts.name), self.sizes());
         let limits = &mut self.parts.limits;
         (limits.core, limits.max) = sizes;
         limits.has_own_core = self.core.is_some();

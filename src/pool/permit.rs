@@ -77,7 +77,6 @@ impl Reserve {
         cx: &mut Context<'_>,
     ) -> Poll<Result<Permit, Rejected>> {
         let granted = ready!(self.poll_room(cx));
-
         Poll::Ready(granted.map(|()| Permit {
             pool: self.pool.clone(),
             used: false,
