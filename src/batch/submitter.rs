@@ -139,8 +139,8 @@ impl<T> BatchSubmitter<T> {
     }
 }
 
-/// Tells the pool of a batch that has more tasks to submit, until the guard is dropped. `None` if the
-/// pool is already shut down.
+/// Tells the pool of a batch that has more tasks to submit, until the guard is dropped. `None` if
+/// the pool is already shut down.
 fn begin_batch(pool: &Arc<Executor>, kind: External) -> Option<BatchGuard> {
     let end = move |pool: Arc<Executor>| pool.step(|scheduler| scheduler.end_external(kind));
     let has_begun = pool.step(|scheduler| scheduler.begin_batch(kind));

@@ -36,7 +36,8 @@ pub enum RejectReason {
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug, derive_more::Display, getset::CopyGetters)]
-#[display("pool {pool:?} {} (threads: {threads}, queued: {queued}, waiting for room: {waiting_for_room})", self.why())]
+#[display("pool {pool:?} {} \
+    (threads: {threads}, queued: {queued}, waiting for room: {waiting_for_room})", self.why())]
 #[getset(get_copy = "pub")]
 #[doc(alias = "RejectedExecutionException")]
 pub struct Rejected {

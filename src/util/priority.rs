@@ -40,7 +40,7 @@ impl Starter {
         Ok(starter)
     }
 
-    /// Makes the calling thread low. The thread must keep the result for as long as it may start others.
+    /// Makes the calling thread low. The thread must keep the result while it may start others.
     pub(crate) fn lower_this_thread(self: Arc<Self>) -> io::Result<Arc<Starter>> {
         let (own, normal) = nice_values()?;
         set_nice(own.max(normal + LOW)).map(|()| self)

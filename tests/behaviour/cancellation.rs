@@ -8,7 +8,7 @@ use coremax::{CancelOutcome, Cancelled, JoinErrorKind, Order, Pool, cancellable}
 use tokio_test::{assert_pending, task};
 
 use crate::support::{
-    Counter, Gate, Journal, OnDrop, SOON, bounded, error_now, finish, join, occupy, until_eq,
+    Counter, Gate, HOUR, Journal, OnDrop, SOON, bounded, error_now, finish, join, occupy, until_eq,
 };
 
 #[test]
@@ -163,4 +163,21 @@ fn many_callbacks_can_be_removed_in_any_order() {
         guards.len()
     });
     assert_eq!(join(pool.submit(task)).unwrap(), 300_000);
+}
+
+/// A task under `CallerRuns` runs inside its caller's tokio task.
+#[tokio::test]
+async fn a_cancel_ends_a_sleep_in_a_tokio_task_that_has_no_budget_left() {
+    let pool = Pool::fixed(1);
+    let (send, token) = mpsc::channel();
+    let handle = pool.enqueue(cancellable(move |token| {
+        send.send(token.clone()).unwrap();
+        token.sleep(HOUR)
+    }));
+    let token = token.recv().unwrap();
+    handle.cancel();
+    while tokio::task::coop::has_budget_remaining() {
+        tokio::task::coop::consume_budget().await;
+    }
+    assert_eq!(token.sleep(HOUR), Err(Cancelled));
 }

@@ -142,8 +142,8 @@ pub(super) const REJECTION: Format<RejectionPolicy> = Format {
     },
 };
 
-/// Adds up terms such as `1m` and `30s` one at a time, because humantime panics if some sums overflow.
-/// It refuses `M`, which humantime reads as months and people mean as minutes.
+/// Adds up terms such as `1m` and `30s` one at a time, because humantime panics if some sums
+/// overflow. It refuses `M`, which humantime reads as months and people mean as minutes.
 fn parse_duration(mut text: &str) -> Option<Duration> {
     let mut total = None;
     while !text.trim().is_empty() {

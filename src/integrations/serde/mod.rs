@@ -15,8 +15,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use self::format::*;
 use crate::settings::Settings;
 
-/// Being untagged, this reads a value before it asks whether that is null. A plain `Option` would ask
-/// first, and a map of strings has no answer.
+/// Being untagged, this reads a value before it asks whether that is null. A plain `Option` would
+/// ask first, and a map of strings has no answer.
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Nullable {
@@ -77,13 +77,13 @@ macro_rules! fields {
                 write!(f, "a table with any of {}", FIELDS.join(", "))
             }
 
-            fn visit_map<A: MapAccess<'de>>(self, mut table: A) -> Result<Settings, A::Error> {
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Settings, A::Error> {
                 let (mut read, mut seen) = (Settings::default(), HashSet::new());
-                while let Some(field) = table.next_key::<Field>()? {
+                while let Some(field) = map.next_key::<Field>()? {
                     let name = FIELDS[field as usize];
                     match field {
                         _ if !seen.insert(name) => return Err(de::Error::duplicate_field(name)),
-                        $(Field::$field => read.$field = table.next_value_seed(Reader($format, name))?,)*
+                        $(Field::$field => read.$field = map.next_value_seed(Reader($format, name))?,)*
                     }
                 }
                 Ok(read)
