@@ -50,10 +50,8 @@ impl Key {
             Value::Text(text) => hasher.write(text.as_bytes()),
             Value::Pair(pair) => pair.hash(&mut hasher),
         }
-        Key {
-            hash: hasher.finish(),
-            value,
-        }
+        let hash = hasher.finish();
+        Key { hash, value }
     }
 }
 

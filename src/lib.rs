@@ -108,7 +108,16 @@ pub use task::{
     Periodic, Permit, Reserve, Run, Task, TaskBuilder, TaskId, TaskOptions, Tick, cancellable,
 };
 #[doc(hidden)]
-pub use {batch::*, database::*, errors::*, monitor::*, options::*, pools::*};
+pub use {
+    batch::{Failure, InvokeAll, InvokeAny, InvokeAnyError, InvokeAnyErrorKind, TaskSet},
+    database::{Lease, Sender, TaskStream, WorkerLocalBuilder},
+    errors::{ConfigError, JoinErrorKind, RejectReason, Rejected, TrySubmitError},
+    monitor::{Histogram, Metrics, NameMetrics, TaskInfo, TenantMetrics, WorkerInfo},
+    options::{Growth, Key, MAX_THREADS, Order, Queue, RejectionPolicy, Settings},
+    options::{TenantLimits, ThreadPriority},
+    pools::{LatchPermit, LimitLatch, ShutdownReport, ShutdownTimeout, State, Termination},
+    pools::{TerminationTimeout, Unstarted, global, set_global, spawn_blocking},
+};
 
 #[cfg(feature = "prometheus")]
 pub use integrations::prometheus;

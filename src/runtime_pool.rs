@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::runtime::{Handle, Id};
 
 use crate::config::MAX_THREADS;
-use crate::executor::{OnFull, TokioBackend};
+use crate::executor::{OnFull, TokioBackend, When};
 use crate::pool::{Pool, PoolInner};
 use crate::task::{Flag, JoinHandle, TaskKind};
 use crate::util::sync::Mutex;
@@ -50,7 +50,7 @@ pub fn spawn_blocking<F: FnOnce() -> R + Send + 'static, R: Send + 'static>(f: F
     let (task, handle) = pool.task(f).split(TaskKind::Enqueued);
     task.header().flags.set(Flag::LikeTokio);
     // A refusal goes to the handle.
-    let _ = pool.submit_task(task, OnFull::WAIT);
+    let _ = pool.submit_task(task, When::Now(OnFull::WAIT));
     handle
 }
 
@@ -96,7 +96,7 @@ fn find_or_build(runtime: Handle) -> Pool {
     builder.parts.config.borrows_threads = true;
     let builder = builder.core_threads(0).max_threads(MAX_THREADS);
     let builder = builder.keep_alive(KEEP_ALIVE).allow_core_timeout(true);
-    let executor = builder.build_executor(Box::new(TokioBackend::new(runtime.clone())));
+    let executor = builder.build_executor(Box::<TokioBackend>::default());
     let pool = Pool::new(executor.expect("these settings are valid"));
     pools.insert(runtime.id(), pool.clone());
     drop(pools);

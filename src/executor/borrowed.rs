@@ -21,17 +21,13 @@ use crate::util::{Seq, unwind};
 /// `max_blocking_threads`. Borrowing a thread again takes about a hundredth of this.
 const TURN: Duration = Duration::from_millis(5);
 
+/// The default borrows from the current runtime.
+#[derive(smart_default::SmartDefault)]
 pub(crate) struct TokioBackend {
+    #[default(Handle::current())]
     runtime: Handle,
     /// The jobs that tokio has yet to start.
     unstarted: Arc<AtomicU32>,
-}
-
-impl TokioBackend {
-    pub(crate) fn new(runtime: Handle) -> TokioBackend {
-        let unstarted = Arc::default();
-        TokioBackend { runtime, unstarted }
-    }
 }
 
 impl Backend for TokioBackend {

@@ -114,11 +114,10 @@ where
     fn call(&mut self, request: Request) -> Self::Future {
         let function = Arc::clone(&self.function);
         let task = move || function(request).map_err(Into::into);
+        let pool = &self.reserve.pool;
         let handle = match mem::replace(&mut self.readiness, Readiness::Unknown) {
             Readiness::Reserved(permit) => Ok(permit.submit_from(self.location, task)),
-            Readiness::Overloaded => {
-                TaskBuilder::new(&self.reserve.pool, task, self.location).try_submit()
-            }
+            Readiness::Overloaded => TaskBuilder::new(pool, task, self.location).try_submit(),
             Readiness::Unknown => panic!("call `poll_ready` before `call`"),
         };
         let outcome = handle

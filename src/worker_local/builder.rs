@@ -153,8 +153,7 @@ impl<V: 'static, E: 'static> WorkerLocalBuilder<V, E> {
 
     /// Makes the `WorkerLocal`. No value is built yet.
     pub fn build(self) -> WorkerLocal<V, E> {
-        WorkerLocal {
-            shared: Arc::new(self.0),
-        }
+        let shared = Arc::new(self.0);
+        WorkerLocal { shared }
     }
 }
