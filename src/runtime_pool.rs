@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::runtime::{Handle, Id};
 
 use crate::config::MAX_THREADS;
-use crate::executor::{OnFull, TokioBackend, When};
+use crate::executor::{OnFull, TokioBackend};
 use crate::pool::{Pool, PoolInner};
 use crate::task::{Flag, JoinHandle, TaskKind};
 use crate::util::sync::Mutex;
@@ -50,7 +50,7 @@ pub fn spawn_blocking<F: FnOnce() -> R + Send + 'static, R: Send + 'static>(f: F
     let (task, handle) = pool.task(f).split(TaskKind::Enqueued);
     task.header().flags.set(Flag::LikeTokio);
     // A refusal goes to the handle.
-    let _ = pool.submit_task(task, When::Now(OnFull::WAIT));
+    let _ = pool.submit_task(task, OnFull::WAIT);
     handle
 }
 

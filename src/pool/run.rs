@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use crate::error::JoinError;
-use crate::executor::{OnFull, When};
+use crate::executor::OnFull;
 use crate::pool::Pool;
 use crate::task::{CancelOnDrop, TaskRef};
 
@@ -50,7 +50,7 @@ impl<T> Run<T> {
     fn submit(&mut self) {
         if let Some((task, on_full)) = self.unsubmitted.take() {
             // A refusal goes to the handle.
-            let _ = self.pool.submit_task(task, When::Now(on_full));
+            let _ = self.pool.submit_task(task, on_full);
         }
     }
 }

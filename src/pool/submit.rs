@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Pool, Run};
 use crate::error::{Rejected, TrySubmitError};
-use crate::executor::{SubmitResult, When};
+use crate::executor::{OnFull, SubmitResult, When};
 use crate::task::{JoinHandle, Task, TaskRef};
 
 /// # Running a task
@@ -97,10 +97,10 @@ impl Pool {
 
     /// Submits a task now, in the caller's context. See `Executor::submit`.
     #[inline]
-    pub(crate) fn submit_task(&self, task: TaskRef, when: When) -> SubmitResult {
+    pub(crate) fn submit_task(&self, task: TaskRef, on_full: OnFull) -> SubmitResult {
         let executor = self.executor();
         let context = executor.current_context(task.header().options());
-        executor.submit(task, when, context, executor.clock.now())
+        executor.submit(task, When::Now(on_full), context, executor.clock.now())
     }
 }
 

@@ -127,7 +127,7 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
     pub fn try_submit(self) -> Result<JoinHandle<T::Output>, TrySubmitError<T>> {
         let pool = self.pool;
         let (task, handle) = self.split(TaskKind::Plain);
-        let Err(refusal) = pool.submit_task(task, When::Now(OnFull::Reject)) else {
+        let Err(refusal) = pool.submit_task(task, OnFull::Reject) else {
             return Ok(handle);
         };
         let (rejected, cleanup) = *refusal;
@@ -152,15 +152,17 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
 
     /// See [`Pool::schedule`].
     pub fn schedule(self, delay: Duration) -> JoinHandle<T::Output> {
-        let (pool, executor) = (self.pool, self.pool.executor());
+        let executor = self.pool.executor();
         let on_shutdown = if executor.config.delayed_after_shutdown {
             OnShutdown::Keep
         } else {
             OnShutdown::RunIfDue
         };
         let (task, handle) = self.split(TaskKind::Scheduled(on_shutdown));
+        let now = executor.clock.now();
+        let context = executor.current_context(task.header().options());
         // A refusal goes to the handle.
-        let _ = pool.submit_task(task, When::At(executor.clock.now().plus(delay)));
+        let _ = executor.submit(task, When::At(now.plus(delay)), context, now);
         handle
     }
 
@@ -169,7 +171,7 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
     pub(crate) fn submit_with(self, kind: TaskKind, on_full: OnFull) -> JoinHandle<T::Output> {
         let pool = self.pool;
         let (task, handle) = self.split(kind);
-        let _ = pool.submit_task(task, When::Now(on_full));
+        let _ = pool.submit_task(task, on_full);
         handle
     }
 
@@ -204,7 +206,7 @@ impl<T: Task<Output = ()>> TaskBuilder<'_, T> {
         let (task, handle) = self.split(TaskKind::Plain);
         // Dropped first, so that a panic is logged where it happens, in the task's span.
         drop(handle);
-        let submitted = pool.submit_task(task, When::Now(OnFull::Policy));
+        let submitted = pool.submit_task(task, OnFull::Policy);
         submitted.map_err(|refusal| refusal.0)
     }
 }

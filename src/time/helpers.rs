@@ -80,6 +80,9 @@ impl Helpers {
     pub(crate) fn tick(&self, now: Timestamp, start: impl Fn() -> io::Result<()>) -> Timestamp {
         let mut state = self.0.lock();
         let (jobs, next_check) = (state.queued(), now.plus(STALL));
+        if jobs == 0 {
+            return Timestamp::NEVER;
+        }
         let woken = Vec::from_iter(iter::from_fn(|| state.idle.pop_newest()).take(jobs));
         let mut wanted = usize::from(state.helpers == 0);
         if woken.is_empty() && state.grow_at.is_some_and(|at| at <= now) {
@@ -101,11 +104,7 @@ impl Helpers {
         if let Some(started) = (0..helpers_to_start).find(|_| start().is_err()) {
             self.undo_start(helpers_to_start - started, now);
         }
-        if jobs == 0 {
-            Timestamp::NEVER
-        } else {
-            next_check
-        }
+        next_check
     }
 
     /// A helper thread's body.
