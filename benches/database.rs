@@ -56,13 +56,13 @@ macro_rules! time_calls {
 }
 
 async fn lease_calls(work: Work) -> Vec<f64> {
-    let (pool, db) = (Pool::fixed(THREADS), WorkerLocal::new(open));
+    let (pool, db) = (Pool::fixed(THREADS), WorkerLocal::new(open, |_| true));
     let mut lease = pool.lease(&db).await.unwrap().unwrap();
     time_calls!(|n| lease.call(move |db| work(db, n)))
 }
 
 async fn runs_with_a_connection(work: Work) -> Vec<f64> {
-    let (pool, db) = (Pool::fixed(THREADS), WorkerLocal::new(open));
+    let (pool, db) = (Pool::fixed(THREADS), WorkerLocal::new(open, |_| true));
     time_calls!(|n| {
         let db = db.clone();
         pool.run(move || db.with(|db| work(db, n)))

@@ -5,28 +5,27 @@ mod harness;
 use std::sync::mpsc;
 use std::time::Instant;
 
-use coremax::{JoinHandle, Order, Pool};
+use coremax::{JoinHandle, Pool};
 use harness::{Rival, Row, nanos_each};
 
 /// A pool whose one worker is stuck until the sender is dropped, with `tasks` in its queue.
-fn backlog(order: Order, tasks: usize) -> (mpsc::Sender<()>, Vec<JoinHandle<()>>) {
-    let pool = Pool::builder()
-        .core_threads(1)
-        .order(order)
-        .build()
-        .unwrap();
+fn backlog(has_priorities: bool, tasks: usize) -> (mpsc::Sender<()>, Vec<JoinHandle<()>>) {
+    let pool = Pool::builder().core_threads(1).build().unwrap();
     let (gate, closed) = mpsc::channel();
     pool.execute(move || _ = closed.recv()).unwrap();
-    let submit = |_| match order {
-        Order::Priority => pool.task(|| ()).priority(fastrand::i32(..)).submit(),
-        _ => pool.submit(|| ()),
+    let submit = |_| {
+        if has_priorities {
+            pool.task(|| ()).priority(fastrand::i32(..)).submit()
+        } else {
+            pool.submit(|| ())
+        }
     };
     (gate, (0..tasks).map(submit).collect())
 }
 
 fn fill_and_drain(tasks: usize) -> Vec<f64> {
     let start = Instant::now();
-    let (gate, handles) = backlog(Order::Fifo, tasks);
+    let (gate, handles) = backlog(false, tasks);
     drop(gate);
     handles
         .into_iter()
@@ -34,8 +33,8 @@ fn fill_and_drain(tasks: usize) -> Vec<f64> {
     vec![nanos_each(start.elapsed(), tasks)]
 }
 
-fn cancel_at_random(order: Order, tasks: usize) -> Vec<f64> {
-    let (_gate, mut handles) = backlog(order, tasks);
+fn cancel_at_random(has_priorities: bool, tasks: usize) -> Vec<f64> {
+    let (_gate, mut handles) = backlog(has_priorities, tasks);
     fastrand::shuffle(&mut handles);
     let start = Instant::now();
     handles.iter().for_each(|handle| _ = handle.cancel());
@@ -53,13 +52,15 @@ fn with_stack(bytes: usize) -> Vec<f64> {
 }
 
 fn main() {
-    let cancel = |order| {
-        Row::new(format!("cancel at random, {order:?}"))
+    let cancel = |name, has_priorities| {
+        Row::new(name)
             .metric("ns", &[])
             .contender("1,000,000 tasks", move || {
-                cancel_at_random(order, 1_000_000)
+                cancel_at_random(has_priorities, 1_000_000)
             })
-            .contender("100,000 tasks", move || cancel_at_random(order, 100_000))
+            .contender("100,000 tasks", move || {
+                cancel_at_random(has_priorities, 100_000)
+            })
     };
     let drain = Row::new("fill and drain")
         .metric("ns", &[(Rival::Best, 0.8)])
@@ -69,5 +70,10 @@ fn main() {
         .metric("ns", &[(Rival::Best, 0.95)])
         .contender("128 KB", || with_stack(128 * 1024))
         .contender("2 MB", || with_stack(2 * 1024 * 1024));
-    harness::run(&[cancel(Order::Fifo), cancel(Order::Priority), drain, stack]);
+    harness::run(&[
+        cancel("cancel at random", false),
+        cancel("cancel at random, with priorities", true),
+        drain,
+        stack,
+    ]);
 }

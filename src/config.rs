@@ -86,26 +86,24 @@ impl Queue {
     }
 }
 
-/// The order in which queued tasks start.
+/// The order in which queued tasks of one [priority](crate::TaskOptions::priority) start. A higher
+/// priority starts first under every order.
 ///
 /// ```
 /// # use coremax::{Order, Pool};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// let pool = Pool::builder().order(Order::Priority).build()?;
+/// let pool = Pool::builder().order(Order::Adaptive).build()?;
 /// pool.task(|| println!("urgent")).priority(10).run().await?;
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Order {
-    /// First in, first out. Priorities are ignored.
+    /// First in, first out.
     #[default]
     Fifo,
-    /// Higher [priority](crate::TaskBuilder::priority) first; ties first in, first out.
-    #[doc(alias = "PriorityBlockingQueue")]
-    Priority,
-    /// Higher priority first. Within a priority it is oldest first, but newest first while callers
-    /// keep giving up: by a timeout, a cancel or a dropped future.
+    /// Oldest first, but newest first while callers keep giving up: by a timeout, a cancel or a
+    /// dropped future.
     ///
     /// Under overload, first in, first out starts every task just as its caller gives up. This
     /// order keeps answering the recent callers in time. Callers that wait for room follow it too.
@@ -113,9 +111,6 @@ pub enum Order {
     /// [`max_queue_wait`](crate::Builder::max_queue_wait). Tasks with no time limit or with a busy
     /// serial key still get turns. A keyed task that can no longer finish in time fails as `TimedOut` a
     /// little early, so that the next one can succeed.
-    ///
-    /// A backlog that holds only `enqueue` tasks with no time limit also goes newest first, if none
-    /// of it has started for 100 ms. Use a serial key for tasks whose order matters.
     ///
     /// ```
     /// use std::time::Duration;
@@ -292,7 +287,7 @@ pub(crate) struct Limits {
 }
 
 /// The settings that never change.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, smart_default::SmartDefault)]
 pub(crate) struct Config {
     pub(crate) order: Order,
     pub(crate) tenant_defaults: TenantLimits,
@@ -305,4 +300,8 @@ pub(crate) struct Config {
     pub(crate) delayed_after_shutdown: bool,
     pub(crate) periodic_after_shutdown: bool,
     pub(crate) drain_on_shutdown: bool,
+    #[default(true)]
+    pub(crate) wait_at_exit: bool,
+    #[default(true)]
+    pub(crate) hold_paused_clock: bool,
 }

@@ -61,6 +61,7 @@ mod util;
 mod error;
 mod metrics;
 
+mod runtime;
 mod wait;
 
 mod local;

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::future::pending;
 use std::sync::{LazyLock, Weak};
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use tokio::runtime::{Handle, Id};
 use crate::config::MAX_THREADS;
 use crate::executor::{OnFull, TokioBackend};
 use crate::pool::{Pool, PoolInner};
+use crate::runtime;
 use crate::task::{Flag, JoinHandle, TaskKind};
 use crate::util::sync::Mutex;
 
@@ -47,7 +47,7 @@ thread_local! {
 #[track_caller]
 pub fn spawn_blocking<F: FnOnce() -> R + Send + 'static, R: Send + 'static>(f: F) -> JoinHandle<R> {
     let pool = pool();
-    let (task, handle) = pool.task(f).split(TaskKind::Enqueued);
+    let (task, handle) = pool.new_task(f, TaskKind::Enqueued);
     task.header().flags.set(Flag::LikeTokio);
     // A refusal goes to the handle.
     let _ = pool.submit_task(task, OnFull::WAIT);
@@ -92,7 +92,9 @@ fn find_or_build(runtime: Handle) -> Pool {
     if let Some(pool) = pools.get(&runtime.id()) {
         return pool.clone();
     }
-    let mut builder = Pool::builder().name("tokio");
+    // The workers are tokio's own jobs, so the runtime and its paused clock wait for them anyway.
+    let builder = Pool::builder().name("tokio").wait_at_exit(false);
+    let mut builder = builder.hold_paused_clock(false);
     builder.parts.config.borrows_threads = true;
     let builder = builder.core_threads(0).max_threads(MAX_THREADS);
     let builder = builder.keep_alive(KEEP_ALIVE).allow_core_timeout(true);
@@ -100,14 +102,16 @@ fn find_or_build(runtime: Handle) -> Pool {
     let pool = Pool::new(executor.expect("these settings are valid"));
     pools.insert(runtime.id(), pool.clone());
     drop(pools);
-    // A runtime drops its tasks when it shuts down, which is the only sign that it gives.
-    let entry = scopeguard::guard(runtime.id(), |id| {
-        // The pool is dropped after the lock is released, since its shutdown may run user code.
-        let _pool = POOLS.lock().remove(&id);
-    });
-    runtime.spawn(async move {
-        let _entry = entry;
-        pending::<()>().await;
-    });
+    runtime::drop_at_shutdown(&runtime, Registration(runtime.id()));
     pool
+}
+
+/// Removes a runtime's pool from the list when it is dropped.
+struct Registration(Id);
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // The pool is dropped after the lock is released, since its shutdown may run user code.
+        let _pool = POOLS.lock().remove(&self.0);
+    }
 }

@@ -1,5 +1,6 @@
 //! A task that produces a stream of items.
 
+use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -10,9 +11,14 @@ use futures_core::{FusedStream, Stream};
 use crate::error::{AbortReason, JoinError};
 use crate::executor::OnFull;
 use crate::pool::{Pool, Run};
-use crate::task::{CancelToken, cancellable};
+use crate::runtime::ClockWait;
+use crate::task::{CancelToken, TaskContext, TaskKind, cancellable};
 use crate::util::budgeted;
+use crate::util::sync::Mutex;
 use crate::wait::Channel;
+
+/// Boxed, so that a large closure is not copied from one stack frame to the next.
+type Producer<T, E> = Box<dyn FnOnce(&Sender<T>) -> Result<(), E> + Send>;
 
 /// # Streams
 impl Pool {
@@ -22,11 +28,13 @@ impl Pool {
     /// from [`with`](Pool::with). At most `buffer` items are ahead of the consumer. With 0, each
     /// item is sent only when the consumer asks for it.
     ///
+    /// The task has the span and the task-locals of this call, so a handler can return the stream as
+    /// its body. Any that this call lacks are taken at the first poll.
+    ///
     /// After the items that were sent comes the task's error, panic, refusal or timeout, if any. So
     /// a stream that was cut short never ends as if it were complete. A consumer that stalls holds
     /// the worker, so use [`Sender::send_timeout`] if the consumer is a network client. It also holds a thread that
-    /// runs the task after `shutdown_now` has handed it back, and the clock under
-    /// [`hold_paused_clock`](crate::Builder::hold_paused_clock).
+    /// runs the task after `shutdown_now` has handed it back.
     ///
     /// ```
     /// use futures::TryStreamExt;
@@ -52,7 +60,7 @@ impl Pool {
         buffer: usize,
         produce: impl FnOnce(&Sender<T>) -> Result<(), E> + Send + 'static,
     ) -> TaskStream<T, E> {
-        self.stream_or(buffer, produce, OnFull::WAIT)
+        self.stream_or(buffer, Box::new(produce), OnFull::WAIT)
     }
 
     /// [`stream`](Pool::stream), but refused at once by a full pool, as [`try_run`](Pool::try_run) is.
@@ -74,14 +82,14 @@ impl Pool {
         buffer: usize,
         produce: impl FnOnce(&Sender<T>) -> Result<(), E> + Send + 'static,
     ) -> TaskStream<T, E> {
-        self.stream_or(buffer, produce, OnFull::Reject)
+        self.stream_or(buffer, Box::new(produce), OnFull::Reject)
     }
 
     #[track_caller]
     fn stream_or<T: Send + 'static, E: Send + 'static>(
         &self,
         buffer: usize,
-        produce: impl FnOnce(&Sender<T>) -> Result<(), E> + Send + 'static,
+        produce: Producer<T, E>,
         on_full: OnFull,
     ) -> TaskStream<T, E> {
         let channel = Channel::new(buffer, &self.executor().spinner);
@@ -93,7 +101,13 @@ impl Pool {
             produce(&Sender { channel, token })
         });
         TaskStream {
-            run: Some(self.task(task).lazily(on_full)),
+            run: Some(Run::new(
+                self,
+                self.new_task(task, TaskKind::Interactive),
+                on_full,
+            )),
+            context: Mutex::new(self.current_context()),
+            clock: ClockWait::default(),
             channel,
         }
     }
@@ -174,6 +188,9 @@ impl<T> Sender<T> {
 pub struct TaskStream<T, E> {
     /// `None` once the task's outcome has been given out.
     run: Option<Run<Result<(), E>>>,
+    /// The context of the call that made the stream, until the first poll. The mutex makes it `Sync`.
+    context: Mutex<TaskContext>,
+    clock: ClockWait,
     channel: Arc<Channel<T>>,
 }
 
@@ -181,26 +198,46 @@ impl<T, E: From<JoinError>> Stream for TaskStream<T, E> {
     type Item = Result<T, E>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let TaskStream { run, channel } = &mut *self;
-        budgeted(cx, |cx| {
-            let Some(task) = run else {
-                return Poll::Ready(None);
-            };
-            if let Some(item) = channel.receive_or_register(cx) {
-                return Poll::Ready(Some(Ok(item)));
-            }
-            ready!(task.poll_finished(cx));
-            // A task that timed out is still running. Whatever it has sent by now comes first.
-            channel.close();
-            if let Some(item) = channel.try_receive() {
-                return Poll::Ready(Some(Ok(item)));
-            }
-            let outcome = task.take_outcome();
-            *run = None;
-            let result = outcome.unwrap_or_else(|error| Err(error.into()));
-            Poll::Ready(result.err().map(Err))
-        })
+        let TaskStream {
+            run,
+            context,
+            clock,
+            channel,
+        } = &mut *self;
+        let Some(task) = run else {
+            return Poll::Ready(None);
+        };
+        if !task.is_submitted() {
+            let context = mem::take(&mut *context.lock());
+            task.submit_in(context);
+        }
+        let should_hold = task.pool.executor().config.hold_paused_clock;
+        let next = budgeted(cx, |cx| {
+            clock.poll(should_hold, cx, |cx| poll_item(task, channel, cx))
+        });
+        if let Some(item) = ready!(next) {
+            return Poll::Ready(Some(Ok(item)));
+        }
+        let outcome = task.take_outcome();
+        *run = None;
+        let result = outcome.unwrap_or_else(|error| Err(error.into()));
+        Poll::Ready(result.err().map(Err))
     }
+}
+
+/// The next item, or `None` once the task has an outcome and has no item left.
+fn poll_item<T, V>(
+    task: &mut Run<V>,
+    channel: &Channel<T>,
+    cx: &mut Context<'_>,
+) -> Poll<Option<T>> {
+    if let Some(item) = channel.receive_or_register(cx) {
+        return Poll::Ready(Some(item));
+    }
+    ready!(task.poll_finished(cx));
+    // A task that timed out is still running. Whatever it has sent by now comes first.
+    channel.close();
+    Poll::Ready(channel.try_receive())
 }
 
 impl<T, E: From<JoinError>> FusedStream for TaskStream<T, E> {

@@ -68,7 +68,7 @@ async fn the_runtimes_pool_can_be_bounded_and_shut_down() {
 
 #[tokio::test]
 async fn warming_up_the_runtimes_pool_builds_one_value() {
-    let failing = coremax::WorkerLocal::<(), _>::new(|| Err("wrong password"));
+    let failing = coremax::WorkerLocal::<(), _>::new(|| Err("wrong password"), |_| true);
     let pool = coremax::task::pool();
     assert_eq!(failing.warm_up(&pool).await.unwrap(), Err("wrong password"));
     assert_eq!(pool.metrics().largest_threads(), 1);

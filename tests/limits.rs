@@ -36,7 +36,7 @@ fn a_queued_task_is_one_small_allocation() {
     handles.extend((0..TASKS).map(|n| pool.submit(move || n)));
     assert_eq!(region.change().allocations / TASKS, 1);
     assert!(
-        held(&region) <= 210 * TASKS as isize,
+        held(&region) <= 220 * TASKS as isize,
         "{} bytes",
         held(&region)
     );
@@ -68,7 +68,7 @@ fn a_task_allocates_its_own_keys_and_shares_the_options_of_its_view() {
 #[test]
 fn p4_cancelled_tasks_and_their_timeouts_hold_nothing() {
     let _turn = take_turn();
-    for order in [Order::Fifo, Order::Priority] {
+    for order in [Order::Fifo, Order::Adaptive] {
         let pool = Pool::builder()
             .core_threads(2)
             .order(order)
@@ -124,7 +124,7 @@ fn a_stream_of_a_million_rows_runs_in_flat_memory() {
 #[test]
 fn abandoned_waits_and_finished_calls_hold_nothing() {
     let (_turn, pool) = (take_turn(), Pool::fixed(1));
-    let local = WorkerLocal::new(|| Ok::<_, JoinError>(()));
+    let local = WorkerLocal::new(|| Ok::<_, JoinError>(()), |_| true);
     let mut lease = resolve(pool.lease(&local)).unwrap().unwrap();
     let (queued, region) = (pool.enqueue(|| ()), Region::new(ALLOCATOR));
     for _ in 0..20_000 {

@@ -95,7 +95,7 @@ fn the_settings_of_any_pool_survive_a_round_trip() {
     ];
     let policies = [Abort, CallerRuns, Discard, DiscardOldest, NewThread];
     builders.extend(policies.map(|policy| sized().rejection(policy)));
-    builders.extend([Order::Fifo, Order::Priority, Order::Adaptive].map(|o| sized().order(o)));
+    builders.extend([Order::Fifo, Order::Adaptive].map(|o| sized().order(o)));
     let growths = [Growth::QueueFirst, Growth::ThreadsFirst, Growth::Auto];
     builders.extend(growths.map(|growth| sized().growth(growth)));
     let counts = [0, usize::MAX / 2, usize::MAX / 2 + 1, usize::MAX];
@@ -246,4 +246,21 @@ fn an_error_shows_the_wrong_value_as_text() {
         let message = toml_error(text);
         assert!(message.contains(shown), "{message}");
     }
+}
+
+#[test]
+fn files_of_version_1_open_whole() {
+    type Files = std::collections::BTreeMap<String, Settings>;
+    let toml_text = include_str!("data/settings-v1/settings.toml");
+    let stored: Files = toml::from_str(toml_text).unwrap();
+    let from_json: Files =
+        serde_json::from_str(include_str!("data/settings-v1/settings.json")).unwrap();
+    assert_eq!((stored.len(), &stored), (6, &from_json));
+    for settings in stored.values() {
+        let pool = Pool::builder().settings(settings).build().unwrap();
+        assert_eq!(pool.settings(), *settings);
+    }
+    // Written again, only the one word that has a new name differs.
+    let expected = toml_text.replace(r#"order = "priority""#, r#"order = "fifo""#);
+    assert_eq!(toml::to_string(&stored).unwrap(), expected);
 }

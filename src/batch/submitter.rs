@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use crate::error::{AbortReason, RejectReason};
 use crate::executor::{Executor, External, OnFull, RejectedTask, When};
-use crate::pool::{Pool, Reserve, TaskBuilder};
-use crate::task::{Flag, JoinHandle, Task, TaskContext, TaskKind, TaskOptions, TaskRef};
+use crate::pool::{Pool, Reserve};
+use crate::task::{Flag, JoinHandle, Task, TaskContext, TaskKind, TaskOptions, TaskRef, new_task};
 use crate::util::{Timestamp, budgeted};
 
 /// A batch needs no timer of its own. Each task has the batch's timeout, and whenever the batch is
@@ -40,7 +40,7 @@ impl<T> BatchSubmitter<T> {
         let location = Location::caller();
         let options = timeout.map(|limit| TaskOptions::new().timeout(limit));
         let pool = pool.with(options.unwrap_or_default());
-        let prepare = |task| TaskBuilder::new(&pool, task, location).split(TaskKind::InBatch);
+        let prepare = |task| new_task(pool.new_header(TaskKind::InBatch, location), task);
         BatchSubmitter {
             pending: tasks.into_iter().map(prepare).collect(),
             waiter: None,

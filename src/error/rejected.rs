@@ -99,7 +99,7 @@ impl Error for Rejected {
 #[debug("TrySubmitError({rejected:?}, ..)")]
 pub struct TrySubmitError<T> {
     pub(crate) rejected: Rejected,
-    pub(crate) task: T,
+    pub(crate) task: Box<T>,
 }
 
 impl<T> TrySubmitError<T> {
@@ -110,7 +110,7 @@ impl<T> TrySubmitError<T> {
 
     /// Takes the task back.
     pub fn into_task(self) -> T {
-        self.task
+        *self.task
     }
 }
 

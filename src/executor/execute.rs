@@ -67,13 +67,12 @@ impl Executor {
         if let Some(job) = header.job() {
             job.on_end(header);
         }
-        self.spinner
-            .after_task(record.run_nanos, work_ahead.is_none(), record.ended_at);
+        self.spinner.after_task(record.run_nanos, record.ended_at);
         let work_ahead = work_ahead.unwrap_or(0);
         // A paused clock is released with the task, and would jump before a later wake-up.
         let may_batch = WakeBatch::suits(record.run_nanos, work_ahead)
             && !header.flags.has(Flag::WakeAtOnce)
-            && !self.hooks.context.hold_paused_clock;
+            && record.paused_clock.is_none();
         if may_batch {
             if let Some(waker) = waker
                 && let Some(at) = self.wake_batch.push(waker, work_ahead, record.ended_at)

@@ -4,6 +4,7 @@
 mod backend;
 mod borrowed;
 mod execute;
+mod exit;
 mod hooks;
 mod milestone;
 mod nested;
@@ -23,6 +24,8 @@ mod testing;
 use std::mem;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
+
+use tokio::runtime::Handle;
 
 pub(crate) use self::backend::{Backend, ThreadBackend};
 pub(crate) use self::borrowed::TokioBackend;
@@ -46,7 +49,7 @@ use crate::scheduler::{Action, Scheduler};
 use crate::task::{Cleanup, PoolShard};
 use crate::time::{Deadlines, Helpers, QueueLimit, Timer};
 use crate::util::sync::CachePadded;
-use crate::util::{Clock, ThreadSet, unwind};
+use crate::util::{Clock, ThreadSet, WaitGroup, unwind};
 use crate::wait::{Spinner, WakeBatch};
 
 /// What an [`Executor`] is made from.
@@ -71,6 +74,10 @@ pub(crate) struct Executor {
     pub(crate) config: Config,
     pub(crate) clock: Clock,
     hooks: Hooks,
+    /// The runtime that the pool was built in.
+    home: Option<Handle>,
+    /// The tasks that dropping the pool's last clone waits for.
+    exit: Arc<WaitGroup>,
     this: Weak<Executor>,
 
     // Threads.
@@ -107,6 +114,8 @@ impl Executor {
             config,
             clock: parts.clock,
             hooks: parts.hooks,
+            home: Handle::try_current().ok(),
+            exit: Arc::default(),
             this: Weak::clone(this),
             backend,
             spawner: parts.spawner,
@@ -131,6 +140,7 @@ impl Executor {
         let shard = |counters| PoolShard {
             host: self.arc(),
             pool_name: Arc::clone(&self.name),
+            home: self.home.clone(),
             counters: Arc::clone(counters),
             names: Arc::clone(&self.recorder.names),
             spinner: Arc::clone(&self.spinner),
@@ -147,6 +157,11 @@ impl Executor {
     pub(crate) fn metrics(&self) -> Metrics {
         let now = self.clock.now();
         self.recorder.snapshot(&self.core, &self.registry, now)
+    }
+
+    /// How many tasks have panicked so far.
+    pub(crate) fn panics(&self) -> u64 {
+        self.recorder.panics(&self.registry)
     }
 
     pub(crate) fn arc(&self) -> Arc<Executor> {

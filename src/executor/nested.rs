@@ -42,6 +42,10 @@ impl TaskHost for Executor {
         self.backend.wake_all(self);
     }
 
+    fn holds_paused_clock(&self) -> bool {
+        self.config.hold_paused_clock
+    }
+
     fn holds_key_of(&self, task: &Header) -> bool {
         let key = task.options().serial_key();
         let has_key = |running: &TaskRef| running.header().options().serial_key() == key;
@@ -75,10 +79,9 @@ impl Executor {
         });
     }
 
-    /// Whether this thread is running one of the pool's tasks, which may submit while it drains.
-    pub(crate) fn may_follow_up(&self) -> bool {
-        self.config.drain_on_shutdown
-            && (role::slot_in(self).is_some() || !role::tasks_of(self).is_empty())
+    /// Whether this thread is running one of the pool's tasks.
+    pub(crate) fn is_running_task(&self) -> bool {
+        role::slot_in(self).is_some() || !role::tasks_of(self).is_empty()
     }
 
     /// Runs the task that `take` gives, if any, without changing the counts of workers. Returns

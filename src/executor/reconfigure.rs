@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::Executor;
 use crate::error::{ConfigError, check_limits};
 use crate::settings::Settings;
-use crate::task::TaskRef;
 use crate::time::{Limit, QueueLimit};
 
 impl Executor {
@@ -54,8 +53,10 @@ impl Executor {
             Ok(is_new_limit.then(|| scheduler.stored_tasks()))
         })?;
         let (tasks, now) = (tasks.unwrap_or_default(), self.clock.now());
-        let own_limit = |task: &TaskRef| task.header().options().settings()?.max_queue_wait;
-        for task in tasks.into_iter().filter(|task| own_limit(task).is_none()) {
+        for task in tasks
+            .into_iter()
+            .filter(|task| QueueLimit::applies_to(task.header()))
+        {
             let since = || QueueLimit::counts_from(task.header(), old_limit, now);
             let (at, _) = self.queue_limit.first_deadline(task.header(), since);
             // The task may start meanwhile, and must then keep the entry for its own timeout.

@@ -33,6 +33,8 @@ pub struct ShutdownReport {
     pub refused: usize,
     /// Tasks that had not returned at the deadline, also those that had been cancelled before.
     pub still_running: usize,
+    /// Tasks that panicked between the call and the answer, also those that had been cancelled.
+    pub panicked: usize,
 }
 
 impl Executor {

@@ -10,6 +10,7 @@ use crate::scheduler::{AdmitResult, External, OnFull, RejectedTask, When};
 use crate::task::{Cleanup, Flag, Nesting, TaskContext, TaskOptions, TaskRef};
 use crate::time::Limit;
 use crate::util::{Timestamp, unwind};
+use crate::wait::PoolLoad;
 
 /// A refusal comes with the task's clean-up. Dropping that drops the captures and resolves the handle.
 pub(crate) type SubmitResult = Result<(), Box<(Rejected, Cleanup)>>;
@@ -18,8 +19,18 @@ impl Executor {
     /// The calling thread's context, for a task with these options.
     #[inline]
     pub(crate) fn current_context(&self, options: &TaskOptions) -> TaskContext {
+        self.complete_context(TaskContext::default(), options)
+    }
+
+    /// Fills the gaps in a context that was taken earlier from the calling thread's.
+    #[inline]
+    pub(crate) fn complete_context(
+        &self,
+        context: TaskContext,
+        options: &TaskOptions,
+    ) -> TaskContext {
         let is_detached = options.settings().is_some_and(|set| set.detached);
-        self.hooks.context.capture(is_detached)
+        self.hooks.context.complete(context, is_detached)
     }
 
     /// Prepares and admits a task.
@@ -56,10 +67,12 @@ impl Executor {
         ready_at: Timestamp,
     ) -> Result<(), Rejected> {
         let header = task.header();
-        if self.hooks.context.hold_paused_clock && !header.is_scheduled() {
+        if self.config.hold_paused_clock && header.kind.holds_paused_clock() {
             context.hold_paused_clock();
         }
-        task.prepare(context, ready_at);
+        let holds_exit = self.config.wait_at_exit && header.kind.holds_exit();
+        let exit = holds_exit.then(|| self.hold_exit(context.runtime()));
+        task.prepare(context, exit, ready_at);
         // The tasks of a batch are ready before they are submitted.
         let since = || ready_at.max(self.clock.now());
         let (at, limit) = match self.queue_limit.of(header) {
@@ -87,18 +100,21 @@ impl Executor {
         let id = task.header().id;
         let impatient =
             (self.queue_limit.of(task.header()) == Some(Duration::ZERO)).then(|| Arc::clone(&task));
-        let (result, has_idle_worker, too_late) = self.step(|scheduler| {
+        let (result, load, too_late) = self.step(|scheduler| {
             let before = impatient.as_ref().map(|_| scheduler.backlog());
             let result = scheduler.admit(task, when, now);
-            let has_idle_worker = scheduler.runnable() > 0 && scheduler.unserved() == 0;
+            let load = PoolLoad {
+                outstanding: scheduler.outstanding(),
+                has_idle_worker: scheduler.runnable() > 0 && scheduler.unserved() == 0,
+            };
             let must_wait = before.is_some_and(|before| scheduler.backlog() > before);
-            (result, has_idle_worker, must_wait)
+            (result, load, must_wait)
         });
         if let Some(task) = impatient.filter(|task| too_late && task.forbid_start()) {
             task.cancel(AbortReason::TIMED_OUT);
         }
         if matches!(when, When::Now(_)) {
-            self.spinner.after_submit(id, has_idle_worker);
+            self.spinner.after_submit(id, load);
         }
         match result {
             AdmitResult::Done => Ok(()),
@@ -107,7 +123,7 @@ impl Executor {
                 // Finding out whether one of the pool's tasks is submitting is slow, so that is
                 // asked only after a refusal.
                 (_, RejectReason::Shutdown)
-                    if self.may_follow_up() && task.task.header().flags.set(Flag::FollowUp) =>
+                    if self.is_running_task() && task.task.header().flags.set(Flag::FollowUp) =>
                 {
                     self.admit(task.task, when, now)
                 }

@@ -133,7 +133,7 @@ enum Source {
 }
 
 #[rustfmt::skip]
-const FAMILIES: [(&str, &str, Source); 26] = [
+const FAMILIES: [(&str, &str, Source); 27] = [
     ("threads", "Workers, busy or idle.", Count(Metrics::threads)),
     ("core_threads", "The core size.", Count(Metrics::core_threads)),
     ("max_threads", "The maximum size.", Count(Metrics::max_threads)),
@@ -152,6 +152,7 @@ const FAMILIES: [(&str, &str, Source); 26] = [
     ("tasks_submitted", "Tasks offered, including the refused.", Total(Metrics::submitted)),
     ("tasks_succeeded", "Tasks that returned a value.", Total(Metrics::succeeded)),
     ("tasks_completed", "Task bodies that ended, however they did.", Total(Metrics::completed)),
+    ("tasks_panicked_after_cancel", "Panics of tasks that had been cancelled.", Total(Metrics::panicked_after_cancel)),
     ("spawn_failures", "Threads that could not start.", Total(Metrics::spawn_failures)),
     ("tasks_failed", "Tasks that gave no value, by their first outcome.", Failed),
     ("busy_seconds", "Thread time in tasks, including those still running.", BusyTime),

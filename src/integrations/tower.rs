@@ -10,8 +10,9 @@ use std::task::{Context, Poll, ready};
 use tower_service::Service;
 
 use crate::error::{RejectReason, Rejected};
-use crate::pool::{Permit, Pool, Reserve, TaskBuilder};
-use crate::task::{CancelOnDrop, JoinHandle};
+use crate::executor::OnFull;
+use crate::pool::{Permit, Pool, Reserve};
+use crate::task::{CancelOnDrop, JoinHandle, TaskKind, new_task};
 
 /// The error of a [`BlockingService`], as tower's layers want it. Downcast it to the function's own
 /// error, to [`JoinError`](crate::JoinError), or to [`Rejected`].
@@ -113,16 +114,26 @@ where
 
     fn call(&mut self, request: Request) -> Self::Future {
         let function = Arc::clone(&self.function);
-        let task = move || function(request).map_err(Into::into);
+        let readiness = mem::replace(&mut self.readiness, Readiness::Unknown);
         let pool = &self.reserve.pool;
-        let handle = match mem::replace(&mut self.readiness, Readiness::Unknown) {
-            Readiness::Reserved(permit) => Ok(permit.submit_from(self.location, task)),
-            Readiness::Overloaded => TaskBuilder::new(pool, task, self.location).try_submit(),
+        let header = pool.new_header(TaskKind::Awaited, self.location);
+        let task = new_task(header, move || function(request).map_err(Into::into));
+        let outcome = match readiness {
+            Readiness::Reserved(permit) => Ok(permit.submit_new(task)),
+            Readiness::Overloaded => {
+                let (task, handle) = task;
+                match pool.submit_task(task, OnFull::Reject) {
+                    Ok(()) => Ok(handle),
+                    Err(refusal) => {
+                        // The caller is told, so the task is not lost.
+                        drop(handle.task.take_outcome());
+                        Err(refusal.0)
+                    }
+                }
+            }
             Readiness::Unknown => panic!("call `poll_ready` before `call`"),
         };
-        let outcome = handle
-            .map(JoinHandle::cancel_on_drop)
-            .map_err(Rejected::from);
+        let outcome = outcome.map(JoinHandle::cancel_on_drop);
         ResponseFuture { outcome }
     }
 }

@@ -3,7 +3,7 @@
 mod owner;
 mod table;
 
-pub(crate) use self::owner::Owner;
+pub(crate) use self::owner::{Clearing, Owner};
 pub(crate) use self::table::{
     discard, drop_all, drop_orphans, give_back, has_loans, has_orphans, lend, remove,
 };

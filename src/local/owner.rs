@@ -30,6 +30,14 @@ struct Holder {
     dropped: watch::Sender<()>,
 }
 
+/// The workers that have been told to drop their values.
+pub(crate) struct Clearing {
+    /// Each closes when one worker has done so.
+    pub(crate) signals: Vec<StopSignal>,
+    /// Whether the pool of any of them holds a paused clock.
+    pub(crate) holds_paused_clock: bool,
+}
+
 #[derive(smart_default::SmartDefault)]
 pub(crate) struct Owner {
     #[default(LocalId(NEXT_ID.fetch_add(1, Relaxed)))]
@@ -62,8 +70,8 @@ impl Owner {
         ))
     }
 
-    /// Has every thread drop its value. Each signal closes when one worker has done so.
-    pub(crate) fn clear(&self) -> Vec<StopSignal> {
+    /// Has every thread drop its value.
+    pub(crate) fn clear(&self) -> Clearing {
         self.generation.fetch_add(1, Relaxed);
         let (mut signals, mut pools) = (Vec::new(), Vec::<Weak<dyn TaskHost>>::new());
         for (_, holder) in &*self.holders.lock() {
@@ -76,11 +84,16 @@ impl Owner {
                 }
             }
         }
+        let mut holds_paused_clock = false;
         for pool in pools.iter().filter_map(Weak::upgrade) {
+            holds_paused_clock |= pool.holds_paused_clock();
             pool.wake_workers();
         }
         table::drop_orphans();
-        signals
+        Clearing {
+            signals,
+            holds_paused_clock,
+        }
     }
 }
 

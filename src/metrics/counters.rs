@@ -16,6 +16,7 @@ pub(crate) struct Counters {
     submitted: AtomicU64,
     succeeded: AtomicU64,
     failed: [AtomicU64; KINDS],
+    panicked_after_cancel: AtomicU64,
 }
 
 impl Counters {
@@ -31,6 +32,11 @@ impl Counters {
         counter.fetch_add(1, Release);
     }
 
+    /// Counts the panic of a task that had its outcome already.
+    pub(crate) fn count_panic_after_cancel(&self) {
+        self.panicked_after_cancel.fetch_add(1, Release);
+    }
+
     pub(crate) fn submitted(&self) -> u64 {
         self.submitted.load(Acquire)
     }
@@ -41,11 +47,18 @@ impl Counters {
 pub(crate) struct Outcomes {
     pub(crate) succeeded: u64,
     pub(crate) failed: [u64; KINDS],
+    pub(crate) panicked_after_cancel: u64,
 }
 
 impl Outcomes {
+    /// Every panic, whether or not it was its task's outcome.
+    pub(crate) fn panics(&self) -> u64 {
+        self.failed[JoinErrorKind::Panicked as usize] + self.panicked_after_cancel
+    }
+
     pub(crate) fn add(&mut self, counters: &Counters) {
         self.succeeded += counters.succeeded.load(Acquire);
+        self.panicked_after_cancel += counters.panicked_after_cancel.load(Acquire);
         for (sum, counter) in self.failed.iter_mut().zip(&counters.failed) {
             *sum += counter.load(Acquire);
         }

@@ -113,6 +113,12 @@ impl Metrics {
         self.outcomes.failed[kind as usize]
     }
 
+    /// Tasks that panicked after a cancel, a timeout or `shutdown_now` had ended them. They count under
+    /// that first outcome in [`failed`](Self::failed), and their panics are logged.
+    pub fn panicked_after_cancel(&self) -> u64 {
+        self.outcomes.panicked_after_cancel
+    }
+
     /// Task bodies that have ended, however they did.
     #[doc(alias = "getCompletedTaskCount")]
     pub fn completed(&self) -> u64 {

@@ -41,6 +41,15 @@ impl Recorder {
         }
     }
 
+    /// How many tasks have panicked so far.
+    pub(crate) fn panics(&self, workers: &WorkerRegistry) -> u64 {
+        let mut outcomes = workers.outcomes();
+        for counters in &self.counters {
+            outcomes.add(counters);
+        }
+        outcomes.panics()
+    }
+
     pub(crate) fn snapshot(
         &self,
         core: &Core,

@@ -179,6 +179,17 @@ impl WorkerRegistry {
         metrics
     }
 
+    /// The outcomes that the workers have counted.
+    pub(crate) fn outcomes(&self) -> Outcomes {
+        let state = self.state.lock();
+        let mut outcomes = state.exited_outcomes.clone();
+        outcomes.add(&self.external_slot.counters);
+        for (_, slot) in &state.slots {
+            outcomes.add(&slot.counters);
+        }
+        outcomes
+    }
+
     pub(crate) fn activity(&self) -> Activity {
         let state = self.state.lock();
         let mut activity = Activity::default();

@@ -15,8 +15,8 @@ use crate::error::{AbortReason, JoinError, JoinErrorKind, RejectReason};
 use crate::executor::{Executor, Sleep, When};
 use crate::pool::Pool;
 use crate::task::{
-    Cancel, CancelToken, Header, JoinHandle, OnShutdown, PoolShard, TaskCell, TaskContext,
-    TaskKind, TaskOptions, TaskRef, cancellable,
+    Cancel, CancelOutcome, CancelToken, Header, JoinHandle, OnShutdown, PoolShard, TaskContext,
+    TaskKind, TaskOptions, cancellable, new_task,
 };
 use crate::util::{Timestamp, unwind};
 
@@ -79,7 +79,7 @@ pub(super) fn start(pool: &Pool, mut options: PeriodicOptions, body: JobFn) -> J
     first.set_deadline();
     let due = executor.clock.now().plus(first.options.initial);
     first.submit(When::At(due));
-    JoinHandle { task: job }
+    JoinHandle::new(job)
 }
 
 /// What one run passes on to the next. If a run drops this instead, the job ends with that run.
@@ -121,7 +121,7 @@ impl PeriodicRun {
         let context = self.context.duplicate();
         let pending = scopeguard::guard(self, PeriodicRun::skip);
         let task = cancellable(|token| ScopeGuard::into_inner(pending).run(token));
-        let run: TaskRef = TaskCell::new(header, task);
+        let (run, _) = new_task(header, task);
         if job.advance_to(&run) {
             // A refusal ends the run, and so reaches the job.
             let _ = executor.submit(run, when, context, executor.clock.now());
@@ -147,7 +147,10 @@ impl PeriodicRun {
         self.executor.limit_run_time(run, Timestamp::NEVER);
         if let Err(payload) = result {
             header.log_panic(&payload, "a periodic job panicked");
-            Arc::clone(run).cancel(AbortReason::Plain(JoinErrorKind::Panicked));
+            let panicked = AbortReason::Plain(JoinErrorKind::Panicked);
+            if Arc::clone(run).cancel(panicked) == CancelOutcome::AlreadyFinished {
+                header.shard.counters.count_panic_after_cancel();
+            }
             if !self.options.continue_after_panic {
                 return self.end(Err(JoinError::panicked(header.id, payload)));
             }

@@ -126,8 +126,9 @@ impl Builder {
     /// Ends a task as `TimedOut` if it has not started this long after its submission, or after
     /// coming due. That happens even while every worker is stuck. Default: no limit.
     ///
-    /// It does not limit running time, or the wait for a permit. It does apply to tasks from
-    /// [`Pool::enqueue`]. A periodic job loses only that run.
+    /// It does not limit running time, or the wait for a permit. A periodic job loses only that run.
+    /// Tasks from [`Pool::enqueue`] must not be lost, so only a
+    /// [limit of their own](crate::TaskOptions::max_queue_wait) ends them.
     ///
     /// With zero, a task runs only if there is a worker for it when it is submitted. Scheduled tasks
     /// then have no limit.
@@ -199,10 +200,58 @@ impl Builder {
         self
     }
 
-    /// For `start_paused` tests: the submitter's clock does not jump while its task is queued or
-    /// running. It never delays dropping the runtime. Default false.
+    /// Whether the end of the program waits for accepted work. Default true.
+    ///
+    /// It covers the tasks that outlive their caller, running or not, until they end or are cancelled
+    /// or time out. Those are the tasks of [`enqueue`](Pool::enqueue), [`submit`](Pool::submit),
+    /// [`try_submit`](Pool::try_submit), [`execute`](Pool::execute) and permits. Scheduled tasks and
+    /// periodic jobs do not count.
+    ///
+    /// - Dropping a tokio runtime waits for those that were submitted from it, and for no others.
+    ///   `Runtime::shutdown_timeout` and `shutdown_background` keep their meaning.
+    /// - Dropping the pool's last clone waits for those that were submitted outside any runtime. That
+    ///   drop never waits inside a runtime, on one of the pool's own threads, or during a panic.
+    /// - [`shutdown_now`](Pool::shutdown_now), and the deadline of
+    ///   [`shutdown_timeout`](Pool::shutdown_timeout), end the wait. `process::exit` waits for nothing.
+    ///
+    /// ```
+    /// use std::sync::mpsc;
+    ///
+    /// let (write, written) = mpsc::channel();
+    /// let (runtime, pool) = (tokio::runtime::Runtime::new()?, coremax::Pool::fixed(1));
+    /// runtime.block_on(async { _ = pool.enqueue(move || write.send("saved")) });
+    /// drop(runtime); // The end of `#[tokio::main]` does this.
+    /// assert_eq!(written.try_recv(), Ok("saved"));
+    ///
+    /// // A task of this pool may be cut off.
+    /// let cache_warmer = coremax::Pool::builder().wait_at_exit(false).build()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn wait_at_exit(mut self, yes: bool) -> Self {
+        self.parts.config.wait_at_exit = yes;
+        self
+    }
+
+    /// Whether tokio's paused clock stands still while a test waits for this pool. Default true.
+    ///
+    /// A task holds its submitter's clock while it waits or runs, as with tokio's `spawn_blocking`. A
+    /// lease or a stream holds it only while it is awaited, and a scheduled task does not. This costs
+    /// nothing while the clock is not paused, and keeps one of tokio's threads while it is. It never
+    /// delays dropping the runtime.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// // In a test of a timeout, let the clock jump.
+    /// let pool = coremax::Pool::builder().hold_paused_clock(false).build()?;
+    /// let stuck = pool.run(coremax::cancellable(|token| token.sleep(Duration::MAX)));
+    /// assert!(tokio::time::timeout(Duration::from_secs(30), stuck).await.is_err());
+    /// # Ok(()) }
+    /// ```
     pub fn hold_paused_clock(mut self, yes: bool) -> Self {
-        self.parts.hooks.context.hold_paused_clock = yes;
+        self.parts.config.hold_paused_clock = yes;
         self
     }
 
@@ -225,16 +274,15 @@ impl Builder {
         self
     }
 
-    /// Whether polling a task's handle may wait up to 30 µs for its outcome. Default true.
+    /// Whether a caller that awaits a short task keeps its runtime awake for it. Default true.
     ///
-    /// That is cheaper than parking the tokio worker and waking it again. It happens only on a
-    /// lightly loaded pool whose recent tasks took under 20 µs, only for the last task that the
-    /// thread submitted, and never on a single CPU. A lease's calls wait in the same way. If recent
-    /// tasks were long, a submitter instead yields the CPU once, so that an idle worker can start.
+    /// That is cheaper than parking a tokio worker and waking it again. For up to 40 µs, the future
+    /// asks to be polled again, as `tokio::task::yield_now` does. The runtime runs its other tasks
+    /// and its I/O in between. It happens only on a lightly loaded pool whose recent tasks were short,
+    /// never on a single CPU, and more rarely after each miss. A lease's calls wait in the same way.
     ///
-    /// The wait counts against tokio's cooperative budget, and becomes rarer after each miss. It
-    /// yields the CPU between looks, and one such yield can take a time slice. All spinning then
-    /// rests while the CPUs stay full. Turn it off if the thread's other async tasks must not be delayed at all.
+    /// If recent tasks were long, a submitter instead yields the CPU once, so that an idle worker can
+    /// start. All of this rests while the CPUs are full.
     pub fn spin_in_poll(mut self, yes: bool) -> Self {
         self.parts.spinner.is_off_in_poll = !yes;
         self
@@ -243,14 +291,15 @@ impl Builder {
     /// Whether `shutdown` also finishes the work that is on its way in. Default false, as in the JDK.
     ///
     /// Callers that were already waiting for room keep their places, permits stay valid, and a batch
-    /// that has begun submits the rest of its tasks. The pool's running tasks may still submit.
+    /// that has begun submits the rest of its tasks. The pool's running tasks may still submit in
+    /// every way, and not only with `enqueue`.
     /// Termination waits for all of that. Any other submission is refused.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// let pool = coremax::Pool::builder().drain_on_shutdown(true).build()?;
     /// let inner = pool.clone();
-    /// pool.enqueue(move || inner.enqueue(|| println!("the second step is not lost")));
+    /// pool.enqueue(move || inner.execute(|| println!("the second step is not refused")));
     /// pool.shutdown().await;
     /// assert_eq!(pool.metrics().succeeded(), 2);
     /// # Ok(()) }

@@ -33,13 +33,14 @@ use crate::task::{PoolShard, TaskContext, TaskOptions};
 
 /// A pool of threads for blocking work. Clones are cheap and share the pool.
 ///
-/// Dropping the last clone is [`shutdown`](Pool::shutdown), and never waits. Lazy futures, permits
+/// Dropping the last clone is [`shutdown`](Pool::shutdown). In async code it never waits, and elsewhere
+/// it [waits for the accepted work](crate::Builder::wait_at_exit). Lazy futures, permits
 /// and task sets count as clones; task handles and [`Termination`](crate::Termination) do not.
 ///
 /// ```
 /// # use coremax::{Pool, Queue};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// # let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+/// # let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory, |_| true);
 /// let pool = Pool::builder().name("db").max_threads(8).queue(Queue::Bounded(64)).build()?;
 /// assert_eq!(pool.run(|| 6 * 7).await?, 42);
 /// pool.shutdown().await;
@@ -67,6 +68,7 @@ pub(crate) struct PoolInner {
 impl Drop for PoolInner {
     fn drop(&mut self) {
         self.executor.shutdown(Actions::default());
+        self.executor.wait_at_exit();
     }
 }
 

@@ -1,15 +1,13 @@
 //! Room that is claimed before there is a task for it.
 
-use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use super::TaskBuilder;
 use crate::error::Rejected;
 use crate::executor::OnFull;
 use crate::pool::Pool;
 use crate::scheduler::PermitRequest;
-use crate::task::{JoinHandle, Task, TaskKind};
+use crate::task::{JoinHandle, NewTask, Task, TaskKind};
 use crate::util::{budgeted, unwind};
 
 /// # Reserving room
@@ -63,7 +61,7 @@ impl Reserve {
         // The waker's `clone` and `drop` may panic, which must not lose a place or a permit.
         let mut waker = cx.waker().clone();
         let (pool, request) = (self.pool.executor(), &mut self.request);
-        request.is_follow_up |= pool.may_follow_up();
+        request.is_follow_up |= pool.config.drain_on_shutdown && pool.is_running_task();
         let now = pool.clock.now();
         let result = pool.step(|scheduler| scheduler.reserve(request, &mut waker, now));
         unwind::dispose(waker);
@@ -129,16 +127,13 @@ impl Permit {
     /// Submits a task into the reserved room.
     #[track_caller]
     pub fn submit<T: Task>(self, task: T) -> JoinHandle<T::Output> {
-        self.submit_from(Location::caller(), task)
+        let task = self.pool.new_task(task, TaskKind::Submitted);
+        self.submit_new(task)
     }
 
-    pub(crate) fn submit_from<T: Task>(
-        mut self,
-        location: &'static Location<'static>,
-        task: T,
-    ) -> JoinHandle<T::Output> {
+    pub(crate) fn submit_new<V>(mut self, task: NewTask<V>) -> JoinHandle<V> {
         self.used = true;
-        TaskBuilder::new(&self.pool, task, location).submit_with(TaskKind::Plain, OnFull::UsePermit)
+        self.pool.submit_new(task, OnFull::UsePermit)
     }
 }
 

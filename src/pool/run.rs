@@ -4,9 +4,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use crate::error::JoinError;
-use crate::executor::OnFull;
+use crate::executor::{OnFull, When};
 use crate::pool::Pool;
-use crate::task::{CancelOnDrop, TaskRef};
+use crate::task::{CancelOnDrop, NewTask, TaskContext, TaskRef};
 
 /// The future of [`Pool::run`] and [`Pool::try_run`]. Dropping it cancels the task.
 ///
@@ -25,13 +25,22 @@ use crate::task::{CancelOnDrop, TaskRef};
 #[debug("Run {{ task: {:?}, submitted: {} }}", outcome.handle.id(), self.is_submitted())]
 #[must_use = "the task is not submitted until this is polled"]
 pub struct Run<T> {
-    pub(super) unsubmitted: Option<(TaskRef, OnFull)>,
-    pub(super) outcome: CancelOnDrop<T>,
+    unsubmitted: Option<(TaskRef, OnFull)>,
+    outcome: CancelOnDrop<T>,
     /// Last, so that the task is cancelled before the pool can shut down.
     pub(crate) pool: Pool,
 }
 
 impl<T> Run<T> {
+    #[inline]
+    pub(crate) fn new(pool: &Pool, (task, handle): NewTask<T>, on_full: OnFull) -> Run<T> {
+        Run {
+            unsubmitted: Some((task, on_full)),
+            outcome: handle.cancel_on_drop(),
+            pool: pool.clone(),
+        }
+    }
+
     pub(crate) fn is_submitted(&self) -> bool {
         self.unsubmitted.is_none()
     }
@@ -47,10 +56,21 @@ impl<T> Run<T> {
         self.outcome.handle.task.take_outcome()
     }
 
+    #[inline]
     fn submit(&mut self) {
+        if !self.is_submitted() {
+            self.submit_in(TaskContext::default());
+        }
+    }
+
+    /// Submits the task, unless that has happened. This thread's context fills the gaps in `context`.
+    #[inline]
+    pub(crate) fn submit_in(&mut self, context: TaskContext) {
         if let Some((task, on_full)) = self.unsubmitted.take() {
+            let executor = self.pool.executor();
+            let context = executor.complete_context(context, task.header().options());
             // A refusal goes to the handle.
-            let _ = self.pool.submit_task(task, on_full);
+            let _ = executor.submit(task, When::Now(on_full), context, executor.clock.now());
         }
     }
 }

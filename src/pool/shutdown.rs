@@ -4,8 +4,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use crate::config::State;
 use crate::executor::{Actions, Milestone, MilestoneWait, ShutdownReport, Sleep};
 use crate::pool::Pool;
+use crate::runtime::ClockWait;
 use crate::task::Unstarted;
 use crate::util::sync;
 
@@ -20,7 +22,7 @@ const CLEANUP_POLL: Duration = Duration::from_millis(1);
 impl Pool {
     /// Stops accepting tasks. Queued and running ones finish; callers waiting for room are refused.
     /// [`enqueue`](Pool::enqueue) and [`drain_on_shutdown`](crate::Builder::drain_on_shutdown) keep
-    /// those too.
+    /// those too, and a running task may still `enqueue` its next step.
     ///
     /// It takes effect at the call. Awaiting the result waits for termination.
     ///
@@ -83,10 +85,12 @@ impl Pool {
     /// If the future is dropped the shutdown goes on, with no deadline.
     pub fn shutdown_timeout(&self, grace: Duration) -> ShutdownTimeout {
         let wait = self.await_termination_timeout(grace);
+        let earlier_panics = self.executor().panics();
         self.executor().shutdown(Actions::deferring());
         ShutdownTimeout {
             wait,
             stopped: None,
+            earlier_panics,
         }
     }
 
@@ -98,7 +102,10 @@ impl Pool {
     /// It only watches, so it can be dropped at any time.
     #[must_use = "it does nothing unless it is polled"]
     pub fn await_termination(&self) -> Termination {
-        Termination(MilestoneWait::new(self.executor(), Milestone::Terminated))
+        Termination {
+            wait: MilestoneWait::new(self.executor(), Milestone::Terminated),
+            clock: ClockWait::default(),
+        }
     }
 
     /// [`await_termination`](Pool::await_termination) that gives up, with `false`, once `timeout`
@@ -123,8 +130,11 @@ impl Pool {
 /// # Ok(()) }
 /// ```
 #[derive(derive_more::Debug)]
-#[debug("Termination {{ pool: {:?}, .. }}", self.0.executor.name)]
-pub struct Termination(MilestoneWait);
+#[debug("Termination {{ pool: {:?}, .. }}", wait.executor.name)]
+pub struct Termination {
+    wait: MilestoneWait,
+    clock: ClockWait,
+}
 
 impl Termination {
     /// Blocks this thread until termination. On one of the pool's own threads, that is for ever.
@@ -137,7 +147,11 @@ impl Future for Termination {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        Pin::new(&mut self.0).poll(cx)
+        let Termination { wait, clock } = &mut *self;
+        // A pool that is still running may never terminate.
+        let should_hold =
+            wait.executor.config.hold_paused_clock && wait.executor.state() > State::Running;
+        clock.poll(should_hold, cx, |cx| Pin::new(&mut *wait).poll(cx))
     }
 }
 
@@ -187,16 +201,21 @@ pub struct ShutdownTimeout {
     wait: TerminationTimeout,
     /// After the deadline: the answer, and how long it may wait for the clean-up.
     stopped: Option<(ShutdownReport, Sleep)>,
+    earlier_panics: u64,
 }
 
 impl Future for ShutdownTimeout {
     type Output = ShutdownReport;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<ShutdownReport> {
-        let ShutdownTimeout { wait, stopped } = &mut *self;
+        let ShutdownTimeout {
+            wait,
+            stopped,
+            earlier_panics,
+        } = &mut *self;
         loop {
             let terminated = ready!(Pin::new(&mut *wait).poll(cx));
-            let executor = &wait.termination.0.executor;
+            let executor = &wait.termination.wait.executor;
             let (report, grace) = stopped.get_or_insert_with(|| {
                 let grace = Sleep::new(executor, CLEANUP_GRACE);
                 // On a pool that has terminated, this finds nothing.
@@ -205,6 +224,7 @@ impl Future for ShutdownTimeout {
                 (report, grace)
             });
             if terminated || executor.helpers.is_idle() || grace.is_elapsed() {
+                report.panicked = (executor.panics() - *earlier_panics) as usize;
                 return Poll::Ready(*report);
             }
             wait.sleep = Sleep::new(executor, CLEANUP_POLL);

@@ -2,15 +2,14 @@
 
 use std::borrow::Cow;
 use std::panic::Location;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::run::Run;
 use crate::error::{Rejected, TrySubmitError};
-use crate::executor::{OnFull, When};
+use crate::executor::OnFull;
 use crate::key::Key;
 use crate::pool::Pool;
-use crate::task::{Header, JoinHandle, OnShutdown, Task, TaskCell, TaskKind, TaskOptions, TaskRef};
+use crate::task::{Header, JoinHandle, NewTask, Task, TaskKind, TaskOptions, new_boxed_task};
 use crate::util::TaskId;
 
 /// # A task with options
@@ -30,7 +29,12 @@ impl Pool {
     /// ```
     #[track_caller]
     pub fn task<T: Task>(&self, task: T) -> TaskBuilder<'_, T> {
-        TaskBuilder::new(self, task, Location::caller())
+        TaskBuilder {
+            pool: self,
+            task: Box::new(task),
+            location: Location::caller(),
+            options: self.options.clone(),
+        }
     }
 }
 
@@ -50,21 +54,13 @@ impl Pool {
 #[must_use = "the task is not submitted until one of the builder's last methods is called"]
 pub struct TaskBuilder<'a, T> {
     pool: &'a Pool,
-    task: T,
+    /// Boxed, or each method would copy a large closure on the stack.
+    task: Box<T>,
     location: &'static Location<'static>,
     options: TaskOptions,
 }
 
-impl<'a, T: Task> TaskBuilder<'a, T> {
-    pub(crate) fn new(pool: &'a Pool, task: T, location: &'static Location<'static>) -> Self {
-        TaskBuilder {
-            pool,
-            task,
-            location,
-            options: pool.options.clone(),
-        }
-    }
-
+impl<T: Task> TaskBuilder<'_, T> {
     /// A name for hooks, metrics and logs.
     pub fn name(mut self, name: impl Into<Cow<'static, str>>) -> Self {
         self.options = self.options.name(name);
@@ -90,6 +86,12 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
         self
     }
 
+    /// See [`TaskOptions::max_queue_wait`].
+    pub fn max_queue_wait(mut self, limit: Duration) -> Self {
+        self.options = self.options.max_queue_wait(limit);
+        self
+    }
+
     /// See [`TaskOptions::tenant`].
     pub fn tenant(mut self, key: impl Into<Key>) -> Self {
         self.options = self.options.tenant(key);
@@ -110,13 +112,15 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
 
     /// See [`Pool::enqueue`].
     pub fn enqueue(self) -> JoinHandle<T::Output> {
-        self.submit_with(TaskKind::Enqueued, OnFull::WAIT)
+        self.pool
+            .submit_new(self.build(TaskKind::Enqueued), OnFull::WAIT)
     }
 
     /// See [`Pool::submit`].
     #[must_use = "a refusal is reported through the handle"]
     pub fn submit(self) -> JoinHandle<T::Output> {
-        self.submit_with(TaskKind::Plain, OnFull::Policy)
+        self.pool
+            .submit_new(self.build(TaskKind::Submitted), OnFull::Policy)
     }
 
     /// See [`Pool::try_submit`].
@@ -125,73 +129,29 @@ impl<'a, T: Task> TaskBuilder<'a, T> {
     ///
     /// As for `Pool::try_submit`.
     pub fn try_submit(self) -> Result<JoinHandle<T::Output>, TrySubmitError<T>> {
-        let pool = self.pool;
-        let (task, handle) = self.split(TaskKind::Plain);
-        let Err(refusal) = pool.submit_task(task, OnFull::Reject) else {
-            return Ok(handle);
-        };
-        let (rejected, cleanup) = *refusal;
-        // If it timed out meanwhile there is no task to hand back, and the handle says why.
-        let task = cleanup.into_task();
-        if task.is_some() {
-            // The caller is told, so the task is not lost.
-            drop(handle.task.take_outcome());
-        }
-        task.map_or(Ok(handle), |task| Err(TrySubmitError { rejected, task }))
+        self.pool.try_submit_new(self.build(TaskKind::Submitted))
     }
 
     /// See [`Pool::run`]. A timeout starts at the first poll.
     pub fn run(self) -> Run<T::Output> {
-        self.lazily(OnFull::WAIT)
+        Run::new(self.pool, self.build(TaskKind::Awaited), OnFull::WAIT)
     }
 
     /// See [`Pool::try_run`]. A timeout starts at the first poll.
     pub fn try_run(self) -> Run<T::Output> {
-        self.lazily(OnFull::Reject)
+        Run::new(self.pool, self.build(TaskKind::Awaited), OnFull::Reject)
     }
 
     /// See [`Pool::schedule`].
     pub fn schedule(self, delay: Duration) -> JoinHandle<T::Output> {
-        let executor = self.pool.executor();
-        let on_shutdown = if executor.config.delayed_after_shutdown {
-            OnShutdown::Keep
-        } else {
-            OnShutdown::RunIfDue
-        };
-        let (task, handle) = self.split(TaskKind::Scheduled(on_shutdown));
-        let now = executor.clock.now();
-        let context = executor.current_context(task.header().options());
-        // A refusal goes to the handle.
-        let _ = executor.submit(task, When::At(now.plus(delay)), context, now);
-        handle
-    }
-
-    /// Submits the task now. A refusal goes to the handle.
-    #[inline]
-    pub(crate) fn submit_with(self, kind: TaskKind, on_full: OnFull) -> JoinHandle<T::Output> {
         let pool = self.pool;
-        let (task, handle) = self.split(kind);
-        let _ = pool.submit_task(task, on_full);
-        handle
+        pool.schedule_new(self.build(pool.delayed_kind()), delay)
     }
 
-    pub(crate) fn lazily(self, on_full: OnFull) -> Run<T::Output> {
-        let pool = self.pool.clone();
-        let (task, handle) = self.split(TaskKind::Plain);
-        Run {
-            unsubmitted: Some((task, on_full)),
-            outcome: handle.cancel_on_drop(),
-            pool,
-        }
-    }
-
-    /// Makes the task's one allocation, and its handle. Nothing is counted or captured yet.
-    #[inline]
-    pub(crate) fn split(self, kind: TaskKind) -> (TaskRef, JoinHandle<T::Output>) {
+    pub(crate) fn build(self, kind: TaskKind) -> NewTask<T::Output> {
         let (id, shard) = (TaskId::next(), self.pool.shard());
         let header = Header::new(id, kind, self.location, shard, self.options);
-        let cell = TaskCell::new(header, self.task);
-        (Arc::clone(&cell) as TaskRef, JoinHandle { task: cell })
+        new_boxed_task(header, self.task)
     }
 }
 
@@ -202,11 +162,6 @@ impl<T: Task<Output = ()>> TaskBuilder<'_, T> {
     ///
     /// As for `Pool::execute`.
     pub fn execute(self) -> Result<(), Rejected> {
-        let pool = self.pool;
-        let (task, handle) = self.split(TaskKind::Plain);
-        // Dropped first, so that a panic is logged where it happens, in the task's span.
-        drop(handle);
-        let submitted = pool.submit_task(task, OnFull::Policy);
-        submitted.map_err(|refusal| refusal.0)
+        self.pool.execute_new(self.build(TaskKind::Submitted))
     }
 }

@@ -179,6 +179,11 @@ impl Scheduler {
         self.queue.runnable()
     }
 
+    /// The tasks that are running, queued or waiting for room.
+    pub(crate) fn outstanding(&self) -> usize {
+        self.workers.busy() + self.runnable() + self.queue.held() + self.waiters.len()
+    }
+
     /// How much work is waiting for a worker, a key or room. It is 0 unless the workers are behind.
     pub(crate) fn work_ahead(&self) -> usize {
         match self.unserved() {

@@ -5,27 +5,57 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::context::TaskContext;
+use super::handle::JoinHandle;
 use super::header::Header;
 use super::join::{Cancel, Guarded, JoinState, Joinable, StopSignal, Wakers};
 use super::raw::{CancelOutcome, Cleanup, RawTask, RunEnv, RunRecord, TaskRef};
 use super::state::{Flag, Output, Stage};
 use super::token::{CancelCallback, CancelToken};
-use super::work::Task;
+use super::work::{Boxed, Task};
 use crate::error::{AbortReason, JoinError, JoinErrorKind};
 use crate::metrics::Counters;
-use crate::util::{Seq, TaskId, Timestamp, spend_budget, unwind};
+use crate::util::{Hold, Seq, TaskId, Timestamp, unwind};
+use crate::wait::Watch;
 
-pub(crate) struct TaskCell<T: Task> {
+/// A larger closure gets an allocation of its own. An unoptimised build copies a value in each of the
+/// twenty or so frames between here and its call, which would overflow the stack.
+const MAX_INLINE_BYTES: usize = 2048;
+
+/// A task that has not been submitted, and its handle.
+pub(crate) type NewTask<V> = (TaskRef, JoinHandle<V>);
+
+/// Makes a task and its handle. Nothing is counted or captured yet.
+#[inline]
+pub(crate) fn new_task<T: Task>(header: Header, task: T) -> NewTask<T::Output> {
+    if const { size_of::<T>() > MAX_INLINE_BYTES } {
+        TaskCell::allocate(header, Boxed(Box::new(task)))
+    } else {
+        TaskCell::allocate(header, task)
+    }
+}
+
+/// [`new_task`] for a closure that is on the heap already.
+pub(crate) fn new_boxed_task<T: Task>(header: Header, task: Box<T>) -> NewTask<T::Output> {
+    if const { size_of::<T>() > MAX_INLINE_BYTES } {
+        TaskCell::allocate(header, Boxed(task))
+    } else {
+        TaskCell::allocate(header, *task)
+    }
+}
+
+struct TaskCell<T: Task> {
     header: Header,
     join: JoinState<Stage<T>>,
 }
 
 impl<T: Task> TaskCell<T> {
-    pub(crate) fn new(header: Header, task: T) -> Arc<TaskCell<T>> {
+    #[inline]
+    fn allocate(header: Header, task: T) -> NewTask<T::Output> {
         let state = Stage::Unstarted(task, TaskContext::default());
         let wakers = Wakers::default();
         let join = JoinState::new(Guarded { state, wakers });
-        Arc::new(TaskCell { header, join })
+        let cell = Arc::new(TaskCell { header, join });
+        (Arc::clone(&cell) as TaskRef, JoinHandle::new(cell))
     }
 
     /// Called under the lock, so that an outcome is counted before anyone can see it.
@@ -85,6 +115,9 @@ impl<T: Task> TaskCell<T> {
             Err(output) => {
                 let aborted = guard.state.abort_reason().map(AbortReason::kind);
                 drop(guard);
+                if output.is_err() {
+                    counters.count_panic_after_cancel();
+                }
                 self.drop_unwanted(Some(output));
                 aborted.map_or(outcome, Err)
             }
@@ -109,10 +142,12 @@ impl<T: Task> RawTask for TaskCell<T> {
         &self.header
     }
 
-    fn prepare(&self, captured: TaskContext, ready_at: Timestamp) {
+    fn prepare(&self, captured: TaskContext, exit: Option<Hold>, ready_at: Timestamp) {
         self.header.set_ready(ready_at);
-        if let Stage::Unstarted(_, context) = &mut self.join.lock().state {
+        let Guarded { state, wakers } = &mut *self.join.lock();
+        if let Stage::Unstarted(_, context) = state {
             *context = captured;
+            wakers.exit = exit;
             self.header.shard.counters.count_submission();
             self.header.flags.set(Flag::Submitted);
         }
@@ -121,12 +156,15 @@ impl<T: Task> RawTask for TaskCell<T> {
     fn run(&self, token: &CancelToken, env: &RunEnv<'_>) -> Option<RunRecord> {
         let (task, mut context) = self.start(env)?;
         let paused_clock = context.take_paused_clock();
+        if let Some(home) = &self.header.shard.home {
+            context.fall_back_to(home);
+        }
         let (began, ended_at) = context.run(env.nesting, || self.call(task, token, env));
         Some(RunRecord {
             queue_wait_nanos: self.header.started_at().nanos_since(self.header.ready_at()),
             run_nanos: ended_at.nanos_since(began),
             ended_at,
-            _paused_clock: paused_clock,
+            paused_clock,
         })
     }
 
@@ -140,7 +178,7 @@ impl<T: Task> RawTask for TaskCell<T> {
             Some(Stage::Running(callbacks)) => (CancelOutcome::WhileRunning, None, callbacks),
             _ => (CancelOutcome::AlreadyFinished, None, None),
         };
-        let mut waker = None;
+        let (mut waker, mut exit) = (None, None);
         if outcome != CancelOutcome::AlreadyFinished {
             self.count(&self.header.shard.counters, Err(kind));
             // A running task is published now, before its token is signalled. One that has not
@@ -151,9 +189,11 @@ impl<T: Task> RawTask for TaskCell<T> {
                 waker = guard.wakers.handle.take();
             }
             self.header.flags.set(Flag::Aborted);
+            exit = guard.wakers.exit.take();
         }
         let is_unawaited = self.header.flags.has(Flag::HandleDone) || self.header.job().is_some();
         drop(guard);
+        drop(exit);
         let callbacks = callbacks.map_or_else(Vec::new, |mut list| {
             let (wakers, others): (Vec<_>, _) =
                 list.drain().partition(|callback| callback.only_wakes);
@@ -186,12 +226,16 @@ impl<T: Task> RawTask for TaskCell<T> {
     }
 
     fn mark_returned(&self) -> bool {
-        let guard = self.join.lock();
+        let mut guard = self.join.lock();
         if !guard.state.is_unstarted() {
             return false;
         }
         self.count(&self.header.shard.counters, Err(JoinErrorKind::Shutdown));
-        self.header.flags.set(Flag::Returned)
+        let is_first = self.header.flags.set(Flag::Returned);
+        let exit = guard.wakers.exit.take();
+        drop(guard);
+        drop(exit);
+        is_first
     }
 
     fn abort_reason(&self) -> Option<AbortReason> {
@@ -242,16 +286,13 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
         self.join.poll(cx, |_| self.is_finished())
     }
 
-    fn poll_awaited(&self, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_awaited(&self, cx: &mut Context<'_>, watch: &mut Watch) -> Poll<()> {
         let shard = &self.header.shard;
-        if !self.is_finished() {
-            let is_finished = || self.is_finished();
-            let waited = shard.spinner.wait_for_task(self.id(), is_finished);
-            if !is_finished() {
-                return self.join.poll(cx, |_| is_finished());
-            }
-            spend_budget(cx, waited);
+        if !self.is_finished() && self.join.poll(cx, |_| self.is_finished()).is_pending() {
+            shard.spinner.watch_task(self.id(), watch, cx);
+            return Poll::Pending;
         }
+        shard.spinner.end_task_watch(watch);
         shard.wake_batch.help();
         Poll::Ready(())
     }

@@ -5,17 +5,16 @@ use std::mem;
 use tokio::runtime::Handle;
 use tracing::Dispatch;
 
-use super::paused_clock::{self, PausedClockGuard};
 use super::trace::{TaskSpan, current_span};
+use crate::runtime;
 use crate::util::dispatch::{self, Current};
-use crate::util::{stack, unwind};
+use crate::util::{Hold, stack, unwind};
 
 /// What a pool captures beyond the runtime, the dispatcher and the span.
 #[derive(Default)]
 pub(crate) struct ContextConfig {
     /// Each reads a task-local, or any other source of a context.
     pub(crate) readers: Vec<Reader>,
-    pub(crate) hold_paused_clock: bool,
 }
 
 type Reader = Box<dyn Fn() -> Option<Box<dyn Scope>> + Send + Sync>;
@@ -32,26 +31,39 @@ impl<F: FnOnce(&mut dyn FnMut()) + Clone + Send + 'static> Scope for F {
 }
 
 impl ContextConfig {
-    /// The calling thread's context. With `detached`, it leaves out the span and the task-locals.
+    /// Fills the gaps in `context` from the calling thread's. The thread's runtime, if it has one,
+    /// replaces that of the context. With `detached`, it leaves out the span and the task-locals.
     #[inline]
-    pub(crate) fn capture(&self, detached: bool) -> TaskContext {
+    pub(crate) fn complete(&self, mut context: TaskContext, detached: bool) -> TaskContext {
         TaskContext::or_empty(|| {
-            let mut context = TaskContext::default();
-            context.runtime = Handle::try_current().ok();
-            let dispatch = match dispatch::current() {
-                Current::None => None,
-                Current::Global(global) => Some(global),
-                Current::Scoped(scoped) => Some(&*context.extras().scoped.insert(scoped)),
-            };
-            if detached {
-                return context;
+            if let Ok(runtime) = Handle::try_current() {
+                context.runtime = Some(runtime);
             }
-            context.span = dispatch.and_then(current_span);
-            for local in self.readers.iter().filter_map(|read| read()) {
-                context.extras().locals.push(local);
+            // A span belongs to its dispatcher, so the two are taken together.
+            if context.span.is_none() {
+                let dispatch = match dispatch::current() {
+                    Current::None => None,
+                    Current::Global(_) if context.scoped().is_some() => None,
+                    Current::Global(global) => Some(global),
+                    Current::Scoped(scoped) => Some(&*context.extras().scoped.insert(scoped)),
+                };
+                context.span = dispatch.filter(|_| !detached).and_then(current_span);
+            }
+            if !detached && !self.readers.is_empty() {
+                self.read_locals(&mut context);
             }
             context
         })
+    }
+
+    fn read_locals(&self, context: &mut TaskContext) {
+        let locals = &mut context.extras().locals;
+        locals.resize_with(self.readers.len(), || None);
+        for (local, read) in locals.iter_mut().zip(&self.readers) {
+            if local.is_none() {
+                *local = read();
+            }
+        }
     }
 }
 
@@ -76,8 +88,9 @@ pub(crate) struct TaskContext {
 #[derive(Default)]
 pub(super) struct Extras {
     pub(super) scoped: Option<Dispatch>,
-    locals: Vec<Box<dyn Scope>>,
-    paused_clock: Option<PausedClockGuard>,
+    /// What each of the pool's readers has found.
+    locals: Vec<Option<Box<dyn Scope>>>,
+    paused_clock: Option<Hold>,
 }
 
 impl TaskContext {
@@ -94,7 +107,12 @@ impl TaskContext {
     pub(crate) fn duplicate(&self) -> TaskContext {
         let duplicate_extras = |extras: &Extras| Extras {
             scoped: extras.scoped.clone(),
-            locals: Vec::from_iter(extras.locals.iter().map(|local| (**local).duplicate())),
+            locals: Vec::from_iter(
+                extras
+                    .locals
+                    .iter()
+                    .map(|local| local.as_deref().map(Scope::duplicate)),
+            ),
             paused_clock: None,
         };
         TaskContext::or_empty(|| TaskContext {
@@ -107,14 +125,32 @@ impl TaskContext {
 
     /// Whether it has no span, task-local or scoped dispatcher, whose drops would run user code.
     pub(crate) fn is_trivial_to_drop(&self) -> bool {
-        let is_trivial = |extras: &Extras| extras.scoped.is_none() && extras.locals.is_empty();
+        let is_trivial =
+            |extras: &Extras| extras.scoped.is_none() && extras.locals.iter().all(Option::is_none);
         self.span.is_none() && self.extras.as_deref().is_none_or(is_trivial)
     }
 
-    /// Holds the runtime's paused clock until the task is done.
+    pub(crate) fn runtime(&self) -> Option<&Handle> {
+        self.runtime.as_ref()
+    }
+
+    /// Holds this thread's paused clock, if it has one, until the task is done.
+    #[inline]
     pub(crate) fn hold_paused_clock(&mut self) {
-        if let Some(runtime) = &self.runtime {
-            self.extras().paused_clock = paused_clock::hold(runtime);
+        if let Some(hold) = self.runtime().and_then(runtime::hold_paused_clock) {
+            self.extras().paused_clock = Some(hold);
+        }
+    }
+
+    /// Takes `home` in place of a runtime whose timers and I/O no longer work.
+    #[inline]
+    pub(super) fn fall_back_to(&mut self, home: &Handle) {
+        if let Some(own) = &mut self.runtime
+            && own.id() != home.id()
+            && runtime::is_shutting_down(own)
+            && !runtime::is_shutting_down(home)
+        {
+            *own = home.clone();
         }
     }
 
@@ -129,7 +165,7 @@ impl TaskContext {
         stack::call_flat(|| self.run(Nesting::Nested, dispose));
     }
 
-    pub(super) fn take_paused_clock(&mut self) -> Option<PausedClockGuard> {
+    pub(super) fn take_paused_clock(&mut self) -> Option<Hold> {
         self.extras.as_mut()?.paused_clock.take()
     }
 
@@ -154,18 +190,18 @@ impl TaskContext {
             // The span is closed before the runtime is left, since a subscriber may need that.
             let mut context = self;
             let locals = (context.extras.as_mut()).map(|extras| mem::take(&mut extras.locals));
-            let body = || with_locals(locals.unwrap_or_default(), body);
+            let body = || with_locals(&mut locals.into_iter().flatten().flatten(), body);
             context.in_span(nesting, body);
         });
     }
 }
 
-fn with_locals(mut locals: Vec<Box<dyn Scope>>, body: &mut dyn FnMut()) {
-    if locals.is_empty() {
-        return body();
+/// The context that was given first is the outermost.
+fn with_locals(locals: &mut impl Iterator<Item = Box<dyn Scope>>, body: &mut dyn FnMut()) {
+    match locals.next() {
+        Some(local) => local(&mut || with_locals(locals, body)),
+        None => body(),
     }
-    // The context that was given first is the outermost.
-    locals.remove(0)(&mut || with_locals(mem::take(&mut locals), body));
 }
 
 /// Whether entering a runtime would panic. A thread-local's destructor can run after tokio's own.

@@ -10,11 +10,12 @@ use super::join::{Cancel, Joinable, StopSignal};
 use super::raw::{CancelOutcome, TaskRef};
 use crate::error::{AbortReason, JoinError};
 use crate::util::{TaskId, budgeted, sync};
+use crate::wait::Watch;
 
 /// A future of a task's value, or of the reason that there is none. It always resolves.
 ///
 /// Dropping it detaches the task; see [`cancel_on_drop`](Self::cancel_on_drop). Awaiting it spends
-/// tokio's cooperative budget.
+/// one unit of tokio's cooperative budget.
 ///
 /// ```
 /// # use coremax::{Pool};
@@ -36,9 +37,15 @@ use crate::util::{TaskId, budgeted, sync};
 #[debug("JoinHandle({:?})", self.id())]
 pub struct JoinHandle<T> {
     pub(crate) task: Arc<dyn Joinable<T>>,
+    watch: Watch,
 }
 
 impl<T> JoinHandle<T> {
+    pub(crate) fn new(task: Arc<dyn Joinable<T>>) -> Self {
+        let watch = Watch::default();
+        JoinHandle { task, watch }
+    }
+
     /// The task's id.
     pub fn id(&self) -> TaskId {
         self.task.id()
@@ -214,7 +221,8 @@ impl<T> Future for JoinHandle<T> {
     type Output = Result<T, JoinError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        budgeted(cx, |cx| self.task.poll_awaited(cx)).map(|()| self.task.take_outcome())
+        let JoinHandle { task, watch } = self.get_mut();
+        budgeted(cx, |cx| task.poll_awaited(cx, watch)).map(|()| task.take_outcome())
     }
 }
 

@@ -14,13 +14,30 @@ use crate::util::{AtomicTimestamp, PanicPayload, Seq, TaskId, Timestamp, unwind}
 /// How a task was submitted.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum TaskKind {
-    Plain,
+    /// The task is cancelled if its caller leaves, as with `run`.
+    Awaited,
+    /// Like `Awaited`, for a lease or a stream, whose task also waits for its caller.
+    Interactive,
+    /// The task outlives its caller, as with `submit`.
+    Submitted,
     /// The task is from `enqueue`, and must not be lost.
     Enqueued,
     /// The task is part of a batch, so it may have been ready long before it was submitted.
     InBatch,
     /// The task has a time. Once due, it is queued whatever the bound and is never evicted.
     Scheduled(OnShutdown),
+}
+
+impl TaskKind {
+    /// Whether the end of the program waits for such a task.
+    pub(crate) fn holds_exit(self) -> bool {
+        matches!(self, TaskKind::Submitted | TaskKind::Enqueued)
+    }
+
+    /// Whether a paused clock stands still for such a task's whole life.
+    pub(crate) fn holds_paused_clock(self) -> bool {
+        !matches!(self, TaskKind::Interactive | TaskKind::Scheduled(_))
+    }
 }
 
 /// What `shutdown` does with a task that is waiting for its time or for room.
@@ -95,9 +112,9 @@ impl Header {
 
     pub(crate) fn on_shutdown(&self) -> OnShutdown {
         match self.kind {
-            TaskKind::Plain | TaskKind::InBatch => OnShutdown::RunIfDue,
             TaskKind::Enqueued => OnShutdown::Keep,
             TaskKind::Scheduled(on_shutdown) => on_shutdown,
+            _ => OnShutdown::RunIfDue,
         }
     }
 
@@ -173,11 +190,6 @@ impl Header {
         let timeout = settings.timeout.map(|limit| self.ready_at().plus(limit));
         let limits = timeout.into_iter().chain(settings.deadline);
         limits.fold(Timestamp::NEVER, Timestamp::min)
-    }
-
-    /// Whether a long wait can harm the task, because it has a time limit or a caller may leave.
-    pub(crate) fn may_give_up(&self) -> bool {
-        self.kind != TaskKind::Enqueued || self.next_deadline.get() != Timestamp::NEVER
     }
 
     /// Describes a task that has started.

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::runtime::Handle;
+
 use super::header::Header;
 use super::raw::{CancelOutcome, TaskRef};
 use crate::error::{AbortReason, JoinErrorKind};
@@ -20,6 +22,8 @@ pub(crate) trait TaskHost: Send + Sync {
     /// Has every worker look at its chores soon, also those that are parked.
     fn wake_workers(&self);
 
+    fn holds_paused_clock(&self) -> bool;
+
     /// Whether this thread is running a task that has the serial key that `task` is waiting for.
     fn holds_key_of(&self, task: &Header) -> bool;
 
@@ -34,6 +38,8 @@ pub(crate) trait TaskHost: Send + Sync {
 pub(crate) struct PoolShard {
     pub(crate) host: Arc<dyn TaskHost>,
     pub(crate) pool_name: Arc<str>,
+    /// The runtime that the pool was built in.
+    pub(crate) home: Option<Handle>,
     pub(crate) counters: Arc<Counters>,
     pub(crate) names: Arc<NameTable>,
     pub(crate) spinner: Arc<Spinner>,

@@ -9,7 +9,8 @@ use tokio::sync::watch;
 use super::raw::{CancelOutcome, TaskRef};
 use crate::error::{AbortReason, JoinError};
 use crate::util::sync::Mutex;
-use crate::util::{TaskId, unwind};
+use crate::util::{Hold, TaskId, unwind};
+use crate::wait::Watch;
 
 /// What any handle can do.
 pub(crate) trait Cancel: Send + Sync {
@@ -32,9 +33,9 @@ pub(crate) trait Joinable<T>: Cancel {
     /// The latest waker is woken once, when the outcome is published.
     fn poll_finished(&self, cx: &mut Context<'_>) -> Poll<()>;
 
-    /// `poll_finished` for a caller that awaits the handle. The poll may wait for a moment, and
-    /// the waker may be woken in a batch with others.
-    fn poll_awaited(&self, cx: &mut Context<'_>) -> Poll<()> {
+    /// `poll_finished` for a caller that awaits the handle. The waker may be woken early, to
+    /// watch for the outcome, or late, in a batch with others.
+    fn poll_awaited(&self, cx: &mut Context<'_>, _: &mut Watch) -> Poll<()> {
         self.poll_finished(cx)
     }
 
@@ -64,6 +65,8 @@ pub(crate) struct Wakers {
     pub(crate) handle: Option<Waker>,
     /// Dropped when the task has stopped. Few tasks are asked for that, so this is made on demand.
     stopped: Option<watch::Sender<()>>,
+    /// Keeps the end of the program waiting.
+    pub(super) exit: Option<Hold>,
 }
 
 impl Wakers {

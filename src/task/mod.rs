@@ -13,7 +13,6 @@ mod header;
 mod host;
 mod join;
 mod options;
-mod paused_clock;
 mod raw;
 mod state;
 mod token;
@@ -21,7 +20,7 @@ mod trace;
 pub(crate) mod unstarted;
 mod work;
 
-pub(crate) use cell::TaskCell;
+pub(crate) use cell::{NewTask, new_boxed_task, new_task};
 pub(crate) use context::{ContextConfig, Nesting, Scope, TaskContext, runtime_locals_are_gone};
 pub(crate) use handle::wait_until_stopped;
 pub use handle::{CancelHandle, CancelOnDrop, JoinHandle};

@@ -63,8 +63,9 @@ impl TaskOptions {
         self
     }
 
-    /// A higher priority starts first, unless the pool's order is
-    /// [`Order::Fifo`](crate::Order::Fifo). Default 0.
+    /// A higher priority starts first. Tasks of one priority keep the pool's [`Order`](crate::Order).
+    /// Default 0.
+    #[doc(alias = "PriorityBlockingQueue")]
     pub fn priority(mut self, priority: i32) -> Self {
         self.settings_mut().priority = Some(priority);
         self
@@ -87,15 +88,16 @@ impl TaskOptions {
         self
     }
 
-    /// Replaces the pool's [`max_queue_wait`](crate::Builder::max_queue_wait) for these tasks.
-    /// `Duration::MAX` is no limit, for writes that must not be lost.
+    /// Ends a task as `TimedOut` if it has not started this long after its submission. It replaces
+    /// the [pool's limit](crate::Builder::max_queue_wait), and unlike that it also applies to
+    /// [`enqueue`](crate::Pool::enqueue). `Duration::MAX` is no limit.
     ///
     /// ```
     /// use std::time::Duration;
     /// use coremax::{Pool, TaskOptions};
     ///
     /// let pool = Pool::builder().max_queue_wait(Duration::from_millis(100)).build()?;
-    /// let writes = pool.with(TaskOptions::new().max_queue_wait(Duration::MAX));
+    /// let reports = pool.with(TaskOptions::new().max_queue_wait(Duration::from_secs(5)));
     /// # Ok::<(), coremax::ConfigError>(())
     /// ```
     pub fn max_queue_wait(mut self, limit: Duration) -> Self {
@@ -163,6 +165,10 @@ impl TaskOptions {
 
     pub(crate) fn priority_or_default(&self) -> i32 {
         self.settings().and_then(|set| set.priority).unwrap_or(0)
+    }
+
+    pub(crate) fn own_max_queue_wait(&self) -> Option<Duration> {
+        self.settings()?.max_queue_wait
     }
 
     /// Whether a task has a tenant or a serial key.

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::context::{Nesting, TaskContext};
 use super::header::Header;
 use super::join::{Cancel, Wakers};
-use super::paused_clock::PausedClockGuard;
 use super::token::{CancelCallback, CancelToken};
+use super::work::Boxed;
 use crate::error::AbortReason;
 use crate::metrics::{Counters, TaskInfo};
-use crate::util::{Clock, Seq, Timestamp};
+use crate::util::{Clock, Hold, Seq, Timestamp};
 
 /// What a call of `cancel` found.
 ///
@@ -43,8 +43,9 @@ pub(crate) type TaskRef = Arc<dyn RawTask>;
 pub(crate) trait RawTask: Cancel {
     fn header(&self) -> &Header;
 
-    /// Gives the task its submitter's context, and counts it as submitted.
-    fn prepare(&self, context: TaskContext, ready_at: Timestamp);
+    /// Gives the task its submitter's context, and counts it as submitted. It keeps `exit` until it
+    /// has an outcome.
+    fn prepare(&self, context: TaskContext, exit: Option<Hold>, ready_at: Timestamp);
 
     /// Runs the task and sets its outcome, unless it was aborted.
     fn run(&self, token: &CancelToken, env: &RunEnv<'_>) -> Option<RunRecord>;
@@ -89,7 +90,7 @@ pub(crate) struct RunRecord {
     pub(crate) queue_wait_nanos: u64,
     pub(crate) run_nanos: u64,
     pub(crate) ended_at: Timestamp,
-    pub(super) _paused_clock: Option<PausedClockGuard>,
+    pub(crate) paused_clock: Option<Hold>,
 }
 
 /// A task whose turn to run is over, and whose outcome is still to be published.
@@ -149,9 +150,12 @@ impl Cleanup {
     }
 
     /// The closure of a task that had not started, in place of dropping it.
-    pub(crate) fn into_task<T: 'static>(mut self) -> Option<T> {
+    pub(crate) fn into_task<T: 'static>(mut self) -> Option<Box<T>> {
         let (task, _) = self.captures.take()?;
-        Some(*task.downcast().ok()?)
+        match task.downcast::<Boxed<T>>() {
+            Ok(boxed) => Some(boxed.0),
+            Err(task) => task.downcast().ok(),
+        }
     }
 }
 

@@ -46,7 +46,7 @@ pub(crate) enum Flag {
     // Notes that the pool makes on the way.
     /// The task is from `task::spawn_blocking`, so every error but a panic counts as a cancel.
     LikeTokio,
-    /// The task continues work that the pool had accepted, so a draining pool still takes it.
+    /// The task continues work that the pool had accepted, so it may be taken after a shutdown.
     FollowUp,
     /// The task came with a permit, so it is queued past the bound if its thread is refused (I5).
     HadPermit,

@@ -49,7 +49,7 @@ impl TaskContext {
     }
 
     /// `None` if the submitter had the global dispatcher, or none.
-    fn scoped(&self) -> Option<&Dispatch> {
+    pub(super) fn scoped(&self) -> Option<&Dispatch> {
         self.extras.as_ref()?.scoped.as_ref()
     }
 

@@ -100,3 +100,14 @@ impl<F: FnOnce(&CancelToken) -> T + Send + 'static, T: Send + 'static> Task for 
         (self.0)(token)
     }
 }
+
+/// A task that is too large to be passed by value.
+pub(super) struct Boxed<T>(pub(super) Box<T>);
+
+impl<T: Task> Task for Boxed<T> {
+    type Output = T::Output;
+
+    fn run(self, token: &CancelToken) -> T::Output {
+        self.0.run(token)
+    }
+}

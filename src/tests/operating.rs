@@ -66,7 +66,7 @@ fn a_task_that_runs_inside_another_is_not_counted_twice() {
 
 #[test]
 fn longest_waiting_is_the_oldest_task_wherever_it_waits() {
-    for order in [Order::Fifo, Order::Priority, Order::Adaptive] {
+    for order in [Order::Fifo, Order::Adaptive] {
         for (capacity, is_shared) in [(0, false), (0, true), (9, false), (9, true)] {
             let pool = manual(bounded(1, capacity).order(order));
             let _gate = occupy(&pool, 1);

@@ -14,8 +14,8 @@ use proptest::test_runner::RngSeed;
 use super::reference::{Call, Reference, Settings, Status, View};
 use super::support::{Counter, Gate, WATCHDOG, finish};
 use crate::{
-    Growth, JoinError, JoinErrorKind, Order, Permit, Pool, Queue, RejectionPolicy, Reserve,
-    TaskOptions, TenantLimits,
+    Growth, JoinError, JoinErrorKind, Permit, Pool, Queue, RejectionPolicy, Reserve, TaskOptions,
+    TenantLimits,
 };
 
 /// Whole seconds. Deadlines differ in their milliseconds, so that none ties with another or this.
@@ -67,15 +67,13 @@ fn settings() -> impl Strategy<Value = Settings> {
         ][..],
     );
     let growth = select(&[Growth::QueueFirst, Growth::ThreadsFirst][..]);
-    let order = select(&[Order::Fifo, Order::Priority][..]);
-    (sizes(), 0..=3_usize, 0..=4_usize, growth, order, policy).prop_map(
-        |((core, max), capacity, max_waiters, growth, order, policy)| Settings {
+    (sizes(), 0..=3_usize, 0..=4_usize, growth, policy).prop_map(
+        |((core, max), capacity, max_waiters, growth, policy)| Settings {
             core,
             max,
             capacity,
             max_waiters,
             growth,
-            order,
             policy,
             cap: None,
         },
@@ -165,7 +163,6 @@ impl Real {
             .queue(Queue::Bounded(settings.capacity))
             .max_waiters(settings.max_waiters)
             .growth(settings.growth)
-            .order(settings.order)
             .rejection_with(move |_| settings.policy);
         let mut pool = builder.manual_clock().build().unwrap();
         if let Some(cap) = settings.cap {

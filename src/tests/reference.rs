@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::{Growth, JoinErrorKind, Order, RejectionPolicy};
+use crate::{Growth, JoinErrorKind, RejectionPolicy};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
@@ -16,7 +16,6 @@ pub(super) struct Settings {
     pub(super) capacity: usize,
     pub(super) max_waiters: usize,
     pub(super) growth: Growth,
-    pub(super) order: Order,
     pub(super) policy: RejectionPolicy,
     /// The cap of the tenant that every task belongs to, if they have one.
     pub(super) cap: Option<usize>,
@@ -108,11 +107,6 @@ impl Reference {
         key: Option<u8>,
         timeout: Option<Duration>,
     ) {
-        let priority = if self.settings.order == Order::Priority {
-            priority
-        } else {
-            0
-        };
         let (id, deadline) = (self.tasks.len(), timeout.map(|timeout| self.now + timeout));
         self.tasks.push(Task {
             status: Status::default(),

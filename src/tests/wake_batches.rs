@@ -29,7 +29,10 @@ fn submit_and_watch(pool: &Pool, on_wake: impl Fn() + Send + Sync + 'static) -> 
 }
 
 fn pool() -> Pool {
-    let builder = Pool::builder().name("batch").core_threads(1);
+    let builder = Pool::builder()
+        .name("batch")
+        .core_threads(1)
+        .wait_at_exit(false);
     builder.manual_clock().build().unwrap()
 }
 

@@ -20,11 +20,20 @@ impl QueueLimit {
         (limit != NO_LIMIT).then(|| Duration::from_nanos(limit))
     }
 
-    /// The limit of `task`, which may have one of its own.
+    /// Whether the pool's limit counts for `task`. A task from `enqueue` must not be lost, so only a
+    /// limit of its own can end it.
+    pub(crate) fn applies_to(task: &Header) -> bool {
+        task.kind != TaskKind::Enqueued && task.options().own_max_queue_wait().is_none()
+    }
+
+    /// The limit of `task`: its own, or the pool's.
     #[inline]
     pub(crate) fn of(&self, task: &Header) -> Option<Duration> {
-        let own = task.options().settings().and_then(|set| set.max_queue_wait);
-        let limit = own.or_else(|| self.get());
+        let limit = if QueueLimit::applies_to(task) {
+            self.get()
+        } else {
+            task.options().own_max_queue_wait()
+        };
         // A scheduled task is always a moment late.
         limit.filter(|limit| !limit.is_zero() || !task.is_scheduled())
     }

@@ -15,11 +15,13 @@ mod task_id;
 pub(crate) mod thread_name;
 mod thread_set;
 pub(crate) mod unwind;
+mod wait_group;
 
 pub(crate) use clock::{AtomicTimestamp, Clock, Timestamp, nanos};
-pub(crate) use coop::{budgeted, spend_budget};
+pub(crate) use coop::{budgeted, poll_again_soon};
 pub(crate) use seq_queue::{Seq, SeqQueue};
 pub(crate) use sorted::{DeadlineQueue, Sorted, merge};
 pub use task_id::TaskId;
 pub(crate) use thread_set::{ThreadMain, ThreadSet};
 pub(crate) use unwind::PanicPayload;
+pub(crate) use wait_group::{Hold, WaitGroup};

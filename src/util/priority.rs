@@ -40,6 +40,20 @@ impl Starter {
         Ok(starter)
     }
 
+    /// `None` on the starter itself, where a thread factory may submit a task and must not wait for itself.
+    fn running_elsewhere() -> Option<Arc<Starter>> {
+        let starter = Weak::upgrade(&STARTER.lock().unwrap_or_else(PoisonError::into_inner))?;
+        let (_, thread) = starter.0.as_ref()?;
+        (thread.thread().id() != thread::current().id()).then_some(starter)
+    }
+
+    fn call<T: Send + 'static>(&self, f: impl FnOnce() -> T + Send + 'static) -> T {
+        let (requests, _) = self.0.as_ref().expect("only `drop` takes these");
+        let (reply, result) = mpsc::channel();
+        let _ = requests.send(Box::new(move || _ = reply.send(f())));
+        result.recv().expect("the starter answers every request")
+    }
+
     /// Makes the calling thread low. The thread must keep the result while it may start others.
     pub(crate) fn lower_this_thread(self: Arc<Self>) -> io::Result<Arc<Starter>> {
         let (own, normal) = nice_values()?;
@@ -56,22 +70,24 @@ impl Drop for Starter {
     }
 }
 
+/// Calls `f`, which must not panic, on the starter if this thread is low and there is one.
+pub(crate) fn call_at_normal<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> T {
+    match lowered().and_then(|_| Starter::running_elsewhere()) {
+        Some(starter) => starter.call(f),
+        None => f(),
+    }
+}
+
 /// Has `spawn` start a thread of normal priority that calls `main`. `spawn` must not panic.
 pub(crate) fn spawn_normal<T: Send + 'static>(
     spawn: impl FnOnce(Request) -> T + Send + 'static,
     main: impl FnOnce() + Send + 'static,
 ) -> T {
-    let Some((inherited, normal)) = nice_values().ok().filter(|(own, normal)| own > normal) else {
+    let Some((inherited, normal)) = lowered() else {
         return spawn(Box::new(main));
     };
-    let starter = Weak::upgrade(&STARTER.lock().unwrap_or_else(PoisonError::into_inner));
-    // A thread factory that runs on the starter may submit a task, and must not wait for itself.
-    if let Some((requests, thread)) = starter.as_ref().and_then(|starter| starter.0.as_ref())
-        && thread.thread().id() != thread::current().id()
-    {
-        let (reply, spawned) = mpsc::channel();
-        let _ = requests.send(Box::new(move || _ = reply.send(spawn(Box::new(main)))));
-        return spawned.recv().expect("the starter answers every request");
+    if let Some(starter) = Starter::running_elsewhere() {
+        return starter.call(move || spawn(Box::new(main)));
     }
     // The program has lowered this thread itself. The new thread goes back up if it is allowed to,
     // unless a thread factory has given it a priority of its own.
@@ -81,6 +97,11 @@ pub(crate) fn spawn_normal<T: Send + 'static>(
         }
         main();
     }))
+}
+
+/// This thread's nice value and the normal one, if this thread is below normal.
+fn lowered() -> Option<(i32, i32)> {
+    nice_values().ok().filter(|(own, normal)| own > normal)
 }
 
 /// These two systems give each thread a nice value. Elsewhere it belongs to the whole process.

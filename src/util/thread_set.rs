@@ -1,14 +1,22 @@
 //! Keeps the handle of every thread until that thread has been joined.
 
+use std::cell::Cell;
 use std::sync::Arc;
-use std::{io, mem};
+use std::{io, mem, ptr};
 
 use slab::Slab;
 
-use crate::util::sync::{self, Condvar, JoinHandle, Mutex, thread};
+use crate::util::sync::{self, Condvar, JoinHandle, Mutex, thread, thread_local};
 use crate::util::{priority, thread_name, unwind};
 
 pub(crate) type ThreadMain = Box<dyn FnOnce() + Send>;
+
+thread_local! {
+    /// The address of the set that started this thread. It has no destructor, so it can be read in
+    /// those of other thread-locals.
+    #[allow(clippy::missing_const_for_thread_local, reason = "the model checkers' macros lack it")]
+    static OWN_SET: Cell<usize> = Cell::new(0);
+}
 
 /// No thread is detached, because only a join shows that its thread-local destructors have run.
 #[derive(Default)]
@@ -35,6 +43,7 @@ impl ThreadSet {
         let key = self.state.lock().handles.insert(None);
         let threads = Arc::clone(self);
         let spawned = priority::spawn_normal(spawn, move || {
+            OWN_SET.with(|set| set.set(Arc::as_ptr(&threads).addr()));
             thread_name::keep_suffix_visible();
             body();
             threads.exit(key);
@@ -48,6 +57,12 @@ impl ThreadSet {
         drop(state);
         self.spawn_ended.notify_all();
         result
+    }
+
+    pub(crate) fn has_current_thread(&self) -> bool {
+        OWN_SET
+            .try_with(Cell::get)
+            .is_ok_and(|set| set == ptr::from_ref(self).addr())
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -16,7 +16,7 @@ pub(super) struct Shared<V, E> {
     pub(super) owner: Owner,
     pub(super) init: Box<dyn Fn() -> Result<V, E> + Send + Sync>,
     pub(super) check: Option<(Duration, Test<V>)>,
-    pub(super) reset: Option<Test<V>>,
+    pub(super) reset: Test<V>,
     /// A manager's test after every use.
     pub(super) is_intact: Option<Test<V>>,
     pub(super) interrupt: Option<Prepare<V>>,
@@ -25,16 +25,17 @@ pub(super) struct Shared<V, E> {
 }
 
 impl<V: 'static, E: 'static> WorkerLocal<V, E> {
-    /// A builder for values that can go bad, such as connections to a server. With no option set,
-    /// it builds what [`new`](Self::new) does.
+    /// A builder for values that can go bad, such as connections to a server. It needs a
+    /// [`reset`](WorkerLocalBuilder::reset) hook, and with only that it builds what [`new`](Self::new) does.
     pub fn builder(
         init: impl Fn() -> Result<V, E> + Send + Sync + 'static,
-    ) -> WorkerLocalBuilder<V, E> {
+    ) -> WorkerLocalBuilder<V, E, false> {
         WorkerLocalBuilder(Shared {
             owner: Owner::default(),
             init: Box::new(init),
             check: None,
-            reset: None,
+            // `build` does not compile until this has been replaced.
+            reset: Box::new(|_| false),
             is_intact: None,
             interrupt: None,
             max_age: None,
@@ -48,11 +49,11 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     /// [`check`](WorkerLocalBuilder::check) after 500 ms unused. A value that `has_broken` after a use
     /// is dropped.
     ///
-    /// It sets no [`reset`](WorkerLocalBuilder::reset), because `has_broken` need not notice an open
-    /// transaction. Until you set one, a value is also checked after a use that returned an error.
+    /// A value is also checked after a use that returned an error. You must still give a
+    /// [`reset`](WorkerLocalBuilder::reset) hook, because `has_broken` need not notice an open transaction.
     /// The [manual](crate::manual::database#postgresql) has an example.
     #[cfg(feature = "r2d2")]
-    pub fn managed<M>(manager: M) -> WorkerLocalBuilder<V, E>
+    pub fn managed<M>(manager: M) -> WorkerLocalBuilder<V, E, false>
     where
         M: r2d2::ManageConnection<Connection = V, Error = E>,
     {
@@ -90,12 +91,30 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
 /// assert!(db.with(|db| Ok(db.is_autocommit()))?); // The transaction was rolled back.
 /// # Ok::<(), rusqlite::Error>(())
 /// ```
+///
+/// `HAS_RESET` tells whether [`reset`](Self::reset) has been called. Until then, `build` does not compile:
+///
+/// ```compile_fail,E0277
+/// let db = coremax::WorkerLocal::builder(rusqlite::Connection::open_in_memory).build();
+/// ```
 #[derive(derive_more::Debug)]
 #[debug("WorkerLocalBuilder {{ .. }}")]
 #[must_use = "a builder does nothing until `build` is called"]
-pub struct WorkerLocalBuilder<V, E>(Shared<V, E>);
+pub struct WorkerLocalBuilder<V, E, const HAS_RESET: bool = true>(Shared<V, E>);
 
-impl<V: 'static, E: 'static> WorkerLocalBuilder<V, E> {
+/// A builder that has been given a `reset` hook. The trait exists for its error message.
+#[diagnostic::on_unimplemented(
+    message = "a `WorkerLocal` needs a `reset` hook",
+    label = "call `.reset(..)` before `.build()`",
+    note = "for a connection, roll back any open transaction, and return whether that worked",
+    note = "for a value that an error cannot leave half changed, write `.reset(|_| true)`"
+)]
+pub trait HasReset {}
+
+#[diagnostic::do_not_recommend]
+impl<V, E> HasReset for WorkerLocalBuilder<V, E> {}
+
+impl<V: 'static, E: 'static, const HAS_RESET: bool> WorkerLocalBuilder<V, E, HAS_RESET> {
     /// Calls `is_usable` before a use, if the value has been unused for `idle`. With `false`, another
     /// value is built, and the caller never knows.
     pub fn check(
@@ -107,14 +126,18 @@ impl<V: 'static, E: 'static> WorkerLocalBuilder<V, E> {
         self
     }
 
-    /// Calls `reset` after a use that returned `Err` or was interrupted, and after a lease that was
-    /// not finished. With `true` the value is kept, and with `false` it is dropped.
+    /// Calls `reset` after a use that returned `Err` or was interrupted, and after every lease that was
+    /// used, finished or not. With `true` the value is kept, and with `false` it is dropped. After a
+    /// panic it is always dropped.
     ///
-    /// Without this hook, the value is kept after an error and dropped in the other two cases. After
-    /// a panic it is always dropped.
-    pub fn reset(mut self, reset: impl Fn(&mut V) -> bool + Send + Sync + 'static) -> Self {
-        self.0.reset = Some(Box::new(reset));
-        self
+    /// There is no default, because none is safe. Keeping a connection after an error can leak its
+    /// transaction to the next caller, and dropping one can lose an in-memory database.
+    pub fn reset(
+        mut self,
+        reset: impl Fn(&mut V) -> bool + Send + Sync + 'static,
+    ) -> WorkerLocalBuilder<V, E> {
+        self.0.reset = Box::new(reset);
+        WorkerLocalBuilder(self.0)
     }
 
     /// Says how to stop the driver. `prepare` is called at the start of each use in a pool's task.
@@ -152,7 +175,10 @@ impl<V: 'static, E: 'static> WorkerLocalBuilder<V, E> {
     }
 
     /// Makes the `WorkerLocal`. No value is built yet.
-    pub fn build(self) -> WorkerLocal<V, E> {
+    pub fn build(self) -> WorkerLocal<V, E>
+    where
+        Self: HasReset,
+    {
         let shared = Arc::new(self.0);
         WorkerLocal { shared }
     }

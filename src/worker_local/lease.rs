@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::panic;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -14,9 +14,10 @@ use super::loan::{Ending, Loan};
 use crate::error::JoinError;
 use crate::executor::OnFull;
 use crate::pool::{Pool, Run};
-use crate::task::{CancelToken, Nesting, cancellable};
-use crate::util::{spend_budget, unwind};
-use crate::wait::{Backoff, Channel};
+use crate::runtime::hold_clock_during;
+use crate::task::{CancelToken, Nesting, TaskKind, cancellable};
+use crate::util::unwind;
+use crate::wait::{Backoff, Channel, Watch};
 
 /// # Leases
 impl Pool {
@@ -32,16 +33,16 @@ impl Pool {
     /// threads, and any task that is waiting for its forks on that thread.
     ///
     /// Like any task, a lease that has not started is handed back by `shutdown_now`. Running it then
-    /// blocks that thread until the lease ends. Under
-    /// [`hold_paused_clock`](crate::Builder::hold_paused_clock) the clock stands still for the whole
-    /// lease, so a `sleep` between two calls needs `tokio::time::advance`.
+    /// blocks that thread until the lease ends.
     ///
     /// ```
     /// use coremax::{Pool, WorkerLocal};
     ///
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// let pool = Pool::fixed(4);
-    /// let db = WorkerLocal::new(rusqlite::Connection::open_in_memory);
+    /// let db = WorkerLocal::new(rusqlite::Connection::open_in_memory, |db| {
+    ///     db.is_autocommit() || db.execute_batch("ROLLBACK").is_ok()
+    /// });
     ///
     /// let mut lease = pool.lease(&db).await??;
     /// lease.call(|db| db.execute_batch("BEGIN; CREATE TABLE t (n)")).await??;
@@ -72,7 +73,7 @@ impl Pool {
     /// # use coremax::{Pool};
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// # let pool = Pool::fixed(2);
-    /// # let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+    /// # let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory, |_| true);
     /// let lease = pool.try_lease(&db).await??; // The outer error is the refusal.
     /// lease.finish().await?;
     /// # Ok(()) }
@@ -100,7 +101,7 @@ impl Pool {
         let (local, received) = (local.clone(), Arc::clone(&requests));
         let task = cancellable(move |token| serve(&local, report, &received, token));
         let mut lease = Lease {
-            run: self.task(task).lazily(on_full),
+            run: Run::new(self, self.new_task(task, TaskKind::Interactive), on_full),
             error: None,
             requests,
             backoff: Backoff::default(),
@@ -109,7 +110,7 @@ impl Pool {
             let built = lease.reply(built).await?;
             if built.is_err() {
                 // The task is about to return. Waiting for that frees its worker first (P5).
-                let _ = (&mut lease.run).await;
+                let _ = lease.task_outcome().await;
             }
             Ok(built.map(|()| lease))
         }
@@ -118,16 +119,15 @@ impl Pool {
 
 /// One worker and its value, from [`Pool::lease`].
 ///
-/// End it with [`finish`](Self::finish). After a drop, a timeout or `shutdown_now`, the value goes
-/// to its [`reset`](crate::WorkerLocalBuilder::reset) hook. With no such hook, or after a panic in a
-/// call, it is dropped and rebuilt for the next user. So no one inherits a half-done transaction. If no
-/// call has begun, the value is kept as it is.
+/// End it with [`finish`](Self::finish). However it ends, the value then goes to its
+/// [`reset`](crate::WorkerLocalBuilder::reset) hook, so no one inherits a half-done transaction. After
+/// a panic in a call the value is dropped instead. If no call has begun, it is kept as it is.
 ///
 /// ```
 /// # use coremax::{Pool};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// # let pool = Pool::fixed(2);
-/// # let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+/// # let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory, |_| true);
 /// let mut lease = pool.lease(&db).await??;
 /// lease.call(|db| db.execute_batch("BEGIN")).await??;
 /// lease.call(|db| db.execute_batch("COMMIT")).await??;
@@ -136,7 +136,7 @@ impl Pool {
 /// ```
 #[derive(derive_more::Debug)]
 #[debug("Lease({run:?})")]
-#[must_use = "dropping a lease resets or discards its value"]
+#[must_use = "dropping a lease ends it"]
 pub struct Lease<V: 'static> {
     run: Run<()>,
     /// Why the task ended early, once a call has reported that.
@@ -163,6 +163,8 @@ impl<V> Lease<V> {
         let (reply, result) = oneshot::channel();
         if self.error.is_none() {
             let context = self.run.pool.current_context();
+            // Boxed, so that a large closure is not copied from one stack frame to the next.
+            let f = Box::new(f);
             self.send(Request::Call(Box::new(move |value| {
                 let returned = context.run(Nesting::Nested, || unwind::catch(|| f(value)))?;
                 unwind::dispose(reply.send(returned));
@@ -172,7 +174,7 @@ impl<V> Lease<V> {
         self.reply(result).await
     }
 
-    /// Gives the worker back to the pool, and the value back to its thread.
+    /// Resets the value, and gives the worker back to the pool.
     ///
     /// # Errors
     ///
@@ -182,7 +184,15 @@ impl<V> Lease<V> {
             return Err(error);
         }
         self.send(Request::Finish);
-        (&mut self.run).await
+        self.task_outcome().await
+    }
+
+    async fn task_outcome(&mut self) -> Result<(), JoinError> {
+        hold_clock_during(self.holds_paused_clock(), &mut self.run).await
+    }
+
+    fn holds_paused_clock(&self) -> bool {
+        self.run.pool.executor().config.hold_paused_clock
     }
 
     /// The channel refuses a request only once the task has ended, and `run` reports why.
@@ -202,18 +212,23 @@ impl<V> Lease<V> {
         if let Some(error) = &self.error {
             return Err(error.duplicate());
         }
-        let spinner = &self.run.pool.executor().spinner;
-        let spin = || spinner.wait_in_poll(&self.backoff, || !reply.is_empty());
-        let mut waited = self.run.is_submitted().then(spin);
-        poll_fn(|cx| {
+        let should_hold = self.holds_paused_clock();
+        let mut watch = Watch::default();
+        if self.run.is_submitted() {
+            watch = self.run.pool.executor().spinner.begin_watch(&self.backoff);
+        }
+        let poll_reply = poll_fn(|cx| {
             // A reply comes first, even after a timeout, because the call has had its effect.
             if !reply.is_terminated()
                 && let Poll::Ready(Ok(value)) = Pin::new(&mut reply).poll(cx)
             {
-                spend_budget(cx, waited.take().unwrap_or_default());
+                watch.end(&self.backoff);
                 return Poll::Ready(Ok(value));
             }
-            ready!(self.run.poll_finished(cx));
+            if self.run.poll_finished(cx).is_pending() {
+                watch.go_on(&self.backoff, cx);
+                return Poll::Pending;
+            }
             Poll::Ready(reply.try_recv().map_err(|_| {
                 let outcome = self.run.take_outcome();
                 let error = outcome.expect_err("only `finish` ends a lease well");
@@ -221,8 +236,8 @@ impl<V> Lease<V> {
                 self.drop_requests();
                 error
             }))
-        })
-        .await
+        });
+        hold_clock_during(should_hold, poll_reply).await
     }
 }
 
@@ -252,7 +267,7 @@ fn serve<V: 'static, E: 'static>(
                 unwind::dispose(request);
                 break;
             }
-            Request::Finish => return loan.end(Ending::Done),
+            Request::Finish => break,
             Request::Call(call) => {
                 if let Err(payload) = loan.call(call) {
                     drop(loan);
@@ -261,7 +276,7 @@ fn serve<V: 'static, E: 'static>(
             }
         }
     }
-    loan.end(Ending::Unfinished);
+    loan.end(Ending::Lease);
 }
 
 type Call<V> = Box<dyn FnOnce(&mut V) -> Result<(), unwind::PanicPayload> + Send>;

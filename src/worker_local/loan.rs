@@ -19,11 +19,12 @@ const MAX_EARLY: f64 = 0.1;
 /// How a use ended.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Ending {
+    /// The closure returned `Ok`, so the value needs no reset.
     Done,
-    /// The closure returned an error. With no `reset`, the value is kept.
+    /// The closure returned an error.
     Failed,
-    /// The use was interrupted, or was a lease that was not finished. With no `reset`, the value is dropped.
-    Unfinished,
+    /// The use was a lease, whose calls may have failed or left a transaction open.
+    Lease,
 }
 
 /// A value that is out of its thread's table. Unless the loan is ended, the value is dropped.
@@ -87,30 +88,26 @@ impl<'a, V, E> Loan<'a, V, E> {
         }
     }
 
-    fn may_keep(&mut self, mut ending: Ending) -> bool {
+    fn may_keep(&mut self, ending: Ending) -> bool {
         let shared = self.shared;
         let entry = self.entry.as_mut().expect("a loan has a value");
+        let mut needs_reset = ending != Ending::Done;
         if let Some(interrupter) = self.interrupter.take().filter(Interrupter::has_fired) {
-            // With no `reset` the value is dropped, so a late interrupt can hit nothing.
-            if shared.reset.is_some() {
-                interrupter.wait_for_arrival();
-            }
-            ending = Ending::Unfinished;
+            interrupter.wait_for_arrival();
+            needs_reset = true;
         }
-        let is_fit = match &shared.reset {
-            Some(reset) if ending != Ending::Done => ask("a reset hook", || reset(entry.value())),
-            _ => ending != Ending::Unfinished,
+        if needs_reset && !ask("a reset hook", || (shared.reset)(entry.value())) {
+            return false;
+        }
+        entry.check_at = shared.next_check();
+        let Some(is_intact) = &shared.is_intact else {
+            return true;
         };
-        // A manager need not notice that its server has gone, so it is asked after an error.
-        let is_suspect =
-            ending == Ending::Failed && shared.reset.is_none() && shared.is_intact.is_some();
-        entry.check_at = if is_suspect {
-            Timestamp::ZERO
-        } else {
-            shared.next_check()
-        };
-        let is_intact = shared.is_intact.as_ref();
-        is_fit && is_intact.is_none_or(|is_intact| ask("a manager", || is_intact(entry.value())))
+        if ending == Ending::Failed {
+            // A manager need not notice that its server has gone, so the next use checks first.
+            entry.check_at = Timestamp::ZERO;
+        }
+        ask("a manager", || is_intact(entry.value()))
     }
 }
 

@@ -14,8 +14,9 @@ pub use self::lease::Lease;
 use self::loan::{Ending, Loan};
 use crate::batch::TaskSet;
 use crate::error::{JoinError, JoinErrorKind};
-use crate::local;
+use crate::local::{self, Clearing};
 use crate::pool::Pool;
+use crate::runtime::hold_clock_during;
 use crate::task::{Nesting, TaskKind, Unstarted, cancellable, wait_until_stopped};
 use crate::util::unwind;
 
@@ -30,7 +31,9 @@ use crate::util::unwind;
 ///
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let pool = Pool::fixed(4);
-/// let db = WorkerLocal::new(rusqlite::Connection::open_in_memory);
+/// let db = WorkerLocal::new(rusqlite::Connection::open_in_memory, |db| {
+///     db.is_autocommit() || db.execute_batch("ROLLBACK").is_ok()
+/// });
 /// let sum: i64 = pool
 ///     .run(move || db.with(|db| db.query_row("SELECT 1 + 2", [], |row| row.get(0))))
 ///     .await??;
@@ -67,19 +70,36 @@ pub struct WorkerLocal<V, E> {
 
 impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     /// `init` builds a thread's value when that thread first needs it.
-    pub fn new(init: impl Fn() -> Result<V, E> + Send + Sync + 'static) -> Self {
-        Self::builder(init).build()
+    ///
+    /// `reset` makes the value fit for the next caller. It runs after a use that returned `Err` or was
+    /// interrupted, and after every lease that was used, finished or not. `true` keeps the value, and
+    /// `false` drops it. For a connection, roll back any open transaction. For a value that an error
+    /// cannot leave half changed, pass `|_| true`.
+    ///
+    /// ```
+    /// let buffer = coremax::WorkerLocal::new(|| Ok::<_, ()>(Vec::<u8>::new()), |buffer| {
+    ///     buffer.clear();
+    ///     true
+    /// });
+    /// assert!(buffer.with(|buffer| Err::<(), _>(buffer.push(1))).is_err());
+    /// assert_eq!(buffer.with(|buffer| Ok(buffer.len())), Ok(0));
+    /// ```
+    pub fn new(
+        init: impl Fn() -> Result<V, E> + Send + Sync + 'static,
+        reset: impl Fn(&mut V) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self::builder(init).reset(reset).build()
     }
 
-    /// Calls `f` with this thread's value. An error from `f` leaves the value in place, unless a
-    /// [`reset`](WorkerLocalBuilder::reset) hook drops it. On a thread
+    /// Calls `f` with this thread's value. After an error from `f`, the value goes to the
+    /// [`reset`](WorkerLocalBuilder::reset) hook. On a thread
     /// that is exiting and has dropped its values, one is built for this call alone.
     ///
     /// ```
     /// # use coremax::{Pool};
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// # let pool = Pool::fixed(2);
-    /// # let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+    /// # let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory, |_| true);
     /// pool.run(move || db.with(|db| db.execute_batch("CREATE TABLE t (n)"))).await??;
     /// # Ok(()) }
     /// ```
@@ -102,7 +122,9 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     /// ```
     /// use std::error::Error;
     ///
-    /// let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+    /// let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory, |db| {
+    ///     db.is_autocommit() || db.execute_batch("ROLLBACK").is_ok()
+    /// });
     /// let port = db.try_with(|db| -> Result<u16, Box<dyn Error>> {
     ///     let text: String = db.query_row("SELECT '8080'", [], |row| row.get(0))?;
     ///     Ok(text.parse()?)
@@ -133,7 +155,9 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     /// [`with`](Self::with), it is dropped when the closure returns.
     ///
     /// ```
-    /// let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+    /// let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory, |db| {
+    ///     db.is_autocommit() || db.execute_batch("ROLLBACK").is_ok()
+    /// });
     /// let result = db.with(|connection| {
     ///     connection.execute_batch("not SQL").inspect_err(|_| db.discard())
     /// });
@@ -151,12 +175,18 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     ///
     /// ```
     /// # #[tokio::main] async fn main() {
-    /// let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+    /// let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory, |db| {
+    ///     db.is_autocommit() || db.execute_batch("ROLLBACK").is_ok()
+    /// });
     /// db.clear().await; // The workers have closed their connections.
     /// # }
     /// ```
     pub fn clear(&self) -> impl Future<Output = ()> + Send + 'static + use<V, E> {
-        wait_until_stopped(self.shared.owner.clear())
+        let Clearing {
+            signals,
+            holds_paused_clock,
+        } = self.shared.owner.clear();
+        hold_clock_during(holds_paused_clock, wait_until_stopped(signals))
     }
 
     /// Starts workers up to the pool's [thread limit](crate::Metrics::thread_limit), and builds a
@@ -169,7 +199,9 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// let pool = coremax::Pool::fixed(4);
-    /// let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory);
+    /// let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory, |db| {
+    ///     db.is_autocommit() || db.execute_batch("ROLLBACK").is_ok()
+    /// });
     /// db.warm_up(&pool).await??;
     /// assert_eq!(pool.metrics().threads(), 4);
     /// # Ok(()) }
@@ -186,7 +218,8 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
         E: Send,
     {
         let (local, pool) = (self.clone(), pool.clone());
-        async move {
+        let should_hold = pool.executor().config.hold_paused_clock;
+        hold_clock_during(should_hold, async move {
             let build = || {
                 let (local, context) = (local.clone(), pool.current_context());
                 cancellable(move |token| {
@@ -205,7 +238,7 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
             }
             let mut builds = TaskSet::new(&pool);
             pool.executor().run_on_each_worker(|| {
-                let (task, handle) = pool.task(build()).split(TaskKind::Plain);
+                let (task, handle) = pool.new_task(build(), TaskKind::Awaited);
                 builds.push(handle);
                 task.mark_returned();
                 Unstarted { task }
@@ -220,7 +253,7 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
                 }
             }
             Ok(Ok(()))
-        }
+        })
     }
 }
 

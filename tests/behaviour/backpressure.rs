@@ -1,6 +1,6 @@
 //! Waiting for room: `run`, `try_run`, `reserve` and permits.
 
-use coremax::{JoinErrorKind, Order, Pool, RejectReason, RejectionPolicy};
+use coremax::{JoinErrorKind, Pool, RejectReason, RejectionPolicy};
 use futures::executor::block_on;
 use tokio_test::{assert_pending, assert_ready_err, assert_ready_ok, task};
 
@@ -170,7 +170,7 @@ async fn an_endless_stream_is_read_only_as_fast_as_it_is_mapped() {
 
 #[test]
 fn waiters_follow_the_order_of_priority() {
-    let pool = bounded(1, 0).order(Order::Priority).build().unwrap();
+    let pool = bounded(1, 0).build().unwrap();
     let (gate, journal) = (occupy(&pool, 1), Journal::default());
     let mut runs =
         [('a', 0), ('b', -1), ('c', 100), ('d', 0), ('e', 100)].map(|(letter, priority)| {
@@ -189,8 +189,8 @@ fn waiters_follow_the_order_of_priority() {
 
 #[test]
 fn a_periodic_job_that_overruns_keeps_no_waiter_out() {
-    for (order, slots) in [(Order::Fifo, 0), (Order::Priority, 0), (Order::Fifo, 1)] {
-        let pool = bounded(1, slots).order(order).build().unwrap();
+    for slots in [0, 1] {
+        let pool = bounded(1, slots).build().unwrap();
         // Each run takes longer than the period, so the next is always due.
         let period = std::time::Duration::from_nanos(1);
         let jobs = [(); 3].map(|()| pool.schedule_at_fixed_rate(SOON, period, |_| ()).start());

@@ -13,7 +13,7 @@ use crate::support::{
 
 #[test]
 fn p4_a_cancelled_task_frees_its_slot_and_captures_at_once() {
-    for order in [Order::Fifo, Order::Priority] {
+    for order in [Order::Fifo, Order::Adaptive] {
         let (pool, drops) = (
             bounded(1, 1).order(order).build().unwrap(),
             Counter::default(),

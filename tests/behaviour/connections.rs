@@ -16,7 +16,7 @@ fn numbered() -> (WorkerLocalBuilder<(usize, OnDrop), &'static str>, Counter) {
     let (builds, drops) = (Counter::default(), Counter::default());
     let counted = drops.clone();
     (
-        WorkerLocal::builder(move || Ok((builds.add(), counted.drops()))),
+        WorkerLocal::builder(move || Ok((builds.add(), counted.drops()))).reset(|_| false),
         drops,
     )
 }
@@ -121,7 +121,7 @@ fn an_interrupt_repeats_on_a_thread_of_its_own_until_the_use_ends() {
         gate.open();
         resolve(handle.stopped());
         let at_the_end = calls.entries();
-        // With no `reset`, an interrupted value is dropped.
+        // The interrupted value went to `reset`, which dropped it.
         assert_eq!(number_on(&pool, &local), 2);
         assert_eq!(calls.entries(), at_the_end);
         assert_eq!(at_the_end[0], "coremax-interrupt");
@@ -184,7 +184,7 @@ fn uses_share_their_attempts_while_the_server_is_down() {
             .ok_or("down")
     });
     let (local, pool, start) = (
-        local.retry_for(HOUR).build(),
+        local.reset(|_| true).retry_for(HOUR).build(),
         Pool::fixed(WORKERS),
         Instant::now(),
     );
@@ -207,6 +207,7 @@ fn retries_end_with_the_last_error_at_their_limit_or_at_a_cancel() {
         let attempts = attempts.clone();
         WorkerLocal::<(), _>::builder(move || Err(attempts.add()))
             .retry_for(limit)
+            .reset(|_| true)
             .build()
     };
     let attempts = Counter::default();
@@ -257,12 +258,12 @@ fn warm_up_holds_no_worker_while_another_is_busy() {
 #[test]
 fn warm_up_gives_an_error_a_panic_or_a_refusal() {
     let (pool, outage) = (Pool::fixed(2), Outage::default());
-    let failing = WorkerLocal::<(), _>::new(|| Err("wrong password"));
+    let failing = WorkerLocal::<(), _>::new(|| Err("wrong password"), |_| true);
     assert_eq!(
         resolve(failing.warm_up(&pool)).unwrap(),
         Err("wrong password")
     );
-    let panicking = WorkerLocal::<(), ()>::new(|| panic!("boom"));
+    let panicking = WorkerLocal::<(), ()>::new(|| panic!("boom"), |_| true);
     assert_eq!(
         kind(resolve(panicking.warm_up(&pool))),
         JoinErrorKind::Panicked
@@ -352,14 +353,17 @@ fn a_worker_that_is_dropping_a_value_misses_no_task_and_delays_none() {
             Counter::default(),
         );
         let (closed, begin) = (std::sync::Mutex::new(Some(closed)), begun.calls());
-        let local = WorkerLocal::new(move || {
-            let closed = std::sync::Mutex::new(closed.lock().unwrap().take().unwrap());
-            let begin = begin.clone();
-            // This wait parks the thread, as the pool's own does.
-            Ok::<_, ()>(OnDrop::new(move || {
-                _ = (begin(), closed.lock().unwrap().recv())
-            }))
-        });
+        let local = WorkerLocal::new(
+            move || {
+                let closed = std::sync::Mutex::new(closed.lock().unwrap().take().unwrap());
+                let begin = begin.clone();
+                // This wait parks the thread, as the pool's own does.
+                Ok::<_, ()>(OnDrop::new(move || {
+                    _ = (begin(), closed.lock().unwrap().recv())
+                }))
+            },
+            |_| true,
+        );
         pool.prestart_all().unwrap();
         let own = local.clone();
         join(pool.submit(move || own.with(|_| Ok(()))))

@@ -1,15 +1,14 @@
 //! What follows a task from its submitter: span, dispatcher, runtime and task-locals.
 
 use std::cell::Cell;
-use std::time::Duration;
 
-use coremax::{JoinErrorKind, Pool};
+use coremax::{JoinError, JoinErrorKind, Pool, TaskStream};
+use futures::TryStreamExt;
 use futures::executor::block_on;
 use tokio::runtime::{self, Handle};
-use tokio::time::Instant;
 use tracing::{Instrument, Span, info, info_span};
 
-use crate::support::{Gate, HOUR, Journal, Logs, OnDrop, SOON, bounded, finish, join, occupy};
+use crate::support::{HOUR, Journal, Logs, OnDrop, SOON, bounded, finish, join, occupy};
 
 tokio::task_local! {
     static REQUEST: u32;
@@ -89,7 +88,8 @@ fn p8_a_task_outlives_its_runtime() {
     let gate = occupy(&pool, 1);
     let runtime = runtime::Builder::new_current_thread().build().unwrap();
     let handle = (runtime.enter(), pool.submit(|| 1)).1;
-    drop((runtime, gate));
+    runtime.shutdown_background();
+    gate.open();
     assert_eq!(join(handle).unwrap(), 1);
 }
 
@@ -124,35 +124,6 @@ async fn task_locals_are_propagated_when_they_are_set() {
         (Some(8), None)
     );
     assert_eq!(pool.run(read).await.unwrap(), (None, None));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_held_clock_stands_still_until_the_task_is_done() {
-    let pool = Pool::builder().hold_paused_clock(true).build().unwrap();
-    let _far_off = pool.schedule(HOUR, || ());
-    let start = Instant::now();
-    for _ in 0..50 {
-        // The pause gives an idle runtime the chance to jump, which it must not take.
-        let work = pool.run(|| std::thread::sleep(Duration::from_micros(200)));
-        tokio::time::timeout(HOUR, work).await.unwrap().unwrap();
-    }
-    assert_eq!(start.elapsed(), Duration::ZERO);
-    tokio::time::sleep(HOUR).await;
-    assert!(start.elapsed() >= HOUR);
-}
-
-#[test]
-fn a_held_clock_does_not_delay_dropping_the_runtime() {
-    let (pool, gate) = (
-        Pool::builder().hold_paused_clock(true).build().unwrap(),
-        Gate::default(),
-    );
-    let mut builder = runtime::Builder::new_current_thread();
-    let runtime = builder.enable_time().start_paused(true).build().unwrap();
-    let handle = (runtime.enter(), pool.submit(gate.wait())).1;
-    gate.await_arrivals(1);
-    drop(runtime);
-    assert!(!handle.is_finished());
 }
 
 #[test]
@@ -201,25 +172,6 @@ fn events_keep_their_targets() {
     ] {
         assert!(!logs.lines_with(event).is_empty(), "{event}");
     }
-}
-
-#[test]
-fn held_clocks_leave_tokios_blocking_threads_usable() {
-    let mut builder = runtime::Builder::new_current_thread();
-    let runtime = builder
-        .max_blocking_threads(1)
-        .start_paused(true)
-        .build()
-        .unwrap();
-    let pool = Pool::builder().hold_paused_clock(true).build().unwrap();
-    let nested = || block_on(tokio::task::spawn_blocking(|| 1)).unwrap();
-    let handles = (runtime.enter(), [nested; 4].map(|task| pool.submit(task))).1;
-    assert_eq!(
-        runtime
-            .block_on(futures::future::try_join_all(handles))
-            .unwrap(),
-        [1; 4]
-    );
 }
 
 #[test]
@@ -298,16 +250,6 @@ fn a_task_can_be_refused_while_its_task_local_is_borrowed() {
     assert_eq!(logs.lines_with("ERROR"), [""; 0]);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_batch_with_nothing_outstanding_does_not_hold_the_clock() {
-    let pool = Pool::builder().hold_paused_clock(true).build().unwrap();
-    // More than one poll's budget, so some are still to be submitted.
-    let mut all = pool.invoke_all([|| (); 200]);
-    assert!(futures::poll!(&mut all).is_pending());
-    tokio::time::sleep(HOUR).await;
-    assert_eq!(all.await.len(), 200);
-}
-
 #[test]
 fn p8_custom_contexts_are_entered_in_order_around_each_task() {
     use crate::support::{Journal, OnDrop, resolve};
@@ -337,4 +279,39 @@ fn p8_custom_contexts_are_entered_in_order_around_each_task() {
 
     let faulty = Pool::builder().propagate_with(|| (), |()| panic!("boom"));
     assert_eq!(resolve(faulty.build().unwrap().run(|| 7)).unwrap(), 7);
+}
+
+/// A stream whose one item tells the context that its task had.
+fn context_stream(pool: &Pool) -> TaskStream<(Option<u32>, Option<&'static str>), JoinError> {
+    pool.stream(1, |sender| {
+        info!("streaming");
+        sender.send((REQUEST.try_get().ok(), USER.try_get().ok()))
+    })
+}
+
+#[test]
+fn p8_a_stream_has_the_context_of_the_call_that_made_it() {
+    let logs = Logs::default();
+    let _subscriber = logs.install();
+    let pool = Pool::builder().propagate(&REQUEST).propagate(&USER);
+    let pool = pool.build().unwrap();
+    let mut body =
+        info_span!("handler").in_scope(|| REQUEST.sync_scope(7, || context_stream(&pool)));
+    // The server polls the body after the handler has returned. Its context only fills the gaps.
+    let item = REQUEST.scope(8, USER.scope("ann", body.try_next()));
+    let item = block_on(item.instrument(info_span!("server")));
+    assert_eq!(item.unwrap(), Some((Some(7), Some("ann"))));
+    assert_eq!(logs.lines_with(" handler: ").len(), 1);
+
+    let mut made_outside = context_stream(&pool);
+    block_on(made_outside.try_next().instrument(info_span!("reader"))).unwrap();
+    assert_eq!(logs.lines_with(" reader: ").len(), 1);
+}
+
+#[test]
+fn p8_a_stream_that_was_made_outside_a_runtime_gets_that_of_its_reader() {
+    let mut items = Pool::fixed(1).stream(1, |sender| sender.send(Handle::current().id()));
+    let runtime = runtime::Builder::new_current_thread().build().unwrap();
+    let item = runtime.block_on(items.try_next());
+    assert_eq!(item.unwrap(), Some(runtime.handle().id()));
 }

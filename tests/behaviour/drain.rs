@@ -183,7 +183,7 @@ fn a_task_outside_the_workers_may_follow_up_but_its_caller_may_not() {
 #[test]
 fn follow_ups_need_the_option_and_must_come_from_the_same_pool() {
     let plain = Pool::fixed(1);
-    let own = plain.submit(after_shutdown(&plain, |pool| pool.enqueue(|| ())));
+    let own = plain.submit(after_shutdown(&plain, |pool| pool.submit(|| ())));
     assert_eq!(
         error_now(join(own).unwrap()).kind(),
         JoinErrorKind::Shutdown

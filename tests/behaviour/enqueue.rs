@@ -1,6 +1,6 @@
 //! Tasks that must not be lost.
 
-use coremax::{JoinErrorKind, Order, RejectReason, RejectionPolicy};
+use coremax::{JoinErrorKind, Order, Pool, RejectReason, RejectionPolicy};
 use futures::FutureExt;
 
 use crate::support::*;
@@ -62,8 +62,12 @@ fn shutdown_runs_the_waiting_tasks_and_refuses_new_ones() {
 
 #[test]
 fn dropping_the_pool_runs_the_waiting_tasks() {
-    let (pool, writes) = (bounded(1, 0).build().unwrap(), Counter::default());
-    let (gate, termination) = (occupy(&pool, 1), pool.await_termination());
+    let pool = bounded(1, 0).wait_at_exit(false).build().unwrap();
+    let (gate, termination, writes) = (
+        occupy(&pool, 1),
+        pool.await_termination(),
+        Counter::default(),
+    );
     (0..5).for_each(|_| _ = pool.enqueue(writes.calls()));
     drop((pool, gate));
     resolve(termination);
@@ -106,7 +110,7 @@ fn max_waiters_bounds_it_and_a_cancel_frees_a_place() {
 
 #[test]
 fn discard_oldest_evicts_other_tasks_only() {
-    for order in [Order::Fifo, Order::Priority] {
+    for order in [Order::Fifo, Order::Adaptive] {
         let pool = bounded(1, 2).order(order);
         let pool = pool
             .rejection(RejectionPolicy::DiscardOldest)
@@ -154,4 +158,60 @@ fn a_work_stealing_pool_runs_the_waiting_tasks_at_shutdown() {
     pool.shutdown();
     gate.open();
     assert_eq!(finish(&pool).succeeded(), 22);
+}
+
+/// Pools of each kind, with one worker and `slots` in the queue.
+fn pools(slots: usize) -> impl Iterator<Item = Pool> {
+    let pools = [
+        bounded(1, slots).build(),
+        #[cfg(feature = "rayon")]
+        bounded(1, slots).build_work_stealing(),
+    ];
+    pools.into_iter().map(Result::unwrap)
+}
+
+#[test]
+fn p10_a_running_task_can_enqueue_its_next_step_after_a_shutdown() {
+    for pool in pools(0).chain(pools(4)) {
+        let (inner, writes) = (pool.clone(), Counter::default());
+        let write = writes.calls();
+        let first = pool.enqueue(move || {
+            inner.shutdown();
+            (0..3).for_each(|_| _ = inner.enqueue(write.clone()));
+            (inner.execute(write.clone()), resolve(inner.run(write)))
+        });
+        let (executed, run) = join(first).unwrap();
+        assert_eq!(executed.unwrap_err().reason(), RejectReason::Shutdown);
+        assert_eq!(kind(run), JoinErrorKind::Shutdown);
+        finish(&pool);
+        assert_eq!(writes.get(), 3);
+    }
+}
+
+#[test]
+fn p10_a_next_step_gets_a_new_worker_if_the_idle_ones_have_left() {
+    let pool = Pool::fixed(2);
+    pool.prestart_all().unwrap();
+    let inner = pool.clone();
+    let first = pool.enqueue(move || {
+        inner.shutdown();
+        until_eq(|| inner.metrics().threads(), 1);
+        join(inner.enqueue(|| 7))
+    });
+    assert_eq!(join(first).unwrap().unwrap(), 7);
+    finish(&pool);
+}
+
+#[test]
+fn a_next_step_is_refused_after_shutdown_now_and_by_another_pool() {
+    let (pool, other) = (Pool::fixed(1), Pool::fixed(1));
+    let (inner, kinds) = (pool.clone(), Journal::default());
+    let (_busy, noted) = (occupy(&other, 1), kinds.clone());
+    other.shutdown();
+    pool.enqueue(move || {
+        noted.push(error_now(other.enqueue(|| ())).kind());
+        inner.shutdown_now();
+        noted.push(error_now(inner.enqueue(|| ())).kind());
+    });
+    until_eq(|| kinds.entries(), vec![JoinErrorKind::Shutdown; 2]);
 }

@@ -21,12 +21,14 @@ type Number = WorkerLocal<(Rc<Cell<u32>>, OnDrop), ()>;
 fn database() -> (TempDir, Database) {
     let directory = TempDir::new().unwrap();
     let path = directory.path().join("db");
-    let db = WorkerLocal::new(move || {
+    let open = move || {
         let db = Connection::open(&path)?;
         db.execute_batch("PRAGMA synchronous = OFF; CREATE TABLE IF NOT EXISTS t (n)")?;
         Ok(db)
-    });
-    (directory, db)
+    };
+    let roll_back =
+        |db: &mut Connection| db.is_autocommit() || db.execute_batch("ROLLBACK").is_ok();
+    (directory, WorkerLocal::new(open, roll_back))
 }
 
 fn rows(pool: &Pool, db: &Database) -> String {
@@ -51,16 +53,20 @@ fn take<V, E: Send + std::fmt::Debug + 'static>(
     resolve(pool.lease(local)).unwrap().unwrap()
 }
 
-/// A number that cannot leave its thread. Notes the thread each time one is built or dropped.
+/// A number that cannot leave its thread. Its reset keeps only a zero. Notes the thread each time one is
+/// built or dropped.
 fn number() -> (Number, Journal<ThreadId>) {
     let threads = Journal::default();
     let journal = threads.clone();
-    let local = WorkerLocal::new(move || {
-        let journal = journal.clone();
-        let note = move || journal.push(thread::current().id());
-        note();
-        Ok((Rc::default(), OnDrop::new(note)))
-    });
+    let local = WorkerLocal::new(
+        move || {
+            let journal = journal.clone();
+            let note = move || journal.push(thread::current().id());
+            note();
+            Ok((Rc::default(), OnDrop::new(note)))
+        },
+        |(number, _): &mut (Rc<Cell<u32>>, _)| number.get() == 0,
+    );
     (local, threads)
 }
 
@@ -107,6 +113,34 @@ fn no_one_inherits_a_transaction_after_a_drop_a_panic_or_an_unpolled_finish() {
             assert_eq!(rows(&pool, &db), "");
         }
         finish(&pool);
+    }
+}
+
+#[test]
+fn p11_a_commit_that_fails_does_not_swallow_the_next_callers_insert() {
+    const FAILS_AT_COMMIT: &str = "PRAGMA foreign_keys = ON;
+        CREATE TABLE IF NOT EXISTS parent (id PRIMARY KEY);
+        CREATE TABLE IF NOT EXISTS child (id REFERENCES parent DEFERRABLE INITIALLY DEFERRED);
+        BEGIN; INSERT INTO child VALUES (1); COMMIT";
+    let in_a_lease: fn(&Pool, &Database) = |pool, db| {
+        let mut lease = take(pool, db);
+        let commit = resolve(lease.call(|db| db.execute_batch(FAILS_AT_COMMIT)));
+        commit.unwrap().unwrap_err();
+        resolve(lease.finish()).unwrap();
+    };
+    let in_a_task: fn(&Pool, &Database) = |pool, db| {
+        let db = db.clone();
+        let commit = pool.run(move || db.with(|db| db.execute_batch(FAILS_AT_COMMIT)));
+        resolve(commit).unwrap().unwrap_err();
+    };
+    for fail in [in_a_lease, in_a_task] {
+        let (pool, (_directory, db)) = (Pool::fixed(1), database());
+        fail(&pool, &db);
+        let theirs = db.clone();
+        let insert = move || theirs.with(|db| db.execute("INSERT INTO t VALUES (2)", []));
+        resolve(pool.run(insert)).unwrap().unwrap();
+        // Another connection sees only what has been committed.
+        assert_eq!(rows(&Pool::fixed(1), &db), "2");
     }
 }
 
@@ -179,22 +213,19 @@ async fn concurrent_leases_never_share_a_value() {
 }
 
 #[test]
-fn finish_keeps_the_value_and_a_drop_rebuilds_it_on_its_own_thread() {
+fn p11_reset_decides_after_every_used_lease_on_the_values_own_thread() {
+    let endings: [fn(Lease<_>); 2] = [drop, |lease| resolve(lease.finish()).unwrap()];
     for pool in one_worker_pools() {
-        let (local, threads) = number();
-        let mut lease = take(&pool, &local);
-        resolve(lease.call(|v| v.0.set(7))).unwrap();
-        thread::spawn(|| resolve(lease.finish()).unwrap())
-            .join()
-            .unwrap();
-        for expected in [7, 0] {
-            assert_eq!(
-                resolve(take(&pool, &local).call(|v| v.0.get())).unwrap(),
-                expected
-            );
+        for end in endings {
+            let (local, threads) = number();
+            for (number, builds_and_drops) in [(0, 1), (7, 2)] {
+                let mut lease = take(&pool, &local);
+                resolve(lease.call(move |v| v.0.set(number))).unwrap();
+                thread::spawn(move || end(lease)).join().unwrap();
+                let worker = join(pool.submit(|| thread::current().id())).unwrap();
+                assert_eq!(threads.entries(), vec![worker; builds_and_drops]);
+            }
         }
-        let worker = join(pool.submit(|| thread::current().id())).unwrap();
-        assert_eq!(threads.entries(), [worker; 4]);
     }
 }
 
@@ -212,7 +243,7 @@ fn it_waits_for_room_from_its_first_poll_and_a_drop_gives_up_the_place() {
 #[test]
 fn p5_the_worker_is_free_when_finish_or_a_failed_init_answers() {
     let (pool, (local, _)) = (bounded(1, 0).build().unwrap(), number());
-    let broken = WorkerLocal::<(), _>::new(|| Err("no database"));
+    let broken = WorkerLocal::<(), _>::new(|| Err("no database"), |_| true);
     for _ in 0..200 {
         resolve(take(&pool, &local).finish()).unwrap();
         resolve(pool.try_run(|| ())).unwrap();
@@ -227,7 +258,7 @@ fn p5_the_worker_is_free_when_finish_or_a_failed_init_answers() {
 
 #[test]
 fn a_panic_in_init_is_the_leases_error() {
-    let local = WorkerLocal::<(), ()>::new(|| panic!("boom"));
+    let local = WorkerLocal::<(), ()>::new(|| panic!("boom"), |_| true);
     assert_eq!(
         kind(resolve(Pool::fixed(1).lease(&local))),
         JoinErrorKind::Panicked

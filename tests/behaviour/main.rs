@@ -5,6 +5,7 @@ mod support;
 
 mod auto;
 mod backpressure;
+mod budget;
 mod cancellation;
 mod chains;
 mod config;
@@ -12,6 +13,7 @@ mod connections;
 mod context;
 mod drain;
 mod enqueue;
+mod exit;
 #[cfg(feature = "rayon")]
 mod fork_join;
 mod handles;
@@ -23,11 +25,13 @@ mod limit_latch;
 mod metrics;
 mod overload;
 mod panics;
+mod paused_clock;
 mod priority;
 #[cfg(feature = "prometheus")]
 mod prometheus;
 mod reconfigure;
 mod rejection;
+mod runtimes;
 mod scheduling;
 mod serial;
 mod shutdown;

@@ -152,3 +152,27 @@ fn every_way_in_records_the_callers_location() {
     finish(&pool);
     assert_eq!(journal.entries(), [file!(); 15]);
 }
+
+#[test]
+fn a_panic_after_a_cancel_is_counted_beside_the_cancel() {
+    let (pool, gate) = (Pool::fixed(2), Gate::default());
+    let (in_task, in_run) = (gate.wait(), gate.wait());
+    let task = pool.submit(move || {
+        in_task();
+        panic!("boom")
+    });
+    let job = pool.schedule_with_fixed_delay(SOON, HOUR, move |_| {
+        in_run();
+        panic!("boom")
+    });
+    let job = job.start();
+    gate.await_arrivals(2);
+    task.cancel();
+    job.cancel();
+    gate.open();
+    join(pool.submit(|| panic!("not cancelled"))).unwrap_err();
+    let metrics = finish(&pool);
+    assert_eq!(metrics.panicked_after_cancel(), 2);
+    let kinds = [JoinErrorKind::Cancelled, JoinErrorKind::Panicked];
+    assert_eq!(kinds.map(|kind| metrics.failed(kind)), [2, 1]);
+}

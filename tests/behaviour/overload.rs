@@ -3,42 +3,24 @@
 use std::time::Duration;
 
 use coremax::{JoinError, JoinErrorKind, Order, Pool, Settings, TaskOptions};
+use futures::FutureExt;
+use futures::future::join_all;
 
 use crate::support::*;
 
-/// A backlog that lasts this long turns `Order::Adaptive` round.
-const OVERLOAD: Duration = Duration::from_millis(100);
-
-/// The order in which four tasks run, once they have waited for long.
-fn order_under_overload(slots: usize, options: TaskOptions) -> Vec<u8> {
-    let pool = bounded(1, slots).order(Order::Adaptive).build().unwrap();
-    let (gate, journal, view) = (occupy(&pool, 1), Journal::default(), pool.with(options));
-    (0..4).for_each(|n| _ = view.enqueue(journal.note(n)));
-    until(|| pool.metrics().longest_waiting() > OVERLOAD);
-    gate.open();
-    finish(&pool);
-    journal.entries()
-}
-
 #[test]
-fn under_overload_the_newest_goes_first_and_none_is_dropped() {
-    assert_eq!(order_under_overload(8, TaskOptions::new()), [3, 2, 1, 0]);
-}
-
-#[test]
-fn a_tenants_waiting_callers_follow_the_same_order() {
-    assert_eq!(
-        order_under_overload(0, TaskOptions::new().tenant(1)),
-        [3, 2, 1, 0]
-    );
-}
-
-#[test]
-fn a_serial_key_keeps_its_order() {
-    assert_eq!(
-        order_under_overload(4, TaskOptions::new().serial(1)),
-        [0, 1, 2, 3]
-    );
+fn a_backlog_that_no_caller_gives_up_on_keeps_its_order() {
+    /// Longer than the pause which `Order::Adaptive` takes for a burst.
+    const STALL: Duration = Duration::from_millis(100);
+    for (slots, options) in [(8, TaskOptions::new()), (0, TaskOptions::new().tenant(1))] {
+        let pool = bounded(1, slots).order(Order::Adaptive).build().unwrap();
+        let (gate, journal, view) = (occupy(&pool, 1), Journal::default(), pool.with(options));
+        (0..4).for_each(|n| _ = view.enqueue(journal.note(n)));
+        until(|| pool.metrics().longest_waiting() > STALL);
+        gate.open();
+        finish(&pool);
+        assert_eq!(journal.entries(), [0, 1, 2, 3]);
+    }
 }
 
 /// A pool whose only worker is stuck, and whose tasks may not wait long.
@@ -70,8 +52,10 @@ fn queued_tasks_and_waiters_time_out_while_every_worker_is_stuck() {
     let (pool, gate) = stuck(1);
     let views = [TaskOptions::new(), TaskOptions::new().tenant(1).serial(1)].map(|o| pool.with(o));
     for view in views {
-        let handles = [(); 3].map(|()| view.enqueue(|| ()));
-        handles.into_iter().map(join).for_each(assert_never_started);
+        let handles = [(); 3].map(|()| view.run(|| ()));
+        resolve(join_all(handles))
+            .into_iter()
+            .for_each(assert_never_started);
     }
     until_eq(
         || pool.metrics().queued() + pool.metrics().waiting_for_room(),
@@ -143,23 +127,41 @@ fn it_does_not_limit_running_time() {
 fn a_new_limit_applies_to_the_tasks_that_already_wait() {
     let pool = bounded(1, 1).max_queue_wait(HOUR).build().unwrap();
     let _gate = occupy(&pool, 1);
-    let handles = [(); 2].map(|()| pool.enqueue(|| ()));
+    let handles = [(); 2].map(|()| pending(pool.run(|| ())));
     limit_wait(&pool, SOON);
-    handles.into_iter().map(join).for_each(assert_never_started);
+    handles
+        .into_iter()
+        .map(woken)
+        .for_each(assert_never_started);
 }
 
 #[test]
 fn a_tasks_own_limit_replaces_the_pools() {
     let (pool, gate) = stuck(8);
     let with_limit = |limit| pool.with(TaskOptions::new().max_queue_wait(limit));
-    let write = with_limit(Duration::MAX).enqueue(|| ());
-    assert_never_started(join(pool.enqueue(|| ())));
+    let write = with_limit(Duration::MAX).submit(|| ());
+    assert_never_started(join(pool.submit(|| ())));
     limit_wait(&pool, 2 * SOON);
-    assert_never_started(join(pool.enqueue(|| ())));
+    assert_never_started(join(pool.submit(|| ())));
     limit_wait(&pool, Duration::MAX);
     assert_never_started(join(with_limit(SOON).enqueue(|| ())));
     gate.open();
     join(write).unwrap();
+}
+
+#[test]
+fn p10_the_pools_limit_ends_no_task_from_enqueue() {
+    for (slots, limit) in [(0, SOON), (8, SOON), (8, Duration::ZERO)] {
+        let pool = bounded(1, slots).build().unwrap();
+        let gate = occupy(&pool, 1);
+        let before = pool.enqueue(|| ());
+        limit_wait(&pool, limit);
+        let after = pool.enqueue(|| ());
+        // This one came last, so the limit has passed for all three once it has failed.
+        assert_never_started(resolve(pool.run(|| ())));
+        gate.open();
+        join(before).and(join(after)).unwrap();
+    }
 }
 
 #[test]
@@ -172,7 +174,7 @@ fn with_a_limit_of_zero_a_task_runs_only_if_a_worker_is_free() {
         (0..100).for_each(|_| resolve(pool.run(|| ())).unwrap());
         join(pool.schedule(SOON, || ())).unwrap();
         let _gate = occupy(&pool, 1);
-        assert_never_started(Err(error_now(pool.enqueue(|| ()))));
+        assert_never_started(pool.run(|| ()).now_or_never().unwrap());
     }
 }
 
@@ -180,7 +182,10 @@ fn with_a_limit_of_zero_a_task_runs_only_if_a_worker_is_free() {
 fn the_loss_of_a_task_that_no_one_awaits_is_logged_at_a_limited_rate() {
     const LOST: &str = "no one awaits ended without running";
     let losses: [fn(&Pool); 4] = [
-        |pool| (0..1_000).for_each(|_| _ = pool.task(|| ()).enqueue()),
+        |pool| {
+            let view = pool.with(TaskOptions::new().max_queue_wait(SOON));
+            (0..1_000).for_each(|_| _ = view.enqueue(|| ()));
+        },
         |pool| drop(pool.task(|| ()).timeout(Duration::ZERO).enqueue()),
         |pool| drop(pool.schedule(SOON, || ())),
         |pool| drop((pool.shutdown(), pool.task(|| ()).enqueue())),
@@ -189,7 +194,7 @@ fn the_loss_of_a_task_that_no_one_awaits_is_logged_at_a_limited_rate() {
         let logs = Logs::default();
         let (_subscriber, (pool, gate)) = (logs.install(), stuck(2));
         // Each of these callers learns what became of its task.
-        assert_never_started(join(pool.enqueue(|| ())));
+        assert_never_started(join(pool.submit(|| ())));
         let patient = pool.with(TaskOptions::new().max_queue_wait(HOUR));
         let queued = [(); 2].map(|()| patient.enqueue(|| ()));
         assert!(pool.execute(|| ()).is_err() && pool.try_submit(|| ()).is_err());

@@ -54,7 +54,7 @@ fn p3_a_panicking_destructor_loses_nothing_wherever_it_runs() {
     let capture = pool.submit(bomb().in_task());
     drop(pool.submit(bomb));
     drop(pool.submit(|| panic_any(bomb())));
-    let local = WorkerLocal::new(|| Ok::<_, ()>(bomb()));
+    let local = WorkerLocal::new(|| Ok::<_, ()>(bomb()), |_| true);
     drop(pool.submit(move || local.with(|_| Ok(()))));
     gate.open();
     assert!(join(capture).unwrap_err().is_panic());

@@ -157,8 +157,8 @@ fn a_terminated_pool_is_exported_until_it_is_dropped_whatever_handles_live() {
     assert!(!scrape().contains("pool="));
 }
 
-#[test]
-fn a_dropped_pool_is_exported_until_it_has_terminated() {
+#[tokio::test]
+async fn a_dropped_pool_is_exported_until_it_has_terminated() {
     let pool = named("db");
     let scrape = scraper(&[&pool]);
     let (gate, _handle) = (occupy(&pool, 1), pool.submit(|| ()));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use coremax::{Growth, JoinErrorKind, Order, Pool, Queue, RejectionPolicy, Settings};
 
-use crate::support::{Gate, HOUR, SOON, bounded, error_now, finish, join, occupy};
+use crate::support::*;
 
 fn settings(change: impl FnOnce(&mut Settings)) -> Settings {
     let mut settings = Settings::default();
@@ -22,7 +22,7 @@ fn everything() -> Settings {
         (s.core_threads, s.max_threads) = (Some(3), Some(5));
         (s.keep_alive, s.max_queue_wait) = (Some(HOUR), Some(2 * HOUR));
         (s.queue, s.max_waiters) = (Some(Queue::Bounded(7)), Some(9));
-        (s.order, s.growth) = (Some(Order::Priority), Some(Growth::ThreadsFirst));
+        (s.order, s.growth) = (Some(Order::Adaptive), Some(Growth::ThreadsFirst));
         s.rejection = Some(RejectionPolicy::Discard);
     })
 }
@@ -31,7 +31,7 @@ fn everything() -> Settings {
 fn a_pool_reports_the_settings_that_it_was_built_with_or_given() {
     let built = Pool::builder().settings(&everything()).build().unwrap();
     assert_eq!(built.settings(), everything());
-    let changed = Pool::builder().order(Order::Priority).build().unwrap();
+    let changed = Pool::builder().order(Order::Adaptive).build().unwrap();
     changed.reconfigure(&everything()).unwrap();
     assert_eq!(changed.settings(), everything());
     changed.reconfigure(&Settings::default()).unwrap();
@@ -49,7 +49,7 @@ fn on_a_builder_the_last_word_counts_and_none_is_no_word() {
 
 #[test]
 fn saved_settings_undo_a_change() {
-    let pool = Pool::builder().order(Order::Priority).build().unwrap();
+    let pool = Pool::builder().order(Order::Adaptive).build().unwrap();
     let saved = pool.settings();
     pool.reconfigure(&everything()).unwrap();
     pool.reconfigure(&saved).unwrap();
@@ -68,7 +68,7 @@ fn an_invalid_change_changes_nothing() {
             "can never be reached",
         ),
     ];
-    let pool = bounded(1, 1).order(Order::Priority).build().unwrap();
+    let pool = bounded(1, 1).order(Order::Adaptive).build().unwrap();
     let before = pool.settings();
     for (mistake, message) in mistakes {
         let mut wanted = everything();
@@ -171,10 +171,10 @@ fn a_new_max_queue_wait_ends_the_tasks_that_are_waiting() {
     let running = pool.submit(gate.wait());
     gate.await_arrivals(1);
     let not_due = pool.schedule(HOUR, || ());
-    let queued_and_waiting = [(); 2].map(|()| pool.enqueue(|| ()));
+    let queued_and_waiting = [(); 2].map(|()| pending(pool.run(|| ())));
     change(&pool, |s| s.max_queue_wait = Some(SOON));
     for task in queued_and_waiting {
-        assert_eq!(join(task).unwrap_err().kind(), JoinErrorKind::TimedOut);
+        assert_eq!(woken(task).unwrap_err().kind(), JoinErrorKind::TimedOut);
     }
     assert!(!not_due.is_finished());
     gate.open();

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use coremax::{JoinErrorKind, Order, Pool, RejectReason, Rejected, RejectionPolicy, State};
+use coremax::{JoinErrorKind, Pool, RejectReason, Rejected, RejectionPolicy, State};
 
 use crate::support::{
     Counter, Gate, HOUR, Journal, Logs, SOON, bounded, error_now, finish, join, occupy,
@@ -111,9 +111,7 @@ fn discard_oldest_runs_the_first_and_the_third() {
 
 #[test]
 fn discard_oldest_evicts_the_oldest_of_the_lowest_priority() {
-    let pool = bounded(1, 3)
-        .order(Order::Priority)
-        .rejection(RejectionPolicy::DiscardOldest);
+    let pool = bounded(1, 3).rejection(RejectionPolicy::DiscardOldest);
     let (pool, journal) = (pool.build().unwrap(), Journal::default());
     let gate = occupy(&pool, 1);
     // d evicts b, e ranks below them all, and f evicts its equal, c.
@@ -200,9 +198,10 @@ fn the_chain_runs_in_order_and_then_chooses_a_policy() {
 
 #[test]
 fn a_flood_gets_one_report_that_says_what_the_workers_are_doing() {
-    let (logs, gate) = (Logs::default(), Gate::default());
+    let logs = Logs::default();
     let _subscriber = logs.install();
     let pool = bounded(1, 0).report_rejections(HOUR).build().unwrap();
+    let gate = Gate::default();
     let (task, line) = (pool.task(gate.wait()), line!());
     task.name("export\nERROR forged").execute().unwrap();
     gate.await_arrivals(1);

@@ -53,7 +53,7 @@ fn assert_keeps_order(pool: &Pool) {
 
 #[test]
 fn tasks_run_one_at_a_time_and_in_order() {
-    for order in [Order::Fifo, Order::Priority, Order::Adaptive] {
+    for order in [Order::Fifo, Order::Adaptive] {
         for slots in [0, 1, 4, 1000] {
             assert_keeps_order(&bounded(3, slots).order(order).build().unwrap());
         }
@@ -216,7 +216,7 @@ fn a_join_on_the_only_worker_runs_the_earlier_tasks_first() {
 #[tokio::test]
 async fn every_entry_waits_for_the_views_key() {
     let (view, journal) = (keyed(&Pool::fixed(4)), Journal::default());
-    let local = WorkerLocal::new(|| Ok::<_, Infallible>(()));
+    let local = WorkerLocal::new(|| Ok::<_, Infallible>(()), |_| true);
     let lease = view.lease(&local).await.unwrap().unwrap();
 
     let permit = view.reserve().await.unwrap();
@@ -239,7 +239,7 @@ async fn every_entry_waits_for_the_views_key() {
     let job = job.start();
     until_eq(|| view.metrics().queued(), 6);
 
-    assert_eq!(journal.entries(), []);
+    assert!(journal.entries().is_empty());
     lease.finish().await.unwrap();
     job.await.unwrap();
     assert_eq!(journal.entries(), [0, 1, 2, 3, 4, 5]);
@@ -261,7 +261,7 @@ fn a_tower_service_waits_for_the_views_key() {
 #[test]
 fn a_join_inside_a_worker_local_leaves_anothers_task_its_value() {
     let (pool, gate) = (Pool::single(), Gate::default());
-    let local = coremax::WorkerLocal::new(|| Ok::<_, ()>(1));
+    let local = coremax::WorkerLocal::new(|| Ok::<_, ()>(1), |_| true);
     let (inner, own, wait) = (pool.clone(), local.clone(), gate.wait());
     let outer = pool.submit(move || {
         wait();

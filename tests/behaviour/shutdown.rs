@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use coremax::{CancelOutcome, JoinErrorKind, Order, Pool, State, TaskSet, cancellable};
+use coremax::{CancelOutcome, JoinErrorKind, Pool, State, TaskSet, cancellable};
 use futures::executor::block_on;
 use tokio_test::{assert_pending, assert_ready, task};
 
@@ -61,11 +61,7 @@ fn shutdown_now_with_two_workers_and_five_tasks_hands_back_three() {
 
 #[test]
 fn unstarted_tasks_come_back_in_order_and_can_be_run_or_cancelled() {
-    let pool = Pool::builder()
-        .core_threads(1)
-        .order(Order::Priority)
-        .build()
-        .unwrap();
+    let pool = Pool::builder().core_threads(1).build().unwrap();
     let (gate, journal) = (occupy(&pool, 1), Journal::default());
     let handles = [
         pool.schedule(2 * HOUR, journal.note("later")),
@@ -156,8 +152,8 @@ fn shutdown_timeout_answers_as_soon_as_the_pool_has_terminated() {
     );
 }
 
-#[test]
-fn p2_dropping_the_last_clone_shuts_down_without_waiting() {
+#[tokio::test]
+async fn p2_dropping_the_last_clone_in_async_code_shuts_down_without_waiting() {
     let pool = Pool::fixed(1);
     let (gate, queued, termination) = (
         occupy(&pool, 1),

@@ -72,3 +72,23 @@ fn a_second_wait_lets_an_interrupted_task_save_its_checkpoint() {
     gate.open();
     assert!(woken(terminated) && saved.get() == 1);
 }
+
+#[test]
+fn panics_between_the_call_and_the_answer_are_counted() {
+    let (pool, gate) = (Pool::fixed(2), Gate::default());
+    join(pool.submit(|| panic!("before the call"))).unwrap_err();
+    let panic_later = || {
+        let wait = gate.wait();
+        move || {
+            wait();
+            panic!("boom")
+        }
+    };
+    let handles = [(); 3].map(|()| pool.enqueue(panic_later()));
+    gate.await_arrivals(2);
+    handles[0].cancel();
+    let report = pool.shutdown_timeout(HOUR);
+    gate.open();
+    let report = resolve(report);
+    assert_eq!((report.terminated, report.panicked), (true, 3));
+}

@@ -1,6 +1,6 @@
 //! Results in completion order.
 
-use coremax::{JoinErrorKind, Order, Pool, TaskSet};
+use coremax::{JoinErrorKind, Pool, TaskSet};
 use futures::StreamExt;
 use futures::executor::block_on;
 use tokio_test::{assert_pending, assert_ready, task};
@@ -34,11 +34,7 @@ fn results_come_in_completion_order_with_a_wake_up_for_each() {
 
 #[test]
 fn tasks_that_finished_while_no_one_looked_come_in_completion_order_too() {
-    let pool = Pool::builder()
-        .core_threads(1)
-        .order(Order::Priority)
-        .build()
-        .unwrap();
+    let pool = Pool::builder().core_threads(1).build().unwrap();
     let (gate, mut set) = (occupy(&pool, 1), TaskSet::new(&pool));
     for priority in [2, 1, 3] {
         set.push(pool.task(move || priority).priority(priority).submit());

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use coremax::{
-    JoinError, JoinErrorKind, Order, Pool, RejectionPolicy, TaskOptions, TaskSet, TenantLimits,
+    JoinError, JoinErrorKind, Pool, RejectionPolicy, TaskOptions, TaskSet, TenantLimits,
     WorkerLocal,
 };
 use futures::{FutureExt, StreamExt};
@@ -58,7 +58,7 @@ fn a_tenant_alone_gets_every_thread_and_is_then_forgotten() {
 
 #[test]
 fn the_order_applies_within_a_tenant() {
-    let pool = bounded(1, 8).order(Order::Priority).build().unwrap();
+    let pool = bounded(1, 8).build().unwrap();
     let (gate, journal, view) = (occupy(&pool, 1), Journal::default(), of(&pool, "a"));
     for priority in [1, 3, 2] {
         view.task(journal.note(priority))
@@ -238,7 +238,7 @@ async fn every_entry_runs_as_the_views_tenant() {
     set.join_next().await.unwrap().unwrap();
 
     let lease = view
-        .lease(&WorkerLocal::new(|| Ok::<_, Infallible>(())))
+        .lease(&WorkerLocal::new(|| Ok::<_, Infallible>(()), |_| true))
         .await;
     look();
     lease.unwrap().unwrap().finish().await.unwrap();

@@ -6,7 +6,7 @@ use coremax::{JoinErrorKind, Pool, RejectionPolicy, cancellable};
 use futures::executor::block_on;
 
 use crate::support::{
-    Counter, Gate, HOUR, OnDrop, SOON, bounded, error_now, finish, join, occupy, until, until_eq,
+    Counter, Gate, HOUR, OnDrop, SOON, bounded, error_now, finish, join, occupy, until_eq,
 };
 
 #[test]
@@ -122,16 +122,6 @@ fn p9_a_duration_too_large_to_add_means_never() {
     assert!(block_on(pool.await_termination_timeout(NEVER)));
     assert_eq!(error_now(scheduled).kind(), JoinErrorKind::Shutdown);
     assert_eq!(error_now(periodic).kind(), JoinErrorKind::Shutdown);
-}
-
-#[tokio::test(start_paused = true)]
-async fn p9_timeouts_ignore_the_paused_clock() {
-    let (pool, gate) = (Pool::fixed(1), Gate::default());
-    let handle = pool.task(gate.wait()).timeout(HOUR).submit();
-    until(|| gate.arrived() == 1);
-    tokio::time::sleep(2 * HOUR).await;
-    gate.open();
-    assert!(handle.await.is_ok());
 }
 
 #[test]

@@ -98,7 +98,7 @@ implement!([Copy + Eq + Debug]: ShutdownReport);
 async fn leases_and_streams_work_inside_spawn() {
     let pool = Pool::fixed(2);
     let spawned = tokio::spawn(async move {
-        let local = WorkerLocal::new(|| Ok::<_, BoxError>(Rc::new("a")));
+        let local = WorkerLocal::new(|| Ok::<_, BoxError>(Rc::new("a")), |_| true);
         let mut lease = pool.lease(&local).await??;
         assert_eq!(lease.call(|text| **text).await?, "a");
         lease.call(|_| Ok::<_, BoxError>(())).await??;
@@ -125,7 +125,7 @@ fn futures_outlive_what_they_were_made_from() {
         futures::future::join(handle.stopped(), handle.cancel_handle().stopped())
     }
     fn lease() -> impl Future<Output = Result<Result<Lease<u8>, ()>, JoinError>> + Send + 'static {
-        Pool::fixed(1).lease(&WorkerLocal::new(|| Ok(1)))
+        Pool::fixed(1).lease(&WorkerLocal::new(|| Ok(1), |_| true))
     }
     fn stream() -> impl Stream<Item = Result<u8, JoinError>> + Send + Unpin + 'static {
         let view = Pool::fixed(1).with(TaskOptions::new());

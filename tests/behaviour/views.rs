@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use coremax::{Builder, JoinErrorKind, Order, Pool, TaskOptions, TaskSet, WorkerLocal};
+use coremax::{Builder, JoinErrorKind, Pool, TaskOptions, TaskSet, WorkerLocal};
 use futures::future::{LocalBoxFuture, join_all};
 use futures::{FutureExt, StreamExt};
 use tokio::runtime::Handle;
@@ -41,7 +41,7 @@ where
         set.join_next().await.unwrap()
     });
     add!(|f| {
-        let local = WorkerLocal::new(|| Ok::<_, ()>(()));
+        let local = WorkerLocal::new(|| Ok::<_, ()>(()), |_| true);
         let held = async {
             let mut lease = pool.lease(&local).await?.unwrap();
             lease.call(move |()| f()).await?;
@@ -108,7 +108,7 @@ fn a_timeout_or_deadline_reaches_every_entry() {
 
 #[test]
 fn a_priority_reaches_every_entry() {
-    let (pool, names) = noting_names(bounded(1, 100).order(Order::Priority));
+    let (pool, names) = noting_names(bounded(1, 100));
     let view = pool.with(TaskOptions::new().priority(1));
     let (gate, _) = (occupy(&pool, 1), pool.task(|| ()).name("last").enqueue());
     let (all, _job) = (
@@ -123,7 +123,7 @@ fn a_priority_reaches_every_entry() {
 
 #[test]
 fn a_priority_orders_callers_that_wait_for_room() {
-    let pool = bounded(1, 0).order(Order::Priority).build().unwrap();
+    let pool = bounded(1, 0).build().unwrap();
     let (view, gate) = (pool.with(TaskOptions::new().priority(1)), occupy(&pool, 1));
     let low = pending(pool.reserve());
     let (batch, high) = (pending(view.invoke_all([|| ()])), pending(view.reserve()));
@@ -136,7 +136,7 @@ fn a_priority_orders_callers_that_wait_for_room() {
 
 #[test]
 fn a_later_option_replaces_that_option_alone() {
-    let (pool, names) = noting_names(bounded(1, 10).order(Order::Priority));
+    let (pool, names) = noting_names(bounded(1, 10));
     let base = pool.with(
         TaskOptions::new()
             .name("base")

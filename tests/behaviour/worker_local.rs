@@ -13,20 +13,23 @@ use crate::support::{Counter, Journal, OnDrop, finish, join, thread_name, until_
 fn each_worker_builds_one_value_and_drops_it_itself() {
     let (pool, built, dropped) = (Pool::fixed(2), Journal::default(), Journal::default());
     let (on_build, on_drop) = (built.clone(), dropped.clone());
-    let local = WorkerLocal::new(move || {
-        let (owner, on_drop) = (thread_name(), on_drop.clone());
-        on_build.push(owner.clone());
-        Ok::<_, ()>(Rc::new(OnDrop::new(move || {
-            on_drop.push(owner == thread_name())
-        })))
-    });
+    let local = WorkerLocal::new(
+        move || {
+            let (owner, on_drop) = (thread_name(), on_drop.clone());
+            on_build.push(owner.clone());
+            Ok::<_, ()>(Rc::new(OnDrop::new(move || {
+                on_drop.push(owner == thread_name())
+            })))
+        },
+        |_| true,
+    );
     let task = move || local.with(|_| Ok(()));
     assert!(
         block_on(pool.invoke_all(vec![task.clone(); 200]))
             .iter()
             .all(Result::is_ok)
     );
-    assert_eq!(dropped.entries(), []);
+    assert!(dropped.entries().is_empty());
     finish(&pool);
     assert_eq!(
         (built.entries().len(), dropped.entries()),
@@ -37,7 +40,10 @@ fn each_worker_builds_one_value_and_drops_it_itself() {
 #[test]
 fn a_value_is_rebuilt_after_a_failed_init_or_a_panic_but_not_after_an_error() {
     let (pool, builds) = (Pool::fixed(1), Counter::default());
-    let local = WorkerLocal::new(move || Some(builds.add()).filter(|n| *n > 1).ok_or("init"));
+    let local = WorkerLocal::new(
+        move || Some(builds.add()).filter(|n| *n > 1).ok_or("init"),
+        |_| true,
+    );
     let call = |f: fn(&mut usize) -> Result<usize, &'static str>| {
         let local = local.clone();
         join(pool.submit(move || local.with(f))).ok()
@@ -51,25 +57,31 @@ fn a_value_is_rebuilt_after_a_failed_init_or_a_panic_but_not_after_an_error() {
 
 #[test]
 fn different_locals_nest() {
-    let [a, b] = [1, 2].map(|n| WorkerLocal::new(move || Ok::<_, ()>(n)));
+    let [a, b] = [1, 2].map(|n| WorkerLocal::new(move || Ok::<_, ()>(n), |_| true));
     assert_eq!(a.with(|a| b.with(|b| Ok((*a, *b)))), Ok((1, 2)));
 }
 
 #[test]
 #[should_panic = "re-entered"]
 fn re_entering_a_local_panics() {
-    let local = WorkerLocal::new(|| Ok::<_, ()>(1));
+    let local = WorkerLocal::new(|| Ok::<_, ()>(1), |_| true);
     let _ = local.with(|_| local.with(|_| Ok(())));
 }
 
 #[test]
 fn p3_a_value_can_use_another_local_in_its_destructor() {
     let (pool, journal) = (Pool::fixed(1), Journal::default());
-    let (other, shared) = (WorkerLocal::new(|| Ok::<_, ()>(7)), journal.clone());
-    let local = WorkerLocal::new(move || {
-        let (other, shared) = (other.clone(), shared.clone());
-        Ok::<_, ()>(OnDrop::new(move || shared.push(other.with(|n| Ok(*n)))))
-    });
+    let (other, shared) = (
+        WorkerLocal::new(|| Ok::<_, ()>(7), |_| true),
+        journal.clone(),
+    );
+    let local = WorkerLocal::new(
+        move || {
+            let (other, shared) = (other.clone(), shared.clone());
+            Ok::<_, ()>(OnDrop::new(move || shared.push(other.with(|n| Ok(*n)))))
+        },
+        |_| true,
+    );
     join(pool.submit(move || local.with(|_| Ok(()))))
         .unwrap()
         .unwrap();
@@ -79,7 +91,7 @@ fn p3_a_value_can_use_another_local_in_its_destructor() {
 
 fn counting(drops: &Counter) -> WorkerLocal<OnDrop, ()> {
     let drops = drops.clone();
-    WorkerLocal::new(move || Ok(drops.drops()))
+    WorkerLocal::new(move || Ok(drops.drops()), |_| true)
 }
 
 fn touch<V: 'static>(local: &WorkerLocal<V, ()>) -> impl FnOnce() + Send + use<V> {
@@ -138,7 +150,7 @@ fn values_that_own_each_others_locals_drop_without_recursion() {
     let (drops, mut last) = (Counter::default(), None::<Box<dyn Any>>);
     for _ in 0..LOCALS {
         let drops = drops.clone();
-        let local = WorkerLocal::new(move || Ok::<_, ()>((drops.drops(), None)));
+        let local = WorkerLocal::new(move || Ok::<_, ()>((drops.drops(), None)), |_| true);
         let link = |value: &mut (_, _)| Ok(std::mem::replace(&mut value.1, last.take()));
         local.with(link).unwrap();
         last = Some(Box::new(local));
@@ -150,7 +162,7 @@ fn values_that_own_each_others_locals_drop_without_recursion() {
 #[test]
 fn a_destructor_that_rebuilds_its_own_value_does_not_keep_its_worker() {
     static LOCAL: LazyLock<WorkerLocal<OnDrop, ()>> =
-        LazyLock::new(|| WorkerLocal::new(|| Ok(OnDrop::new(touch(&LOCAL)))));
+        LazyLock::new(|| WorkerLocal::new(|| Ok(OnDrop::new(touch(&LOCAL))), |_| true));
     let pool = Pool::fixed(1);
     join(pool.submit(touch(&LOCAL))).unwrap();
     finish(&pool);
@@ -186,7 +198,10 @@ fn discarding_leaves_other_threads_their_values() {
 #[test]
 fn try_with_converts_the_error_of_init_and_keeps_the_value_after_its_own() {
     let builds = Counter::default();
-    let local = WorkerLocal::new(move || Some(builds.add()).filter(|n| *n > 1).ok_or("init"));
+    let local = WorkerLocal::new(
+        move || Some(builds.add()).filter(|n| *n > 1).ok_or("init"),
+        |_| true,
+    );
     let fail = || local.try_with(|n| Err::<(), _>(format!("query {n}")));
     assert_eq!(
         [fail(), fail(), fail()].map(Result::unwrap_err),

@@ -185,8 +185,8 @@ fn workers_above_a_new_maximum_leave_before_taking_more_work() {
 }
 
 #[test]
-fn priorities_count_only_in_priority_order() {
-    for (order, expected) in [(Order::Priority, "bdeac"), (Order::Fifo, "abcde")] {
+fn a_higher_priority_starts_first_in_every_order() {
+    for order in [Order::Fifo, Order::Adaptive] {
         let pool = Pool::builder()
             .core_threads(1)
             .queue(Queue::Unbounded)
@@ -201,7 +201,7 @@ fn priorities_count_only_in_priority_order() {
         }
         gate.open();
         finish(&pool);
-        assert_eq!(String::from_iter(journal.entries()), expected);
+        assert_eq!(String::from_iter(journal.entries()), "bdeac");
     }
 }
 

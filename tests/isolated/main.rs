@@ -4,7 +4,9 @@
 mod support;
 
 mod dispatchers;
+mod exit;
 mod global;
+mod large_tasks;
 #[cfg(target_os = "linux")]
 mod priority;
 mod span_chains;
@@ -12,20 +14,28 @@ mod tracing_core;
 mod worker_local;
 
 use std::env;
+use std::ffi::OsStr;
 use std::process::Command;
 
 const CHILD: &str = "COREMAX_ISOLATED_CHILD";
 
-/// Runs the calling test again in a new process, which must pass and print no panic.
+/// Runs the calling test in a new process.
 fn alone(test: impl FnOnce()) {
-    if env::var_os(CHILD).is_some() {
-        return test();
-    }
+    if is_child() { test() } else { run_child(&[]) }
+}
+
+fn is_child() -> bool {
+    env::var_os(CHILD).is_some()
+}
+
+/// Runs the calling test again in a new process, which must pass and print no panic.
+fn run_child(variables: &[(&str, &OsStr)]) {
     // The harness names each test's thread after the test.
     let name = support::thread_name();
     let child = Command::new(env::current_exe().unwrap())
         .args([&name, "--exact", "--nocapture"])
         .env(CHILD, "1")
+        .envs(variables.iter().copied())
         .output()
         .unwrap();
     let report = [child.stdout, child.stderr].concat();

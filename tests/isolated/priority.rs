@@ -208,3 +208,22 @@ fn a_pinned_thread_does_not_decide_the_size_of_later_pools() {
         );
     });
 }
+
+#[test]
+fn the_thread_that_holds_up_the_exit_for_a_low_task_is_normal() {
+    unprivileged(|normal, _| {
+        let started = Journal::default();
+        let noted = started.clone();
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime
+            .on_thread_start(move || noted.push(nice()))
+            .build()
+            .unwrap();
+        let (pool, writes) = (Pool::compute(), Pool::fixed(1));
+        runtime
+            .block_on(pool.run(move || writes.enqueue(|| ())))
+            .unwrap();
+        drop(runtime);
+        assert_eq!(started.entries()[0], normal);
+    });
+}

@@ -11,10 +11,13 @@ use crate::{alone, global_logs};
 
 /// Returns a function that uses a value with two fields that log when they are dropped.
 fn logging_value() -> impl Fn() + Clone + Send + Sync {
-    let local = WorkerLocal::new(|| {
-        info!("opened");
-        Ok::<_, ()>([(); 2].map(|()| OnDrop::new(|| info!("closed"))))
-    });
+    let local = WorkerLocal::new(
+        || {
+            info!("opened");
+            Ok::<_, ()>([(); 2].map(|()| OnDrop::new(|| info!("closed"))))
+        },
+        |_| true,
+    );
     move || local.with(|_| Ok(())).unwrap()
 }
 
@@ -82,7 +85,10 @@ fn a_value_made_in_a_hook_or_a_destructor_can_log() {
     alone(|| {
         let (logs, touch) = (global_logs(), logging_value());
         let in_destructor = touch.clone();
-        let outer = WorkerLocal::new(move || Ok::<_, ()>(OnDrop::new(in_destructor.clone())));
+        let outer = WorkerLocal::new(
+            move || Ok::<_, ()>(OnDrop::new(in_destructor.clone())),
+            |_| true,
+        );
         let builders: [Builder; 4] = [
             Pool::builder().on_thread_start(touch.clone()),
             Pool::builder().on_thread_stop(touch.clone()),
@@ -108,7 +114,8 @@ fn a_value_can_log_on_a_callers_thread() {
         let pool = bounded(1, 0).rejection(RejectionPolicy::CallerRuns);
         let (pool, task) = (pool.build().unwrap(), touch.clone());
         let _gate = occupy(&pool, 1);
-        let caller = thread::spawn(move || pool.execute(task).unwrap());
+        let own = pool.clone();
+        let caller = thread::spawn(move || own.execute(task).unwrap());
         caller.join().unwrap();
         until_closed(&logs, 2);
     });
@@ -120,10 +127,13 @@ fn a_value_is_dropped_in_the_runtime_that_built_it() {
         let (logs, pool) = (global_logs(), Pool::fixed(1));
         let runtime = runtime::Builder::new_multi_thread().build().unwrap();
         let close = || Handle::current().block_on(tokio::spawn(async { info!("closed") }));
-        let local = WorkerLocal::new(move || {
-            Handle::current().block_on(async {});
-            Ok::<_, ()>([(); 2].map(|()| OnDrop::new(move || close().unwrap())))
-        });
+        let local = WorkerLocal::new(
+            move || {
+                Handle::current().block_on(async {});
+                Ok::<_, ()>([(); 2].map(|()| OnDrop::new(move || close().unwrap())))
+            },
+            |_| true,
+        );
         let touch = move || local.with(|_| Ok(())).unwrap();
         runtime.block_on(pool.run(touch.clone())).unwrap();
         finish(&pool);
@@ -142,7 +152,7 @@ fn a_value_can_log_at_the_exit_of_a_thread_that_began_to_log_after_building_it()
         let logs = global_logs();
         std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
         let closes = || OnDrop::new(|| info!(fields = 2, "closed"));
-        let local = WorkerLocal::new(move || Ok::<_, ()>([closes(), closes()]));
+        let local = WorkerLocal::new(move || Ok::<_, ()>([closes(), closes()]), |_| true);
         let own = local.clone();
         let thread = thread::spawn(move || {
             own.with(|_| Ok(())).unwrap();

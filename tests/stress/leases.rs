@@ -20,13 +20,19 @@ pub type Local = WorkerLocal<Connection, ()>;
 
 pub fn local(books: &Arc<Books>) -> Local {
     let books = Arc::clone(books);
-    WorkerLocal::new(move || {
-        let connection = Connection {
-            in_transaction: Rc::default(),
-            _capture: books.capture(),
-        };
-        (fastrand::u8(..8) > 0).then_some(connection).ok_or(())
-    })
+    WorkerLocal::new(
+        move || {
+            let connection = Connection {
+                in_transaction: Rc::default(),
+                _capture: books.capture(),
+            };
+            (fastrand::u8(..8) > 0).then_some(connection).ok_or(())
+        },
+        |db| {
+            db.in_transaction.set(false);
+            fastrand::bool()
+        },
+    )
 }
 
 pub async fn transact(

@@ -32,7 +32,7 @@ pub fn random_pool(rng: &mut Rng, books: &Arc<Books>) -> Pool {
         .allow_core_timeout(rng.bool())
         .queue(Queue::Bounded([0, 1, 4, 1_000][rng.usize(..4)]))
         .growth([Growth::QueueFirst, Growth::ThreadsFirst, Growth::Auto][rng.usize(..3)])
-        .order([Order::Fifo, Order::Priority, Order::Adaptive][rng.usize(..3)])
+        .order([Order::Fifo, Order::Adaptive][rng.usize(..2)])
         .max_queue_wait(random_queue_wait(rng))
         .tenant_defaults(TenantLimits::new().max_running(1))
         .max_waiters(rng.usize(..20))

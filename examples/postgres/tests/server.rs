@@ -78,7 +78,7 @@ impl Driver for Client {
             return coremax_postgres::connections(config);
         }
         let manager = PostgresConnectionManager::new(config, NoTls);
-        WorkerLocal::managed(manager).retry_for(WATCHDOG).build()
+        WorkerLocal::managed(manager).reset(|_| true).retry_for(WATCHDOG).build()
     }
 
     fn run_sql(&mut self, sql: &str) -> Result<(), Self::Error> {
@@ -95,7 +95,7 @@ impl Driver for PgConnection {
             let builder = builder.reset(|db| db.batch_execute("ROLLBACK").is_ok());
             return builder.retry_for(Duration::from_secs(5)).build();
         }
-        builder.retry_for(WATCHDOG).build()
+        builder.reset(|_| true).retry_for(WATCHDOG).build()
     }
 
     fn run_sql(&mut self, sql: &str) -> Result<(), Self::Error> {

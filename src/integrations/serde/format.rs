@@ -110,8 +110,12 @@ pub(super) const QUEUE: Format<Queue> = Format {
 };
 
 pub(super) const ORDER: Format<Order> = Format {
-    accepts: r#""fifo", "priority" or "adaptive""#,
-    read: |found| found.one_of(&[Order::Fifo, Order::Priority, Order::Adaptive]),
+    accepts: r#""fifo" or "adaptive""#,
+    read: |found| match found {
+        // Version 1 of the format has this word for what `Fifo` does.
+        Spelling::Text(text) if text == "priority" => Some(Order::Fifo),
+        _ => found.one_of(&[Order::Fifo, Order::Adaptive]),
+    },
     write: Spelling::text,
 };
 

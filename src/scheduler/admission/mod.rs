@@ -9,9 +9,9 @@ pub(super) use self::waiters::Waiter;
 
 use super::queue::Cap;
 use super::{Action, External, Scheduler};
-use crate::config::MAX_THREADS;
+use crate::config::{MAX_THREADS, State};
 use crate::error::{AbortReason, RejectReason, Rejected};
-use crate::task::{Flag, OnShutdown, TaskOptions, TaskRef};
+use crate::task::{Flag, OnShutdown, TaskKind, TaskOptions, TaskRef};
 use crate::util::{Seq, Timestamp};
 
 /// When a task is to be queued.
@@ -122,9 +122,14 @@ impl Scheduler {
         AdmitResult::Done
     }
 
-    /// Whether a pool that is shut down still takes `task`, because it drains.
+    /// Whether a pool that is shut down still takes `task`: a running task's `enqueue`, or any work
+    /// on its way in if the pool drains.
     fn accepts_after_shutdown(&self, task: &TaskRef, when: When, now: Timestamp) -> bool {
-        let (header, is_draining) = (task.header(), self.lifecycle.honours_waiters());
+        let header = task.header();
+        if header.kind == TaskKind::Enqueued {
+            return self.state() == State::Shutdown && header.flags.has(Flag::FollowUp);
+        }
+        let is_draining = self.lifecycle.honours_waiters();
         let is_due = header.ready_at() <= now && header.on_shutdown() != OnShutdown::Cancel;
         let may_run = !header.is_scheduled() || is_due || self.outlives_shutdown(task);
         let has_permit = matches!(when, When::Now(OnFull::UsePermit));

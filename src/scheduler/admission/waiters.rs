@@ -80,8 +80,7 @@ impl Scheduler {
         {
             self.wait_limits.set(until, seq, seq, &mut self.actions);
         }
-        let may_give_up = waiter.task().is_none_or(|task| task.header().may_give_up());
-        self.queue.add_waiter(seq, waiter.options(), may_give_up);
+        self.queue.add_waiter(seq, waiter.options());
         self.waiters.insert(seq, waiter);
     }
 

@@ -53,6 +53,9 @@ pub(super) struct RunQueue {
     keys: KeyTable<SerialQueue>,
     /// The keys whose first waiter is [`FirstWaiter::Blocked`].
     blocked: BTreeMap<(usize, Seq), Key>,
+    /// Whether a task with a serial key has ever had a priority. Until then, `DiscardOldest` need not
+    /// look through all of a key's tasks for the lowest.
+    has_keyed_priorities: bool,
 }
 
 impl RunQueue {
@@ -104,6 +107,9 @@ impl RunQueue {
     pub(super) fn push(&mut self, task: TaskRef) {
         let (header, options) = (task.header(), task.header().options());
         if let Some(serial) = options.serial_key() {
+            if options.priority_or_default() != 0 {
+                self.has_keyed_priorities = true;
+            }
             let id = self.keys.id_or_insert(serial, SerialQueue::default);
             if !self.keys[id].try_own(&task, header.seq()) {
                 self.tenants
@@ -124,7 +130,7 @@ impl RunQueue {
 
     /// Starts a queued task out of order, if it may start.
     pub(super) fn take(&mut self, task: &Header, cap: Cap) -> Option<TaskRef> {
-        let place = self.place_of(task);
+        let place = SortKey::of(task);
         self.start(self.tenants.id(task.options().tenant_key())?, |tenant| {
             let may_start = cap == Cap::Ignore || tenant.runnable() > 0;
             may_start.then(|| tenant.queue.remove(place))?
@@ -162,7 +168,7 @@ impl RunQueue {
 
     /// Removes a task that will not run.
     pub(super) fn remove(&mut self, task: &Header) -> Option<TaskRef> {
-        let (tenant, place) = (task.options().tenant_key(), self.place_of(task));
+        let (tenant, place) = (task.options().tenant_key(), SortKey::of(task));
         if let Some(Some(held)) = self.update_key_of(task, |key| key.held.remove(place.seq)) {
             self.tenants.update(tenant, |tenant| tenant.release(task));
             return Some(held);
@@ -204,15 +210,16 @@ impl RunQueue {
         let (tenant, key) = self.entries_of(options);
         if let Some(key) = key {
             let owner = self.queued_owner(key).filter(|_| unserved > 0);
-            let priority = |task: &Header| self.place_of(task).priority;
+            let priority = |task: &Header| SortKey::of(task).priority;
             let mut candidates = owner.into_iter().chain(key.held.values()).filter(|task| {
                 is_evictable(task)
                     && task.header().options().tenant_key() == options.tenant_key()
                     && priority(task.header()) >= priority(newcomer)
             });
-            let victim = match self.order() {
-                Order::Fifo => candidates.next(),
-                _ => candidates.min_by_key(|task| priority(task.header()).0),
+            let victim = if self.has_keyed_priorities {
+                candidates.min_by_key(|task| priority(task.header()).0)
+            } else {
+                candidates.next()
             };
             if victim.is_some() || self.slots_of_key(key, unserved) > 0 {
                 return victim;
@@ -268,10 +275,6 @@ impl RunQueue {
         });
     }
 
-    fn place_of(&self, task: &Header) -> SortKey {
-        SortKey::new(self.order(), task.options(), task.seq())
-    }
-
     /// [`update_key`](Self::update_key), or `None` if `task` has no serial key.
     fn update_key_of<R>(
         &mut self,
@@ -297,7 +300,7 @@ impl RunQueue {
         {
             let (serial, now) = (Some(serial.clone()), self.tenants.now);
             self.tenants.update(tenant.as_ref(), |tenant| {
-                tenant.queue.add_waiter(*place, serial, true, now)
+                tenant.queue.add_waiter(*place, serial, now)
             });
             key.first_waiter = FirstWaiter::Listed(seq);
         }
@@ -319,14 +322,14 @@ impl RunQueue {
         if self.order() != Order::Adaptive {
             return;
         }
-        let (key, now) = (&self.keys[id], self.tenants.now);
+        let key = &self.keys[id];
         let owner = key.owner.as_ref().map(|owner| owner.header());
-        let owner = owner.map(|task| (task.options().tenant_key(), self.place_of(task)));
+        let owner = owner.map(|task| (task.options().tenant_key(), SortKey::of(task)));
         let waiter = key.waiters.oldest();
         let waiter = waiter.map(|(_, (tenant, place))| (tenant.as_ref(), *place));
         for (tenant, place) in owner.into_iter().chain(waiter) {
             if let Some(tenant) = self.tenants.id(tenant) {
-                self.tenants[tenant].queue.note_busy_key(place, now);
+                self.tenants[tenant].queue.note_busy_key(place);
             }
         }
     }

@@ -22,11 +22,12 @@ impl SortKey {
     const FIRST: SortKey = SortKey::at(i32::MAX, Seq::NONE);
     const LAST: SortKey = SortKey::at(i32::MIN, Seq::MAX);
 
-    pub(super) fn new(order: Order, options: &TaskOptions, seq: Seq) -> SortKey {
-        match order {
-            Order::Fifo => seq.into(),
-            Order::Priority | Order::Adaptive => SortKey::at(options.priority_or_default(), seq),
-        }
+    pub(super) fn new(options: &TaskOptions, seq: Seq) -> SortKey {
+        SortKey::at(options.priority_or_default(), seq)
+    }
+
+    pub(super) fn of(task: &Header) -> SortKey {
+        SortKey::new(task.options(), task.seq())
     }
 
     const fn at(priority: i32, seq: Seq) -> SortKey {
@@ -70,7 +71,6 @@ pub(super) struct OrderedQueue {
     /// Scheduled tasks that have come due. They are never evicted, so they are kept out of the way
     /// of the search for a victim.
     due: Entries<TaskRef>,
-    order: Order,
     /// Only `Adaptive` has this.
     overload: Option<Box<Overload>>,
     /// Of the waiters of one serial key, only the first is here.
@@ -80,7 +80,6 @@ pub(super) struct OrderedQueue {
 impl OrderedQueue {
     pub(super) fn new(order: Order) -> OrderedQueue {
         OrderedQueue {
-            order,
             overload: (order == Order::Adaptive).then(Box::default),
             ..OrderedQueue::default()
         }
@@ -112,8 +111,8 @@ impl OrderedQueue {
 
     #[inline]
     pub(super) fn push(&mut self, task: TaskRef, now: Timestamp) {
-        self.note_arrival(now, || task.header().may_give_up());
-        let key = self.key_of(task.header());
+        self.note_arrival(now);
+        let key = SortKey::of(task.header());
         if task.header().is_scheduled() {
             self.due.insert(key, task)
         } else {
@@ -137,7 +136,7 @@ impl OrderedQueue {
             return self.remove(oldest);
         };
         let (mut key, mut is_newest) = (oldest, false);
-        if overload.is_newest_first(now) {
+        if overload.is_newest_first() {
             let header = task.header();
             let is_abandoned = header.flags.has(Flag::Abandoned);
             let is_owed = overload.owes_start(now.since(header.ready_at()), is_abandoned);
@@ -182,10 +181,10 @@ impl OrderedQueue {
     }
 
     /// Keeps the newest from shutting out a task or a waiter whose serial key is in demand.
-    pub(super) fn note_busy_key(&mut self, key: SortKey, now: Timestamp) {
+    pub(super) fn note_busy_key(&mut self, key: SortKey) {
         let (is_task, is_waiter) = (self.contains(key), self.waiters.get(key).is_some());
         match &mut self.overload {
-            Some(overload) if !overload.is_newest_first(now) => {}
+            Some(overload) if !overload.is_newest_first() => {}
             Some(overload) if is_task => _ = overload.keyed_tasks.insert(key),
             Some(overload) if is_waiter => _ = overload.keyed_waiters.insert(key),
             _ => {}
@@ -208,7 +207,7 @@ impl OrderedQueue {
     pub(super) fn victim_for(&self, newcomer: &Header, spared: usize) -> Option<&TaskRef> {
         let (submitted, due) = (&self.submitted, &self.due);
         let (lowest, _) = submitted.last_before(SortKey::LAST, is_evictable)?;
-        if self.key_of(newcomer).priority > lowest.priority {
+        if SortKey::of(newcomer).priority > lowest.priority {
             return None;
         }
         let [all_submitted, all_due] = [submitted, due].map(|all| all.iter_from(SortKey::FIRST));
@@ -244,14 +243,8 @@ impl OrderedQueue {
         self.waiters.first().map(|(key, _)| key)
     }
 
-    pub(super) fn add_waiter(
-        &mut self,
-        key: SortKey,
-        serial: Option<Key>,
-        may_give_up: bool,
-        now: Timestamp,
-    ) {
-        self.note_arrival(now, || may_give_up);
+    pub(super) fn add_waiter(&mut self, key: SortKey, serial: Option<Key>, now: Timestamp) {
+        self.note_arrival(now);
         let since = now;
         self.waiters.insert(key, ListedWaiter { serial, since });
     }
@@ -268,7 +261,7 @@ impl OrderedQueue {
     pub(super) fn next_waiter(&self, now: Timestamp) -> Option<(SortKey, &ListedWaiter)> {
         let (oldest, waiter) = self.waiters.first()?;
         let overload = self.overload.as_deref();
-        let Some(overload) = overload.filter(|overload| overload.is_newest_first(now)) else {
+        let Some(overload) = overload.filter(|overload| overload.is_newest_first()) else {
             return Some((oldest, waiter));
         };
         let is_owed = overload.owes_start(now.since(waiter.since), false);
@@ -285,15 +278,12 @@ impl OrderedQueue {
     }
 
     #[inline]
-    fn note_arrival(&mut self, now: Timestamp, may_give_up: impl FnOnce() -> bool) {
-        if let Some(overload) = &mut self.overload {
-            let backlog = self.submitted.len() + self.due.len() + self.waiters.len();
-            overload.on_arrival(now, backlog == 0, may_give_up());
+    fn note_arrival(&mut self, now: Timestamp) {
+        if let Some(overload) = &mut self.overload
+            && self.submitted.len() + self.due.len() + self.waiters.len() == 0
+        {
+            overload.on_new_backlog(now);
         }
-    }
-
-    fn key_of(&self, task: &Header) -> SortKey {
-        SortKey::new(self.order, task.options(), task.seq())
     }
 }
 

@@ -43,8 +43,6 @@ pub(super) struct Overload {
     /// Since when there has been a task or a waiter without a break.
     backlog_since: Timestamp,
     last_start: Timestamp,
-    /// Whether the backlog has had a task that can time out, or that a caller may be waiting for.
-    may_fail: bool,
     evidence: u32,
     /// Set by a start. While every worker is stuck, all tasks fail in any order.
     counts_failure: bool,
@@ -69,25 +67,16 @@ pub(super) struct Overload {
 }
 
 impl Overload {
-    pub(super) fn on_arrival(&mut self, now: Timestamp, is_first: bool, may_fail: bool) {
-        if is_first {
-            if now.since(self.last_start) >= BURST {
-                self.end_turn();
-            }
-            (self.backlog_since, self.may_fail) = (now, false);
-        }
-        if may_fail && self.longest_failed_wait == Duration::MAX {
+    /// Notes that a task or a waiter has come, and there was none before it.
+    pub(super) fn on_new_backlog(&mut self, now: Timestamp) {
+        if now.since(self.last_start) >= BURST {
             self.end_turn();
         }
-        self.may_fail |= may_fail;
+        self.backlog_since = now;
     }
 
     /// Notes that a task has started, with `backlog` tasks and waiters left.
     pub(super) fn on_start(&mut self, now: Timestamp, was_newest: bool, backlog: usize) {
-        if self.turn_left == 0 && self.has_stalled_harmlessly(now) {
-            // The whole backlog is reversed, with no exceptions.
-            (self.turn_left, self.longest_failed_wait) = (backlog + 1, Duration::MAX);
-        }
         (self.last_start, self.counts_failure) = (now, true);
         self.newest_in_a_row = if was_newest {
             self.newest_in_a_row + 1
@@ -121,7 +110,7 @@ impl Overload {
     }
 
     fn is_futile(&self, backlog: usize) -> bool {
-        self.may_fail && self.waste < MOSTLY_WASTE && backlog + SAME_BACKLOG > self.peak
+        self.waste < MOSTLY_WASTE && backlog + SAME_BACKLOG > self.peak
     }
 
     /// Notes that a task was given up after it had `waited`. The wait is `None` if it is not known
@@ -147,8 +136,8 @@ impl Overload {
         }
     }
 
-    pub(super) fn is_newest_first(&self, now: Timestamp) -> bool {
-        self.turn_left > 0 || self.has_stalled_harmlessly(now)
+    pub(super) fn is_newest_first(&self) -> bool {
+        self.turn_left > 0
     }
 
     /// Whether the next start is for work that the newest would shut out. Every other start is.
@@ -170,13 +159,6 @@ impl Overload {
         self.turn_left > 0
             && task.options().serial_key().is_some()
             && task.expires_at().since(now) < needed.min(now.since(task.ready_at()))
-    }
-
-    /// Whether nothing has started for a while, and no order can make a task of the backlog fail.
-    fn has_stalled_harmlessly(&self, now: Timestamp) -> bool {
-        !self.may_fail
-            && self.last_start <= self.backlog_since
-            && now.since(self.backlog_since) >= BURST
     }
 
     fn end_turn(&mut self) {

@@ -133,7 +133,7 @@ impl RunQueue {
     pub(super) fn queued_owner<'a>(&self, key: &'a SerialQueue) -> Option<&'a TaskRef> {
         let owner = key.owner.as_ref()?;
         let tenant = self.tenants.get(owner.header().options().tenant_key())?;
-        let is_queued = tenant.queue.contains(self.place_of(owner.header()));
+        let is_queued = tenant.queue.contains(SortKey::of(owner.header()));
         is_queued.then_some(owner)
     }
 
@@ -148,19 +148,19 @@ impl RunQueue {
     pub(crate) fn due_after_waiters(&self, seq: Seq, options: &TaskOptions) -> usize {
         let queue = &self.tenants[NO_TENANT].queue;
         match queue.due() {
-            due @ 1.. if queue.is_due_behind(SortKey::new(self.order(), options, seq)) => due,
+            due @ 1.. if queue.is_due_behind(SortKey::new(options, seq)) => due,
             _ => 0,
         }
     }
 
     #[inline]
-    pub(crate) fn add_waiter(&mut self, seq: Seq, options: &TaskOptions, may_give_up: bool) {
+    pub(crate) fn add_waiter(&mut self, seq: Seq, options: &TaskOptions) {
         let (tenant, now) = (options.tenant_key(), self.tenants.now);
-        let place = SortKey::new(self.order(), options, seq);
+        let place = SortKey::new(options, seq);
         self.tenants.update(tenant, |tenant| {
             tenant.waiters += usize::from(options.tenant_key().is_some());
             if options.serial_key().is_none() {
-                tenant.queue.add_waiter(place, None, may_give_up, now);
+                tenant.queue.add_waiter(place, None, now);
             }
         });
         if let Some(serial) = options.serial_key() {
@@ -175,7 +175,7 @@ impl RunQueue {
         if let Some(serial) = options.serial_key() {
             self.update_key(serial, |key| key.waiters.remove(seq));
         }
-        let place = SortKey::new(self.order(), options, seq);
+        let place = SortKey::new(options, seq);
         self.tenants.update(options.tenant_key(), |tenant| {
             tenant.waiters -= usize::from(options.tenant_key().is_some());
             tenant.queue.remove_waiter(place);
@@ -185,7 +185,7 @@ impl RunQueue {
     /// Notes that a waiter has failed. It is removed next.
     pub(crate) fn note_failed_waiter(&mut self, seq: Seq, waiter: &Waiter) {
         let (options, now) = (waiter.options(), self.tenants.now);
-        let place = SortKey::new(self.order(), options, seq);
+        let place = SortKey::new(options, seq);
         if let Some(id) = self.tenants.id(options.tenant_key()) {
             self.tenants[id].queue.note_gave_up(place, waiter, now);
         }

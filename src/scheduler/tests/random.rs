@@ -330,7 +330,7 @@ proptest! {
     #[test]
     fn keys_and_caps_hold_and_nothing_is_left(
         limits in limits(),
-        order in select(&[Order::Fifo, Order::Priority, Order::Adaptive][..]),
+        order in select(&[Order::Fifo, Order::Adaptive][..]),
         drain in any::<bool>(),
         steps in prop::collection::vec(step(), 1..150),
     ) {

@@ -184,9 +184,9 @@ impl Sim {
         let (kind, ready_at) = match when {
             When::At(due) => (TaskKind::Scheduled(on_shutdown), due),
             _ if on_shutdown == OnShutdown::Keep => (TaskKind::Enqueued, self.now),
-            _ => (TaskKind::Plain, self.now),
+            _ => (TaskKind::Awaited, self.now),
         };
-        let task = self.pool.with(options).task(|| ()).split(kind).0;
+        let task = self.pool.with(options).new_task(|| (), kind).0;
         task.header().set_ready(ready_at);
         let job = self.jobs.len();
         self.indices.insert(task.header().id, job);

@@ -56,11 +56,11 @@ impl Test {
     }
 
     fn task(&self) -> TaskRef {
-        self.builder().split(TaskKind::Plain).0
+        self.builder().build(TaskKind::Awaited).0
     }
 
     fn exclusive(&self) -> TaskRef {
-        self.builder().serial("key").split(TaskKind::Plain).0
+        self.builder().serial("key").build(TaskKind::Awaited).0
     }
 
     /// Admits a task, and says where it went.
@@ -208,7 +208,7 @@ fn a_tick_starts_due_tasks_and_refuses_waiters_whose_time_is_up() {
     let running = t.task();
     t.start(&running);
     t.admit(&t.task(), OnFull::WaitUntil(Timestamp(20)));
-    let (due, _) = t.builder().split(TaskKind::Scheduled(OnShutdown::RunIfDue));
+    let (due, _) = t.builder().build(TaskKind::Scheduled(OnShutdown::RunIfDue));
     let (task, when) = (Arc::clone(&due), When::At(Timestamp(10)));
     let _ = t.step(|scheduler| scheduler.admit(task, when, Timestamp::ZERO));
     assert_eq!(t.actions(), ["arm", "arm"]);

@@ -10,21 +10,24 @@ mod tests;
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::task::Context;
 use std::time::Duration;
 use std::{hint, mem, thread};
 
-use self::policy::{CALLER, LONG_RUN, LONG_TASK, NEAR_MISS, STREAK, SUBMITTER, WORKER};
+use tokio::runtime::Handle;
+
+use self::policy::{LONG_RUN, LONG_TASK, NEAR_MISS, STREAK, SUBMITTER, WORKER};
 use self::policy::{Move, Seen, Spin};
 use crate::config::Cpus;
-use crate::util::{AtomicTimestamp, Clock, TaskId, Timestamp, nanos};
+use crate::util::{AtomicTimestamp, Clock, TaskId, Timestamp, nanos, poll_again_soon};
 
 /// Full CPUs are a fact about the machine, so all pools share what their yields have shown.
 static REST: Rest = Rest::new();
 
 thread_local! {
-    /// The last task that this thread submitted, if an idle worker was there for it. Only that one
-    /// is waited for, so a caller does not wait for each task of a batch.
-    static CANDIDATE: Cell<Option<TaskId>> = const { Cell::new(None) };
+    /// The last task that this thread submitted, if its caller should watch for it, and the pool's
+    /// load then. Only that one is watched, so a caller does not watch each of many handles.
+    static CANDIDATE: Cell<Option<(TaskId, PoolLoad)>> = const { Cell::new(None) };
 }
 
 /// A pause in all spinning, after a slow yield.
@@ -87,65 +90,69 @@ impl Spinner {
     }
 
     #[inline]
-    pub(crate) fn after_task(&self, run_nanos: u64, is_worker_idle: bool, now: Timestamp) {
+    pub(crate) fn after_task(&self, run_nanos: u64, now: Timestamp) {
         if now.nanos_since(self.last_task_at.get()) > NEAR_MISS / 2 {
             self.last_task_at.replace(now);
         }
         let streak = self.streak.load(Relaxed);
-        let next = policy::next_streak(streak, run_nanos, is_worker_idle);
+        let next = policy::next_streak(streak, run_nanos);
         if next != streak {
             self.streak.store(next, Relaxed);
         }
     }
 
-    /// Notes whether the poll of `task` should spin. If tasks are long, this yields once instead.
+    /// Notes whether the caller of `task` should watch for it. If tasks are long, this yields once instead.
     ///
     /// The idle worker is often on this very CPU, since it has just woken this thread. It would
     /// start only once this thread parks. If its task blocks, this thread is back at once.
     #[inline]
-    pub(crate) fn after_submit(&self, task: TaskId, has_idle_worker: bool) {
-        let streak = has_idle_worker.then(|| self.streak.load(Relaxed));
-        CANDIDATE.set((streak == Some(STREAK)).then_some(task));
-        if streak == Some(-STREAK) {
-            self.spin_as_caller(SUBMITTER, LONG_TASK, &self.backoff, || false);
+    pub(crate) fn after_submit(&self, task: TaskId, load: PoolLoad) {
+        let streak = self.streak.load(Relaxed);
+        CANDIDATE.set(policy::should_watch(streak, load).then_some((task, load)));
+        if streak == -STREAK && load.has_idle_worker && self.lets_caller_spin(&self.backoff) {
+            let (_, waited) = self.spin(SUBMITTER, || false, || Timestamp::ZERO);
+            self.backoff.record(waited >= LONG_TASK);
         }
     }
 
-    /// Spins in the poll of `task`, if this thread expects it to finish soon. Returns for how long.
+    /// Called by each pending poll of the handle of `task`, once its waker is registered.
     #[inline]
-    pub(crate) fn wait_for_task(&self, task: TaskId, is_finished: impl Fn() -> bool) -> Duration {
-        if CANDIDATE.get() != Some(task) {
-            return Duration::ZERO;
+    pub(crate) fn watch_task(&self, task: TaskId, watch: &mut Watch, cx: &mut Context<'_>) {
+        if let Some((_, load)) = CANDIDATE.get().filter(|(candidate, _)| *candidate == task) {
+            CANDIDATE.set(None);
+            *watch = self.begin_watch(&self.backoff);
+            watch.may_yield = policy::may_yield(load);
         }
-        CANDIDATE.set(None);
-        self.wait_in_poll(&self.backoff, is_finished)
+        watch.go_on(&self.backoff, cx);
     }
 
-    /// Spins in a poll, unless the spins that `backoff` has seen have missed. Returns for how long.
-    pub(crate) fn wait_in_poll(&self, backoff: &Backoff, is_ready: impl Fn() -> bool) -> Duration {
-        self.spin_as_caller(CALLER, CALLER.limit, backoff, is_ready)
+    #[inline]
+    pub(crate) fn end_task_watch(&self, watch: &mut Watch) {
+        watch.end(&self.backoff);
+    }
+
+    /// A watch that begins now, unless those that `backoff` has seen have missed.
+    pub(crate) fn begin_watch(&self, backoff: &Backoff) -> Watch {
+        // Another executor would be woken at once, and might run nothing else in between.
+        if Handle::try_current().is_err() || !self.lets_caller_spin(backoff) {
+            return Watch::default();
+        }
+        #[cfg(all(test, not(coremax_model)))]
+        self.log.push(policy::CALLER);
+        Watch {
+            since: Some(Clock::default().now()),
+            may_yield: true,
+        }
+    }
+
+    fn lets_caller_spin(&self, backoff: &Backoff) -> bool {
+        // On one CPU, nothing that a caller waits for can happen while it waits.
+        self.is_on() && !self.is_off_in_poll && self.cpus.0 > 1 && !backoff.take_skip()
     }
 
     /// Spins on a pool's thread that expects to hear from a caller soon.
     pub(super) fn wait_for_caller(&self, is_ready: impl Fn() -> bool) {
         self.spin(WORKER, is_ready, || Timestamp::ZERO);
-    }
-
-    /// A spin that lasts for `miss_at` counts as a miss.
-    fn spin_as_caller(
-        &self,
-        spin: Spin,
-        miss_at: Duration,
-        backoff: &Backoff,
-        is_ready: impl Fn() -> bool,
-    ) -> Duration {
-        // On one CPU, nothing that a caller waits for can happen while it waits.
-        if self.is_off_in_poll || self.cpus.0 == 1 || backoff.take_skip() {
-            return Duration::ZERO;
-        }
-        let (_, waited) = self.spin(spin, is_ready, || Timestamp::ZERO);
-        backoff.record(waited >= miss_at);
-        waited
     }
 
     /// Watches for `is_found`. Returns whether it came, and how long that took. `progress` tells
@@ -183,6 +190,55 @@ impl Spinner {
             }
         }
         (true, now.since(start))
+    }
+}
+
+/// What a submitter has seen of its pool.
+#[derive(Clone, Copy)]
+pub(crate) struct PoolLoad {
+    /// The tasks that are running, queued or waiting for room, the new one included.
+    pub(crate) outstanding: usize,
+    /// Whether an idle worker is there for the new task.
+    pub(crate) has_idle_worker: bool,
+}
+
+/// A future's wait for a result that is about to come. It has the runtime poll the future again and
+/// again, so that the runtime's thread does not park. The default watches nothing.
+#[derive(Default)]
+pub(crate) struct Watch {
+    since: Option<Timestamp>,
+    may_yield: bool,
+}
+
+impl Watch {
+    /// Asks for another poll, unless it is time to give up. The waker must be registered as usual.
+    #[inline]
+    pub(crate) fn go_on(&mut self, backoff: &Backoff, cx: &mut Context<'_>) {
+        let Some(since) = self.since else {
+            return;
+        };
+        let (clock, now) = (Clock::default(), Clock::default().now());
+        let is_resting = now < REST.until.get();
+        match policy::next_watch_move(now.since(since), self.may_yield, is_resting) {
+            Move::KeepCpu => {}
+            Move::Yield => {
+                thread::yield_now();
+                REST.after_yield(now, clock.now(), Timestamp::ZERO);
+            }
+            Move::GiveUp => {
+                self.since = None;
+                return backoff.record(!is_resting);
+            }
+        }
+        poll_again_soon(cx);
+    }
+
+    /// Notes that the result has come.
+    #[inline]
+    pub(crate) fn end(&mut self, backoff: &Backoff) {
+        if self.since.take().is_some() {
+            backoff.record(false);
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::PoolLoad;
 use crate::util::nanos;
 
 /// The spin of a pool's thread. Parking and waking cost about `limit`, so a miss at most doubles the
@@ -14,10 +15,10 @@ pub(super) const WORKER: Spin = Spin {
     min_yields: 10,
 };
 
-/// The spin of a caller's `poll` (P2). Parking and waking a tokio worker cost about half of `limit`.
+/// A caller's watch. Parking and waking a tokio worker cost about half of `limit`.
 pub(super) const CALLER: Spin = Spin {
     busy: Duration::from_nanos(1_500),
-    limit: Duration::from_micros(30),
+    limit: Duration::from_micros(40),
     min_yields: 0,
 };
 
@@ -56,13 +57,19 @@ const SHORT_TASK: u64 = nanos(Duration::from_micros(20));
 /// Beside a task that takes this long, one more system call costs nothing.
 pub(super) const LONG_TASK: Duration = Duration::from_micros(200);
 
-/// Callers act only after this many tasks in a row were long, or were short and left their worker
-/// idle.
+/// Callers act only after this many tasks in a row were long, or were short.
 pub(super) const STREAK: i32 = 4;
 
 /// Each miss doubles the number of a caller's spins that are skipped, up to this. Misses then cost
 /// each task about 30 ns.
 const MAX_SKIPS: u32 = 1024;
+
+/// With this many tasks outstanding, callers do better to park and be woken in batches.
+const MAX_WATCHED: usize = 16;
+
+/// A watch yields the CPU only with this many tasks outstanding or fewer. With more, the runtime has
+/// work of its own to do.
+const MAX_YIELDING: usize = 3;
 
 /// How long to watch for something.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -105,6 +112,26 @@ impl Spin {
     }
 }
 
+/// Whether the caller of a new task should watch for its outcome.
+pub(super) fn should_watch(streak: i32, load: PoolLoad) -> bool {
+    streak == STREAK && load.outstanding < MAX_WATCHED
+}
+
+pub(super) fn may_yield(load: PoolLoad) -> bool {
+    load.outstanding <= MAX_YIELDING
+}
+
+/// What a caller that has watched for so long does before it asks for another poll.
+pub(super) fn next_watch_move(waited: Duration, may_yield: bool, is_resting: bool) -> Move {
+    if is_resting || waited >= CALLER.limit {
+        Move::GiveUp
+    } else if may_yield && waited >= CALLER.busy {
+        Move::Yield
+    } else {
+        Move::KeepCpu
+    }
+}
+
 /// Whether a yield has lost time to a thread that fills a CPU. `stalled_for` is how long the thing
 /// that this thread serves had made no progress when the yield returned.
 ///
@@ -129,8 +156,8 @@ pub(super) fn next_rest(rest: Duration, lost: Option<Duration>) -> Duration {
 }
 
 /// The streak after one more task. Short tasks count it up, and long ones count it down.
-pub(super) fn next_streak(streak: i32, run_nanos: u64, is_worker_idle: bool) -> i32 {
-    if run_nanos < SHORT_TASK && is_worker_idle {
+pub(super) fn next_streak(streak: i32, run_nanos: u64) -> i32 {
+    if run_nanos < SHORT_TASK {
         (streak + 1).clamp(1, STREAK)
     } else if run_nanos >= nanos(LONG_TASK) {
         (streak - 1).clamp(-STREAK, -1)

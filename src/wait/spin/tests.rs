@@ -83,8 +83,8 @@ impl Machine {
 }
 
 #[test]
-fn p2_a_caller_spins_for_30_microseconds_and_a_worker_for_40() {
-    for (spin, limit) in [(CALLER, us(30)), (WORKER, us(40))] {
+fn a_caller_and_a_worker_each_spin_for_40_microseconds() {
+    for (spin, limit) in [(CALLER, us(40)), (WORKER, us(40))] {
         let waited = Machine::new(QUICK_YIELD).spin(spin).waited;
         assert!(
             limit <= waited && waited <= limit + QUICK_YIELD,
@@ -190,6 +190,10 @@ fn run_for(pool: &Pool, length: Duration) {
 /// Waits once in each way, on a pool whose tasks have been short or long enough for a spin.
 fn spins_of(builder: Builder, change: Option<bool>) -> Spins {
     let pool = builder.max_threads(1).build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .build()
+        .unwrap();
+    let _entered = runtime.enter();
     let settings = Settings {
         spin: change,
         ..Settings::default()
@@ -207,7 +211,7 @@ fn spins_of(builder: Builder, change: Option<bool>) -> Spins {
     resolve(blocked).unwrap();
     let polls = count(&pool, CALLER);
 
-    let mut lease = resolve(pool.lease(&WorkerLocal::new(|| Ok::<_, ()>(()))))
+    let mut lease = resolve(pool.lease(&WorkerLocal::new(|| Ok::<_, ()>(()), |_| true)))
         .unwrap()
         .unwrap();
     resolve(lease.call(|()| ())).unwrap();
