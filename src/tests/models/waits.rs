@@ -122,7 +122,7 @@ fn a_leases_end(pool: &Pool, end: End) {
 
     let drops = Arc::new(AtomicUsize::new(0));
     let count = Arc::clone(&drops);
-    let local = WorkerLocal::new(move || Ok::<_, ()>(Value(Arc::clone(&count))), |_| true);
+    let local = WorkerLocal::new(move || Ok::<_, ()>(Value(Arc::clone(&count))), |_| false);
     let mut lease = wait(end.view(pool).lease(&local)).unwrap().unwrap();
     let rival = (end != End::Cancel).then(|| end.race(pool, None));
     let calls = Arc::new(AtomicUsize::new(0));
