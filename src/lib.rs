@@ -9,7 +9,7 @@
 //!
 //! ```
 //! use std::time::Duration;
-//! use coremax::{Pool, options::Queue};
+//! use coremax::{Pool, Queue};
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! assert_eq!(coremax::task::spawn_blocking(|| 6 * 7).await?, 42);
@@ -23,8 +23,7 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The [`manual`] has a page for each topic; start with [concepts](manual::concepts). The items of the
-//! modules below can also be imported from the crate's root, as most examples do.
+//! The [`manual`] has a page for each topic; start with [concepts](manual::concepts).
 //!
 //! # Where to look
 //!
@@ -65,7 +64,7 @@ mod runtime;
 mod wait;
 
 mod local;
-pub mod task;
+mod raw_task;
 
 mod scheduler;
 
@@ -80,15 +79,13 @@ mod executor;
 
 mod pool;
 
-pub mod batch;
-mod global;
+mod batch;
 mod limit_latch;
 mod periodic;
-mod runtime_pool;
 mod stream;
+pub mod task;
 mod worker_local;
 
-mod api;
 mod integrations;
 
 #[cfg(test)]
@@ -96,29 +93,28 @@ extern crate self as coremax;
 #[cfg(test)]
 mod tests;
 
-pub use api::{database, errors, monitor, options, pools};
-#[doc(inline)]
-pub use {
-    error::JoinError, pool::Builder, pool::Pool, task::JoinHandle, worker_local::WorkerLocal,
+pub use batch::{Failure, InvokeAll, InvokeAny, InvokeAnyError, InvokeAnyErrorKind, TaskSet};
+pub use config::{
+    Growth, MAX_THREADS, Order, Queue, RejectionPolicy, State, TenantLimits, ThreadPriority,
 };
-
-// These paths work as well. They are hidden only to keep the front page short.
-#[doc(hidden)]
-pub use task::{
-    CancelHandle, CancelOnDrop, CancelOutcome, CancelToken, Cancellable, Cancelled, OnCancel,
-    Periodic, Permit, Reserve, Run, Task, TaskBuilder, TaskId, TaskOptions, Tick, cancellable,
+pub use error::{ConfigError, JoinError, JoinErrorKind, RejectReason, Rejected, TrySubmitError};
+pub use executor::ShutdownReport;
+pub use key::Key;
+pub use limit_latch::{LatchPermit, LimitLatch};
+pub use metrics::{Histogram, Metrics, NameMetrics, TaskInfo, TenantMetrics, WorkerInfo};
+pub use periodic::{Periodic, Tick};
+pub use pool::{
+    Builder, Permit, Pool, Reserve, Run, ShutdownTimeout, TaskBuilder, Termination,
+    TerminationTimeout,
 };
-#[doc(hidden)]
-pub use {
-    batch::{Failure, InvokeAll, InvokeAny, InvokeAnyError, InvokeAnyErrorKind, TaskSet},
-    database::{Lease, Sender, TaskStream, WorkerLocalBuilder},
-    errors::{ConfigError, JoinErrorKind, RejectReason, Rejected, TrySubmitError},
-    monitor::{Histogram, Metrics, NameMetrics, TaskInfo, TenantMetrics, WorkerInfo},
-    options::{Growth, Key, MAX_THREADS, Order, Queue, RejectionPolicy, Settings},
-    options::{TenantLimits, ThreadPriority},
-    pools::{LatchPermit, LimitLatch, ShutdownReport, ShutdownTimeout, State, Termination},
-    pools::{TerminationTimeout, Unstarted, global, set_global, spawn_blocking},
+pub use raw_task::{
+    CancelHandle, CancelOnDrop, CancelOutcome, CancelToken, Cancellable, Cancelled, JoinHandle,
+    OnCancel, Task, TaskOptions, Unstarted, cancellable,
 };
+pub use settings::Settings;
+pub use stream::{Sender, TaskStream};
+pub use util::TaskId;
+pub use worker_local::{Lease, WorkerLocal, WorkerLocalBuilder};
 
 #[cfg(feature = "prometheus")]
 pub use integrations::prometheus;

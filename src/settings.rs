@@ -32,7 +32,7 @@ use crate::config::{Growth, Limits, Order, Queue, RejectionPolicy, ThreadPriorit
 ///
 /// An unknown field or value is an error that lists the known ones. The
 /// [manual](crate::manual::operating) has every field's values.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
     /// See [`Builder::core_threads`](crate::Builder::core_threads).
@@ -61,23 +61,6 @@ pub struct Settings {
     /// Set in the settings of a pool whose `rejection_with` hook is in charge, so that they restore it.
     pub(crate) has_rejection_hook: bool,
 }
-
-/// For `thread_priority` and `spin`, `None` equals the default. So settings that give all the other
-/// fields are equal to those of the pool that they build, as they were before these two existed.
-impl PartialEq for Settings {
-    fn eq(&self, other: &Settings) -> bool {
-        let [ours, theirs] = [self, other].map(|all| {
-            let threads = (all.core_threads, all.max_threads, all.growth);
-            let queue = (all.queue, all.order, all.max_waiters, all.max_queue_wait);
-            let priority = all.thread_priority.unwrap_or_default();
-            let cpu = (priority, all.spin != Some(false));
-            (threads, all.keep_alive, queue, all.rejection, cpu)
-        });
-        ours == theirs
-    }
-}
-
-impl Eq for Settings {}
 
 impl Settings {
     /// Copies into `limits` those of its settings that are set here.

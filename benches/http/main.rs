@@ -98,7 +98,6 @@ fn default_limit_row((connections, target): (usize, f64)) -> Row {
     Row::new(format!("512 threads, {connections} connected"))
         .metric("ns", &[(TOKIO, target)])
         .contender("task::spawn_blocking", with(Offload::Borrowed))
-        .contender("global pool", with(Offload::Global))
         .contender("tokio", with(Offload::Tokio))
 }
 

@@ -27,8 +27,6 @@ const BACKLOG: u32 = 1024;
 #[derive(Clone)]
 pub enum Offload {
     Pool(Pool),
-    /// `coremax::spawn_blocking`.
-    Global,
     /// `coremax::task::spawn_blocking`.
     Borrowed,
     Tokio,
@@ -47,10 +45,6 @@ impl Offload {
     async fn call_timed(&self, work: fn(), submitted: impl FnOnce()) {
         match self {
             Offload::Pool(pool) => (pool.enqueue(work), submitted()).0.await.unwrap(),
-            Offload::Global => (coremax::spawn_blocking(work), submitted())
-                .0
-                .await
-                .unwrap(),
             Offload::Borrowed => (coremax::task::spawn_blocking(work), submitted())
                 .0
                 .await

@@ -11,7 +11,7 @@ use pin_project_lite::pin_project;
 use super::submitter::BatchSubmitter;
 use crate::error::JoinError;
 use crate::pool::Pool;
-use crate::task::{JoinHandle, Task};
+use crate::raw_task::{JoinHandle, Task};
 
 /// # Batches
 impl Pool {

@@ -13,7 +13,7 @@ use super::error::{Failure, InvokeAnyError, InvokeAnyErrorKind};
 use super::submitter::BatchSubmitter;
 use crate::error::{AbortReason, JoinErrorKind};
 use crate::pool::Pool;
-use crate::task::Task;
+use crate::raw_task::Task;
 
 impl Pool {
     /// Runs the tasks until one returns `Ok`, and cancels the rest. An `Err` or a panic is a failure.

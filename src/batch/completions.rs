@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Wake, Waker, ready};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use crate::error::{AbortReason, JoinError};
-use crate::task::{JoinHandle, StopSignal, wait_until_stopped};
+use crate::raw_task::{JoinHandle, StopSignal, wait_until_stopped};
 use crate::util::TaskId;
 
 /// Handles, numbered from 0 as they are added. Dropping it cancels their tasks.

@@ -9,7 +9,9 @@ use std::time::Duration;
 use crate::error::{AbortReason, RejectReason};
 use crate::executor::{Executor, External, OnFull, RejectedTask, When};
 use crate::pool::{Pool, Reserve};
-use crate::task::{Flag, JoinHandle, Task, TaskContext, TaskKind, TaskOptions, TaskRef, new_task};
+use crate::raw_task::{
+    Flag, JoinHandle, Task, TaskContext, TaskKind, TaskOptions, TaskRef, new_task,
+};
 use crate::util::{Timestamp, budgeted};
 
 /// A batch needs no timer of its own. Each task has the batch's timeout, and whenever the batch is

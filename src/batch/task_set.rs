@@ -11,7 +11,7 @@ use futures_core::{FusedStream, Stream};
 use super::completions::Completions;
 use crate::error::{AbortReason, JoinError};
 use crate::pool::Pool;
-use crate::task::{CancelHandle, JoinHandle, Task};
+use crate::raw_task::{CancelHandle, JoinHandle, Task};
 use crate::util::TaskId;
 
 /// Tasks whose results come out in completion order. It is also a [`Stream`] of them.

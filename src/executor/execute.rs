@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::Executor;
 use crate::error::AbortReason;
 use crate::observe::WorkerSlot;
+use crate::raw_task::{FinishedTask, Flag, Nesting, RunEnv, TaskRef, Wakers};
 use crate::scheduler::{Action, Actions, Scheduler, WorkerCommand};
-use crate::task::{FinishedTask, Flag, Nesting, RunEnv, TaskRef, Wakers};
 use crate::util::{Timestamp, unwind};
 use crate::wait::WakeBatch;
 

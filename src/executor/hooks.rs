@@ -2,7 +2,7 @@
 
 use crate::config::RejectionPolicy;
 use crate::error::Rejected;
-use crate::task::{ContextConfig, TaskHook};
+use crate::raw_task::{ContextConfig, TaskHook};
 use crate::util::unwind;
 
 type Hook = Box<dyn Fn() + Send + Sync>;

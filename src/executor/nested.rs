@@ -10,10 +10,10 @@ use crate::error::{AbortReason, JoinErrorKind};
 use crate::key::Key;
 use crate::local;
 use crate::observe::WorkerSlot;
-use crate::scheduler::{Scheduler, WorkerCommand};
-use crate::task::{
+use crate::raw_task::{
     CancelOutcome, FinishedTask, Flag, Header, Nesting, TaskHost, TaskKind, TaskOptions, TaskRef,
 };
+use crate::scheduler::{Scheduler, WorkerCommand};
 use crate::util::TaskId;
 use crate::util::stack::{self, Link};
 

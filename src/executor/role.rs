@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use super::Executor;
 use crate::observe::WorkerSlot;
-use crate::task::{CancelToken, TaskHost, TaskRef};
+use crate::raw_task::{CancelToken, TaskHost, TaskRef};
 use crate::util::sync::thread_local;
 
 thread_local! {

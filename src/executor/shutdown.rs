@@ -5,8 +5,8 @@ use std::mem;
 use super::{Executor, hooks, role};
 use crate::error::{AbortReason, JoinErrorKind};
 use crate::local;
+use crate::raw_task::{CancelOutcome, Cleanup, Flag, TaskRef, Unstarted};
 use crate::scheduler::{Actions, External, Scheduler};
-use crate::task::{CancelOutcome, Cleanup, Flag, TaskRef, Unstarted};
 
 /// How a [`Pool::shutdown_timeout`](crate::Pool::shutdown_timeout) went.
 ///

@@ -2,8 +2,8 @@
 
 use super::Executor;
 use crate::error::AbortReason;
+use crate::raw_task::{CancelOutcome, Cleanup, Flag, TaskHost, TaskRef};
 use crate::scheduler::Actions;
-use crate::task::{CancelOutcome, Cleanup, Flag, TaskHost, TaskRef};
 use crate::time::Job;
 
 impl Executor {

@@ -13,8 +13,8 @@ use crate::config::Growth;
 use crate::error::ConfigError;
 use crate::executor::{Backend, Executor, slot_in};
 use crate::pool::{Builder, Pool};
+use crate::raw_task::Nesting;
 use crate::scheduler::{WakeToken, WorkerCommand, WorkerEvent};
-use crate::task::Nesting;
 use crate::util::{Seq, unwind};
 
 /// # Work stealing

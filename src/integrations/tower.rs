@@ -12,7 +12,7 @@ use tower_service::Service;
 use crate::error::{RejectReason, Rejected};
 use crate::executor::OnFull;
 use crate::pool::{Permit, Pool, Reserve};
-use crate::task::{CancelOnDrop, JoinHandle, TaskKind, new_task};
+use crate::raw_task::{CancelOnDrop, JoinHandle, TaskKind, new_task};
 
 /// The error of a [`BlockingService`], as tower's layers want it. Downcast it to the function's own
 /// error, to [`JoinError`](crate::JoinError), or to [`Rejected`].

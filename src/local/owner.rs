@@ -9,7 +9,7 @@ use slab::Slab;
 use tokio::sync::watch;
 
 use super::table;
-use crate::task::{StopSignal, TaskHost};
+use crate::raw_task::{StopSignal, TaskHost};
 use crate::util::sync::Mutex;
 use crate::util::unwind;
 

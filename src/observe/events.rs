@@ -12,8 +12,8 @@ use tracing::{Dispatch, debug, dispatcher, warn};
 use crate::config::State;
 use crate::error::{JoinErrorKind, Rejected};
 use crate::metrics::{Metrics, TaskInfo, WorkerInfo};
+use crate::raw_task::Header;
 use crate::scheduler::Load;
-use crate::task::Header;
 use crate::util::dispatch::has_subscriber;
 use crate::util::{Timestamp, unwind};
 

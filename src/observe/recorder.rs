@@ -8,12 +8,12 @@ use crate::core::Core;
 use crate::error::JoinErrorKind;
 use crate::key::KeyMap;
 use crate::metrics::{Counters, Histogram, Metrics, NameTable, TenantMetrics};
-use crate::task::Header;
+use crate::raw_task::Header;
 use crate::util::Timestamp;
 use crate::util::sync::Mutex;
 
 pub(crate) struct Recorder {
-    /// One for each [`PoolShard`](crate::task::PoolShard). Their number is a power of two.
+    /// One for each [`PoolShard`](crate::raw_task::PoolShard). Their number is a power of two.
     pub(crate) counters: Box<[Arc<Counters>]>,
     pub(crate) names: Arc<NameTable>,
     abandoned_wait: Mutex<Histogram>,

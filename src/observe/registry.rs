@@ -13,7 +13,7 @@ use crate::metrics::{
     Counters, HighWater, Metrics, NameMetrics, Outcomes, TaskInfo, Timings, WorkerInfo,
     duration_from_nanos,
 };
-use crate::task::{FinishedTask, TaskRef, Unstarted};
+use crate::raw_task::{FinishedTask, TaskRef, Unstarted};
 use crate::util::sync::Mutex;
 use crate::util::system_thread::SystemThread;
 use crate::util::{TaskId, Timestamp};

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::{Events, WorkerRegistry};
 use crate::metrics::WorkerInfo;
-use crate::task::Header;
+use crate::raw_task::Header;
 use crate::time::Job;
 use crate::util::sync::AtomicBool;
 use crate::util::{AtomicTimestamp, Timestamp, unwind};

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Wake};
 use std::{mem, ptr};
 
 use crate::error::{AbortReason, JoinError};
-use crate::task::{
+use crate::raw_task::{
     Cancel, CancelOutcome, Header, JobListener, JoinState, Joinable, StopSignal, TaskRef,
 };
 use crate::util::{TaskId, unwind};

@@ -15,7 +15,7 @@ pub use self::run::Tick;
 use self::run::PeriodicOptions;
 use self::schedule::Schedule;
 use crate::pool::Pool;
-use crate::task::JoinHandle;
+use crate::raw_task::JoinHandle;
 
 /// # Periodic jobs
 impl Pool {

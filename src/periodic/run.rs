@@ -14,7 +14,7 @@ use super::schedule::Schedule;
 use crate::error::{AbortReason, JoinError, JoinErrorKind, RejectReason};
 use crate::executor::{Executor, Sleep, When};
 use crate::pool::Pool;
-use crate::task::{
+use crate::raw_task::{
     Cancel, CancelOutcome, CancelToken, Header, JoinHandle, OnShutdown, PoolShard, TaskContext,
     TaskKind, TaskOptions, cancellable, new_task,
 };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Builder;
 use crate::error::Rejected;
 use crate::metrics::{TaskInfo, WorkerInfo};
-use crate::task::Scope;
+use crate::raw_task::Scope;
 
 /// # Hooks and context
 impl Builder {

@@ -28,8 +28,8 @@ use crate::config::State;
 use crate::error::ConfigError;
 use crate::executor::{Actions, Executor, Milestone, MilestoneWait};
 use crate::metrics::Metrics;
+use crate::raw_task::{PoolShard, TaskContext, TaskOptions};
 use crate::settings::Settings;
-use crate::task::{PoolShard, TaskContext, TaskOptions};
 
 /// A pool of threads for blocking work. Clones are cheap and share the pool.
 ///

@@ -6,8 +6,8 @@ use std::task::{Context, Poll, ready};
 use crate::error::Rejected;
 use crate::executor::OnFull;
 use crate::pool::Pool;
+use crate::raw_task::{JoinHandle, NewTask, Task, TaskKind};
 use crate::scheduler::PermitRequest;
-use crate::task::{JoinHandle, NewTask, Task, TaskKind};
 use crate::util::{budgeted, unwind};
 
 /// # Reserving room

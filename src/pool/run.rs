@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use crate::error::JoinError;
 use crate::executor::{OnFull, When};
 use crate::pool::Pool;
-use crate::task::{CancelOnDrop, NewTask, TaskContext, TaskRef};
+use crate::raw_task::{CancelOnDrop, NewTask, TaskContext, TaskRef};
 
 /// The future of [`Pool::run`] and [`Pool::try_run`]. Dropping it cancels the task.
 ///

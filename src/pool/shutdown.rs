@@ -7,8 +7,8 @@ use std::time::Duration;
 use crate::config::State;
 use crate::executor::{Actions, Milestone, MilestoneWait, ShutdownReport, Sleep};
 use crate::pool::Pool;
+use crate::raw_task::Unstarted;
 use crate::runtime::ClockWait;
-use crate::task::Unstarted;
 use crate::util::sync;
 
 /// After its deadline, `shutdown_timeout` waits this long for destructors and callbacks. It is ample

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Pool, Run};
 use crate::error::{Rejected, TrySubmitError};
 use crate::executor::{OnFull, SubmitResult, When};
-use crate::task::{Header, JoinHandle, NewTask, OnShutdown, Task, TaskKind, TaskRef, new_task};
+use crate::raw_task::{Header, JoinHandle, NewTask, OnShutdown, Task, TaskKind, TaskRef, new_task};
 use crate::util::TaskId;
 
 /// # Running a task

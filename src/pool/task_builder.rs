@@ -9,7 +9,7 @@ use crate::error::{Rejected, TrySubmitError};
 use crate::executor::OnFull;
 use crate::key::Key;
 use crate::pool::Pool;
-use crate::task::{Header, JoinHandle, NewTask, Task, TaskKind, TaskOptions, new_boxed_task};
+use crate::raw_task::{Header, JoinHandle, NewTask, Task, TaskKind, TaskOptions, new_boxed_task};
 use crate::util::TaskId;
 
 /// # A task with options

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::config::State;
 use crate::error::AbortReason;
-use crate::task::TaskRef;
+use crate::raw_task::TaskRef;
 use crate::util::sync::Unparker;
 use crate::util::{Seq, Timestamp};
 

@@ -9,8 +9,8 @@ use super::{Action, RejectedTask, Scheduler, WakeToken};
 use crate::config::{Growth, Limits, State};
 use crate::error::{AbortReason, RejectReason, Rejected};
 use crate::key::Key;
-use crate::task::TaskKind::{Enqueued, Scheduled};
-use crate::task::{Flag, Header, TaskRef};
+use crate::raw_task::TaskKind::{Enqueued, Scheduled};
+use crate::raw_task::{Flag, Header, TaskRef};
 use crate::util::{Seq, Timestamp};
 
 /// What a worker has just done.

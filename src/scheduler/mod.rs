@@ -35,7 +35,7 @@ use crate::config::{Config, Limits, State, TenantLimits};
 use crate::error::{RejectReason, Rejected};
 use crate::key::Key;
 use crate::metrics::Metrics;
-use crate::task::{Header, TaskRef};
+use crate::raw_task::{Header, TaskRef};
 use crate::util::{Seq, SeqQueue, Timestamp};
 
 /// An accepted task that has not started is in exactly one of the queue, the waiters, the scheduled

@@ -8,7 +8,7 @@ use super::admission::Waiter;
 use super::{Action, External, Milestone, Scheduler};
 use crate::config::State;
 use crate::error::{AbortReason, RejectReason};
-use crate::task::{OnShutdown, TaskRef};
+use crate::raw_task::{OnShutdown, TaskRef};
 use crate::util::{Seq, Timestamp};
 
 impl Scheduler {

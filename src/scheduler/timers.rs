@@ -3,7 +3,7 @@
 use super::autosize::Autosizing;
 use super::{Action, Actions, Scheduler};
 use crate::error::{RejectReason, Rejected};
-use crate::task::{Header, TaskRef};
+use crate::raw_task::{Header, TaskRef};
 use crate::util::{DeadlineQueue, Seq, Timestamp};
 
 /// How many timers one step handles, so that many at once do not hold the lock for long.

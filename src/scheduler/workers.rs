@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::action::{Action, Actions, WakeToken};
 use crate::config::{Growth, Limits};
-use crate::task::TaskRef;
+use crate::raw_task::TaskRef;
 use crate::util::{Seq, SeqQueue};
 
 /// A backlog gets one searching worker per task, up to this many. With few, a large pool ramps up

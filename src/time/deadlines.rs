@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use crate::error::AbortReason;
+use crate::raw_task::{Header, TaskRef};
 use crate::scheduler::{Action, Actions};
-use crate::task::{Header, TaskRef};
 use crate::util::sync::Mutex;
 use crate::util::{DeadlineQueue, TaskId, Timestamp};
 

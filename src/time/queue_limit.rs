@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::Limit;
-use crate::task::{Header, TaskKind};
+use crate::raw_task::{Header, TaskKind};
 use crate::util::{Timestamp, nanos};
 
 const NO_LIMIT: u64 = nanos(Duration::MAX);

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crate::task::{CancelToken, OnCancel};
+use crate::raw_task::{CancelToken, OnCancel};
 use crate::util::sync::Mutex;
 use crate::util::{priority, unwind};
 

@@ -14,8 +14,8 @@ use super::loan::{Ending, Loan};
 use crate::error::JoinError;
 use crate::executor::OnFull;
 use crate::pool::{Pool, Run};
+use crate::raw_task::{CancelToken, Nesting, TaskKind, cancellable};
 use crate::runtime::hold_clock_during;
-use crate::task::{CancelToken, Nesting, TaskKind, cancellable};
 use crate::util::unwind;
 use crate::wait::{Backoff, Channel, Watch};
 

@@ -10,7 +10,7 @@ use super::builder::Shared;
 use super::interrupt::Interrupter;
 use crate::executor::{current_token, own_pool};
 use crate::local;
-use crate::task::{CancelToken, runtime_locals_are_gone};
+use crate::raw_task::{CancelToken, runtime_locals_are_gone};
 use crate::util::{Clock, Timestamp, unwind};
 
 /// Values are retired early by a random part of their age, up to this, so that they go one by one.

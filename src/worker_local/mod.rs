@@ -16,8 +16,8 @@ use crate::batch::TaskSet;
 use crate::error::{JoinError, JoinErrorKind};
 use crate::local::{self, Clearing};
 use crate::pool::Pool;
+use crate::raw_task::{Nesting, TaskKind, Unstarted, cancellable, wait_until_stopped};
 use crate::runtime::hold_clock_during;
-use crate::task::{Nesting, TaskKind, Unstarted, cancellable, wait_until_stopped};
 use crate::util::unwind;
 
 /// One lazily built value per thread, such as a database connection.

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::task::CancelToken;
+use crate::raw_task::CancelToken;
 use crate::util::sync::Mutex;
 use crate::util::{Clock, Timestamp};
 

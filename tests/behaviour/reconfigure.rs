@@ -24,6 +24,7 @@ fn everything() -> Settings {
         (s.queue, s.max_waiters) = (Some(Queue::Bounded(7)), Some(9));
         (s.order, s.growth) = (Some(Order::Adaptive), Some(Growth::ThreadsFirst));
         s.rejection = Some(RejectionPolicy::Discard);
+        (s.thread_priority, s.spin) = (Some(coremax::ThreadPriority::Normal), Some(false));
     })
 }
 

@@ -3,7 +3,6 @@
 use std::error::Error;
 use std::fmt::Debug;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
 
 use coremax::*;
 use futures::{Stream, StreamExt, TryStreamExt};
@@ -137,66 +136,6 @@ fn futures_outlive_what_they_were_made_from() {
         lease().await.unwrap().unwrap().finish().await.unwrap();
         assert_eq!(stream().count().await, 1);
     });
-}
-
-/// These compile only if no call asks for more than the bounds that are written here.
-#[expect(dead_code)]
-mod signatures {
-    use super::*;
-
-    fn sendable<T>(_: impl Future<Output = T> + Send) {}
-
-    fn enqueue<T: Task>(pool: &Pool, [a, b, c]: [T; 3]) {
-        let _: [JoinHandle<T::Output>; 2] = [pool.enqueue::<T>(a), pool.task(b).enqueue()];
-        let _: CancelHandle = TaskSet::new(pool).enqueue(c);
-    }
-
-    fn handles<T>(handle: JoinHandle<T>) {
-        sendable::<()>(handle.stopped());
-        let _: bool = handle.cancel_if_unstarted();
-        let _: Result<Result<T, JoinError>, JoinHandle<T>> = handle.blocking_join_timeout(HOUR);
-    }
-
-    fn global_pool<F: FnOnce() -> R + Send + 'static, R: Send + 'static>() {
-        let _: fn(F) -> JoinHandle<R> = spawn_blocking::<F, R>;
-        let _: fn() -> &'static Pool = global;
-        let _: fn(Pool) -> Result<(), Pool> = set_global;
-    }
-
-    fn lease<V: 'static, E: Send + 'static>(pool: &Pool, local: &WorkerLocal<V, E>) {
-        sendable::<Result<Result<Lease<V>, E>, JoinError>>(pool.lease::<V, E>(local));
-    }
-
-    fn call<V, R: Send + 'static>(
-        mut lease: Lease<V>,
-        f: impl FnOnce(&mut V) -> R + Send + 'static,
-    ) {
-        sendable::<Result<R, JoinError>>(lease.call::<R>(f));
-        sendable::<Result<(), JoinError>>(lease.finish());
-    }
-
-    fn stream<T: Send + 'static, E: From<JoinError> + Send + 'static>(
-        pool: &Pool,
-        produce: impl FnOnce(&Sender<T>) -> Result<(), E> + Send + 'static,
-    ) -> impl Stream<Item = Result<T, E>> + Send + Unpin + 'static {
-        pool.stream::<T, E>(0, produce)
-    }
-
-    fn sender<T>() {
-        let _: fn(&Sender<T>, T) -> Result<(), JoinError> = Sender::send;
-        let _: fn(&Sender<T>) -> &CancelToken = Sender::token;
-    }
-
-    fn options(report: ShutdownReport) {
-        let _: fn(&Pool, TaskOptions) -> Pool = Pool::with;
-        let _: fn(TaskOptions, String) -> TaskOptions = TaskOptions::name;
-        let _: fn(TaskOptions, i32) -> TaskOptions = TaskOptions::priority;
-        let _: fn(TaskOptions, Duration) -> TaskOptions = TaskOptions::timeout;
-        let _: fn(TaskOptions, Instant) -> TaskOptions = TaskOptions::deadline;
-        let _: fn(TaskOptions) -> TaskOptions = TaskOptions::detached;
-        let _: fn(Builder, bool) -> Builder = Builder::drain_on_shutdown;
-        let _: [usize; 2] = [report.refused, report.still_running];
-    }
 }
 
 implement!([Default + Eq + std::hash::Hash + std::fmt::Display]: Queue, Order, Growth, RejectionPolicy, ThreadPriority);

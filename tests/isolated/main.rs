@@ -1,11 +1,10 @@
-//! Tests that use a global subscriber or pool, or could abort. Each runs in a process of its own.
+//! Tests that use a global subscriber, or could abort. Each runs in a process of its own.
 
 #[path = "../support/mod.rs"]
 mod support;
 
 mod dispatchers;
 mod exit;
-mod global;
 mod large_tasks;
 #[cfg(target_os = "linux")]
 mod priority;

@@ -92,7 +92,7 @@ fn no_pool_inherits_the_priority_of_the_task_that_first_uses_it() {
         let (pool, other) = (Pool::compute(), Pool::fixed(1));
         let task = move || {
             let with_factory = Pool::builder().thread_factory(|thread, main| thread.spawn(main));
-            let pools = [&other, &with_factory.build().unwrap(), coremax::global()];
+            let pools = [&other, &with_factory.build().unwrap(), &Pool::cached()];
             pools.map(|pool| join(pool.submit(nice)).unwrap())
         };
         assert_eq!(join(pool.submit(task)).unwrap(), [normal; 3]);

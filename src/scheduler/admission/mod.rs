@@ -11,7 +11,7 @@ use super::queue::Cap;
 use super::{Action, External, Scheduler};
 use crate::config::{MAX_THREADS, State};
 use crate::error::{AbortReason, RejectReason, Rejected};
-use crate::task::{Flag, OnShutdown, TaskKind, TaskOptions, TaskRef};
+use crate::raw_task::{Flag, OnShutdown, TaskKind, TaskOptions, TaskRef};
 use crate::util::{Seq, Timestamp};
 
 /// When a task is to be queued.

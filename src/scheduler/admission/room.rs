@@ -4,8 +4,8 @@
 //! or a free queue slot.
 
 use crate::config::Growth;
+use crate::raw_task::TaskOptions;
 use crate::scheduler::Scheduler;
-use crate::task::TaskOptions;
 
 /// What is left for one more task.
 #[derive(Clone, Copy)]

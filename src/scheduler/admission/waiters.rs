@@ -8,8 +8,8 @@ use std::task::{Poll, Waker};
 
 use crate::config::Order;
 use crate::error::{RejectReason, Rejected};
+use crate::raw_task::{Flag, TaskOptions, TaskRef};
 use crate::scheduler::{Action, Scheduler};
-use crate::task::{Flag, TaskOptions, TaskRef};
 use crate::util::{Seq, Timestamp};
 
 pub(crate) enum Waiter {

@@ -17,7 +17,7 @@ use super::key_table::KeyTable;
 use super::tenant::{Overhang, Rank, Tenant, Wants};
 use crate::config::{Order, TenantLimits};
 use crate::key::Key;
-use crate::task::Header;
+use crate::raw_task::Header;
 use crate::util::Timestamp;
 
 /// A named tenant's index in the table plus one, or [`NO_TENANT`].

@@ -27,7 +27,7 @@ pub(crate) use self::survey::Survey;
 use self::tenant::{Overhang, Tenant};
 use crate::config::{Order, TenantLimits};
 use crate::key::Key;
-use crate::task::{Header, TaskRef};
+use crate::raw_task::{Header, TaskRef};
 use crate::util::{Seq, Timestamp};
 
 /// The number of a task that has not been stored yet, and so comes after all that have.

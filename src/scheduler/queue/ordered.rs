@@ -7,8 +7,8 @@ use std::iter;
 use super::overload::Overload;
 use crate::config::Order;
 use crate::key::Key;
+use crate::raw_task::{Flag, Header, OnShutdown, TaskKind, TaskOptions, TaskRef};
 use crate::scheduler::admission::Waiter;
-use crate::task::{Flag, Header, OnShutdown, TaskKind, TaskOptions, TaskRef};
 use crate::util::{Seq, Sorted, Timestamp, merge};
 
 /// A place in the queue. The highest priority comes first, and then the oldest.

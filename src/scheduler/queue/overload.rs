@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::ordered::SortKey;
-use crate::task::Header;
+use crate::raw_task::Header;
 use crate::util::Timestamp;
 
 /// A backlog that is younger than this is a burst.

@@ -10,8 +10,8 @@ use super::serial::{FirstWaiter, SerialQueue};
 use super::tenant::Wants;
 use super::{NEWCOMER, RunQueue};
 use crate::key::Key;
+use crate::raw_task::{TaskOptions, TaskRef};
 use crate::scheduler::admission::{Room, Waiter};
-use crate::task::{TaskOptions, TaskRef};
 use crate::util::Seq;
 
 /// A task that does not fit needs more free slots than the error says.

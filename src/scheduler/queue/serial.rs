@@ -2,7 +2,7 @@
 
 use super::ordered::SortKey;
 use crate::key::Key;
-use crate::task::TaskRef;
+use crate::raw_task::TaskRef;
 use crate::util::{Seq, SeqQueue};
 
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use super::ordered::OrderedQueue;
 use crate::config::{Order, TenantLimits};
-use crate::task::Header;
+use crate::raw_task::Header;
 
 /// What a new tenant's tasks are expected to take, in nanoseconds: a typical query.
 const FIRST_ESTIMATE: u64 = 1_000_000;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::sim::{Sim, Stage, ms, serial, tenant};
-use crate::task::Flag;
+use crate::raw_task::Flag;
 use crate::util::Timestamp;
 use crate::{Order, Queue, TaskOptions};
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::sim::{Sim, WAIT, ms, serial};
+use crate::raw_task::OnShutdown;
 use crate::scheduler::When;
-use crate::task::OnShutdown;
 use crate::{Order, Queue, TaskOptions};
 
 #[test]

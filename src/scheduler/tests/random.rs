@@ -9,8 +9,8 @@ use proptest::test_runner::RngSeed;
 
 use super::sim::{Runner, Sim, Stage, WAIT, ms};
 use crate::config::Limits;
+use crate::raw_task::OnShutdown;
 use crate::scheduler::{External, OnFull, PermitRequest, When, WorkerEvent};
-use crate::task::OnShutdown;
 use crate::util::Timestamp;
 use crate::{Growth, Key, Order, Queue, State, TaskOptions, TenantLimits};
 

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::{Config, Limits};
+use crate::raw_task::{Flag, OnShutdown, TaskKind, TaskRef};
 use crate::scheduler::{
     Action, Actions, AdmitResult, External, OnFull, Scheduler, When, WorkerCommand, WorkerEvent,
 };
-use crate::task::{Flag, OnShutdown, TaskKind, TaskRef};
 use crate::util::{Seq, TaskId, Timestamp};
 use crate::{Key, Order, Pool, Queue, TaskOptions, TenantLimits};
 

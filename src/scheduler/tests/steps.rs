@@ -4,10 +4,10 @@ use std::io;
 use std::task::Waker;
 use std::time::Duration;
 
+use crate::raw_task::{OnShutdown, TaskKind};
 use crate::scheduler::queue::Cap;
 use crate::scheduler::workers::MAX_SEARCHERS;
 use crate::scheduler::*;
-use crate::task::{OnShutdown, TaskKind};
 
 use crate::util::Timestamp;
 use crate::{Growth, Pool, Queue, TaskBuilder};

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::sim::{Sim, Stage, ms, tenant};
 use crate::config::Limits;
+use crate::raw_task::OnShutdown;
 use crate::scheduler::{OnFull, When};
-use crate::task::OnShutdown;
 use crate::{Key, Order, Queue, TaskOptions, TenantLimits};
 
 const THREADS: usize = 4;

@@ -1,4 +1,7 @@
-//! One pool for each tokio runtime, behind a function that behaves as tokio's `spawn_blocking` does.
+//! A replacement for `tokio::task::spawn_blocking`.
+//!
+//! Replace `tokio::task::` with `coremax::task::` in front of [`spawn_blocking`], and of the
+//! [`JoinHandle`], [`AbortHandle`] and [`JoinError`] that come from it.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -10,9 +13,15 @@ use tokio::runtime::{Handle, Id};
 use crate::config::MAX_THREADS;
 use crate::executor::{OnFull, TokioBackend};
 use crate::pool::{Pool, PoolInner};
+use crate::raw_task::{CancelHandle, Flag, TaskKind};
 use crate::runtime;
-use crate::task::{Flag, JoinHandle, TaskKind};
 use crate::util::sync::Mutex;
+
+#[doc(no_inline)]
+pub use crate::{JoinError, JoinHandle};
+
+/// [`CancelHandle`], under tokio's name.
+pub type AbortHandle = CancelHandle;
 
 /// An idle worker holds up its runtime's drop and paused clock, so it soon gives its thread back.
 const KEEP_ALIVE: Duration = Duration::from_millis(1);

@@ -88,7 +88,7 @@ impl<T> JoinHandle<T> {
     }
 
     /// [`cancel_handle`](Self::cancel_handle), under tokio's name.
-    pub fn abort_handle(&self) -> super::AbortHandle {
+    pub fn abort_handle(&self) -> CancelHandle {
         self.cancel_handle()
     }
 
