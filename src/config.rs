@@ -1,9 +1,8 @@
 //! The plain data that describes a pool.
 
+use std::fmt;
 use std::num::NonZero;
 use std::time::Duration;
-
-use crate::util::display::display_in_snake_case;
 
 /// The most threads that one pool may run. A larger size is a [`ConfigError`](crate::ConfigError).
 ///
@@ -21,8 +20,8 @@ const DEFAULT_MAX_WAITERS: usize = 1 << 20;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cpus(pub(crate) usize);
 
-impl Default for Cpus {
-    fn default() -> Cpus {
+impl Cpus {
+    pub(crate) fn available() -> Cpus {
         Cpus(std::thread::available_parallelism().map_or(1, NonZero::get))
     }
 }
@@ -53,6 +52,18 @@ pub enum State {
     Terminated,
 }
 
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            State::Running => "running",
+            State::Shutdown => "shutdown",
+            State::Stop => "stop",
+            State::Tidying => "tidying",
+            State::Terminated => "terminated",
+        })
+    }
+}
+
 /// How many tasks may wait for a worker.
 ///
 /// ```
@@ -74,6 +85,17 @@ pub enum Queue {
     /// None: a task needs an idle worker or a new thread.
     #[doc(alias = "SynchronousQueue")]
     Rendezvous,
+}
+
+impl fmt::Display for Queue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let words = match self {
+            Queue::Unbounded => "unbounded",
+            Queue::Rendezvous => "rendezvous",
+            Queue::Bounded(slots) => &format!("bounded({slots})"),
+        };
+        f.pad(words)
+    }
 }
 
 impl Queue {
@@ -123,6 +145,15 @@ pub enum Order {
     Adaptive,
 }
 
+impl fmt::Display for Order {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Order::Fifo => "fifo",
+            Order::Adaptive => "adaptive",
+        })
+    }
+}
+
 /// When a pool starts threads beyond its core size.
 ///
 /// ```
@@ -144,6 +175,16 @@ pub enum Growth {
     /// tasks that wait for each other never deadlock below the maximum. An idle pool runs no
     /// controller. The default maximum is 512. See [`Pool::auto`](crate::Pool::auto).
     Auto,
+}
+
+impl fmt::Display for Growth {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Growth::QueueFirst => "queue_first",
+            Growth::ThreadsFirst => "threads_first",
+            Growth::Auto => "auto",
+        })
+    }
 }
 
 /// What [`submit`](crate::Pool::submit) and [`execute`](crate::Pool::execute) do on a full pool.
@@ -178,6 +219,20 @@ pub enum RejectionPolicy {
     Wait(Duration),
 }
 
+impl fmt::Display for RejectionPolicy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let words = match self {
+            RejectionPolicy::Abort => "abort",
+            RejectionPolicy::CallerRuns => "caller_runs",
+            RejectionPolicy::Discard => "discard",
+            RejectionPolicy::DiscardOldest => "discard_oldest",
+            RejectionPolicy::NewThread => "new_thread",
+            RejectionPolicy::Wait(limit) => &format!("wait({limit:?})"),
+        };
+        f.pad(words)
+    }
+}
+
 /// How a pool's workers share the CPUs with the program's other threads; see
 /// [`Builder::thread_priority`](crate::Builder::thread_priority).
 ///
@@ -200,7 +255,14 @@ pub enum ThreadPriority {
     Low,
 }
 
-display_in_snake_case!(State, Queue, Order, Growth, RejectionPolicy, ThreadPriority);
+impl fmt::Display for ThreadPriority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            ThreadPriority::Normal => "normal",
+            ThreadPriority::Low => "low",
+        })
+    }
+}
 
 /// One tenant's share of a pool; see [`TaskOptions::tenant`](crate::TaskOptions::tenant).
 ///
@@ -212,21 +274,28 @@ display_in_snake_case!(State, Queue, Order, Growth, RejectionPolicy, ThreadPrior
 /// pool.set_tenant("premium", limits.weight(3));
 /// # Ok::<(), coremax::ConfigError>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, smart_default::SmartDefault)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use = "limits do nothing until they are given to a pool"]
 pub struct TenantLimits {
-    #[default(1)]
     pub(crate) weight: u32,
-    #[default(usize::MAX)]
     pub(crate) max_running: usize,
-    #[default(usize::MAX)]
     pub(crate) max_queued: usize,
+}
+
+impl Default for TenantLimits {
+    fn default() -> Self {
+        TenantLimits::new()
+    }
 }
 
 impl TenantLimits {
     /// Weight 1 and no caps.
     pub fn new() -> Self {
-        Self::default()
+        TenantLimits {
+            weight: 1,
+            max_running: usize::MAX,
+            max_queued: usize::MAX,
+        }
     }
 
     /// Tenants that have work share the threads' time in proportion to their weights.
@@ -268,40 +337,72 @@ impl TenantLimits {
 
 /// The settings that decide between a thread, the queue and a refusal. A pool's only copy is in its
 /// scheduler, so that a change takes effect in one step.
-#[derive(Clone, Copy, Debug, smart_default::SmartDefault)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub(crate) core: usize,
     /// Whether the user chose the core size. If not, it follows a lower maximum down.
     pub(crate) has_own_core: bool,
     pub(crate) max: usize,
-    #[default(DEFAULT_KEEP_ALIVE)]
     pub(crate) keep_alive: Duration,
     pub(crate) core_timeout: bool,
     pub(crate) queue: Queue,
     pub(crate) growth: Growth,
-    #[default(DEFAULT_MAX_WAITERS)]
     pub(crate) max_waiters: usize,
     /// `None` if the `rejection_with` hook chooses.
-    #[default(Some(RejectionPolicy::Abort))]
     pub(crate) rejection: Option<RejectionPolicy>,
 }
 
+impl Limits {
+    /// The defaults, for a pool of so many threads.
+    pub(crate) fn new(threads: usize) -> Limits {
+        Limits {
+            core: threads,
+            has_own_core: false,
+            max: threads,
+            keep_alive: DEFAULT_KEEP_ALIVE,
+            core_timeout: false,
+            queue: Queue::Unbounded,
+            growth: Growth::ThreadsFirst,
+            max_waiters: DEFAULT_MAX_WAITERS,
+            rejection: Some(RejectionPolicy::Abort),
+        }
+    }
+}
+
 /// The settings that never change.
-#[derive(Clone, Copy, Debug, smart_default::SmartDefault)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Config {
     pub(crate) order: Order,
     pub(crate) tenant_defaults: TenantLimits,
     pub(crate) fixed_size: bool,
-    /// Whether the workers are tokio's jobs, which it may hold back or drop.
-    pub(crate) borrows_threads: bool,
+    pub(crate) cpus: Cpus,
+    pub(crate) spin_in_poll: bool,
     pub(crate) thread_priority: ThreadPriority,
 
     pub(crate) report_interval: Option<Duration>,
     pub(crate) delayed_after_shutdown: bool,
     pub(crate) periodic_after_shutdown: bool,
     pub(crate) drain_on_shutdown: bool,
-    #[default(true)]
     pub(crate) wait_at_exit: bool,
-    #[default(true)]
     pub(crate) hold_paused_clock: bool,
+}
+
+impl Config {
+    /// The defaults.
+    pub(crate) fn new(cpus: Cpus) -> Config {
+        Config {
+            order: Order::Fifo,
+            tenant_defaults: TenantLimits::new(),
+            fixed_size: false,
+            cpus,
+            spin_in_poll: true,
+            thread_priority: ThreadPriority::Normal,
+            report_interval: None,
+            delayed_after_shutdown: false,
+            periodic_after_shutdown: false,
+            drain_on_shutdown: false,
+            wait_at_exit: true,
+            hold_paused_clock: true,
+        }
+    }
 }

@@ -21,22 +21,30 @@ use nohash_hasher::BuildNoHashHasher;
 /// assert_eq!(Key::from(&"acme".to_owned()).to_string(), "acme");
 /// assert_eq!(Key::from(("acme", 7)).to_string(), "(acme, 7)");
 /// ```
-#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
-#[debug("Key({value:?})")]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Key {
     /// Computed once, so that no hashing happens under the pool's lock.
     hash: u64,
     value: Value,
 }
 
-#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut key = f.debug_tuple("Key");
+        match &self.value {
+            Value::Integer(..) => key.field(&format_args!("{self}")),
+            Value::Text(text) => key.field(text),
+            Value::Pair(pair) => key.field(&pair[0]).field(&pair[1]),
+        }
+        .finish()
+    }
+}
+
+#[derive(Clone, PartialEq, Eq)]
 enum Value {
     /// Whether it is negative, and its magnitude. A `u128` would double the alignment and the size.
-    #[debug("{}{}", if *_0 { "-" } else { "" }, u128::from_ne_bytes(*_1))]
     Integer(bool, [u8; 16]),
-    #[debug("{_0:?}")]
     Text(Arc<str>),
-    #[debug("{_0:?}")]
     Pair(Arc<[Key; 2]>),
 }
 

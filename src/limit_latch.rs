@@ -1,5 +1,6 @@
 //! A limit that can be changed while it is in use.
 
+use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -23,10 +24,18 @@ use crate::util::{Seq, SeqQueue, unwind};
 /// assert!(latch.try_acquire().is_some());
 /// # drop(first) }
 /// ```
-#[derive(Clone, derive_more::Debug)]
-#[debug("LimitLatch {{ limit: {}, in_use: {} }}", self.limit(), self.in_use())]
+#[derive(Clone)]
 pub struct LimitLatch {
     state: Arc<Mutex<LatchState>>,
+}
+
+impl fmt::Debug for LimitLatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LimitLatch")
+            .field("limit", &self.limit())
+            .field("in_use", &self.in_use())
+            .finish()
+    }
 }
 
 #[derive(Default)]

@@ -1,5 +1,6 @@
 //! A task that produces a stream of items.
 
+use std::fmt;
 use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -122,16 +123,25 @@ impl Pool {
 /// let rows = pool.stream(16, |sender| (0..100).try_for_each(|row| sender.send(row)));
 /// # Ok(()) }
 /// ```
-#[derive(derive_more::Debug, getset::Getters)]
-#[debug("Sender({token:?})")]
 pub struct Sender<T> {
     channel: Arc<Channel<T>>,
-    /// The task's token, to interrupt work between two items.
-    #[getset(get = "pub")]
     token: CancelToken,
 }
 
+impl<T> fmt::Debug for Sender<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sender")
+            .field("token", &self.token)
+            .finish_non_exhaustive()
+    }
+}
+
 impl<T> Sender<T> {
+    /// The task's token, to interrupt work between two items.
+    pub fn token(&self) -> &CancelToken {
+        &self.token
+    }
+
     /// Sends an item, and blocks this thread while the buffer is full.
     ///
     /// # Errors
@@ -182,8 +192,6 @@ impl<T> Sender<T> {
 /// }
 /// # Ok(()) }
 /// ```
-#[derive(derive_more::Debug)]
-#[debug("TaskStream({:?})", self.run)]
 #[must_use = "the task is not submitted until the stream is polled"]
 pub struct TaskStream<T, E> {
     /// `None` once the task's outcome has been given out.
@@ -192,6 +200,14 @@ pub struct TaskStream<T, E> {
     context: Mutex<TaskContext>,
     clock: ClockWait,
     channel: Arc<Channel<T>>,
+}
+
+impl<T, E> fmt::Debug for TaskStream<T, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TaskStream")
+            .field("task", &self.run)
+            .finish_non_exhaustive()
+    }
 }
 
 impl<T, E: From<JoinError>> Stream for TaskStream<T, E> {

@@ -103,11 +103,10 @@ fn find_or_build(runtime: Handle) -> Pool {
     }
     // The workers are tokio's own jobs, so the runtime and its paused clock wait for them anyway.
     let builder = Pool::builder().name("tokio").wait_at_exit(false);
-    let mut builder = builder.hold_paused_clock(false);
-    builder.parts.config.borrows_threads = true;
+    let builder = builder.hold_paused_clock(false);
     let builder = builder.core_threads(0).max_threads(MAX_THREADS);
     let builder = builder.keep_alive(KEEP_ALIVE).allow_core_timeout(true);
-    let executor = builder.build_executor(Box::<TokioBackend>::default());
+    let executor = builder.build_executor(Box::new(TokioBackend::new(runtime.clone())));
     let pool = Pool::new(executor.expect("these settings are valid"));
     pools.insert(runtime.id(), pool.clone());
     drop(pools);

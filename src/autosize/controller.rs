@@ -21,24 +21,31 @@ use super::stall::{Addition, Stall};
 const EXPLORE_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Why the limit moves.
-#[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Reason {
-    #[display("trying more threads")]
     TryMore,
-    #[display("trying fewer threads")]
     TryFewer,
-    #[display("more threads raised throughput")]
     MoreHelped,
-    #[display("fewer threads kept throughput")]
     FewerSufficed,
-    #[display("more threads than this would gain little")]
     Settled,
-    #[display("tasks are waiting and none has finished")]
     Stalled,
-    #[display("tasks are waiting and the threads are blocked in slow ones")]
     Blocked,
-    #[display("the threads that were added for slow tasks are no longer needed")]
     Recovered,
+}
+
+impl Reason {
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Reason::TryMore => "trying more threads",
+            Reason::TryFewer => "trying fewer threads",
+            Reason::MoreHelped => "more threads raised throughput",
+            Reason::FewerSufficed => "fewer threads kept throughput",
+            Reason::Settled => "more threads than this would gain little",
+            Reason::Stalled => "tasks are waiting and none has finished",
+            Reason::Blocked => "tasks are waiting and the threads are blocked in slow ones",
+            Reason::Recovered => "the threads that were added for slow tasks are no longer needed",
+        }
+    }
 }
 
 /// A new limit, and the reason for it.

@@ -160,7 +160,7 @@ impl Autosizer {
             // Even an unchanged limit is set, as that tries again for threads that were refused.
             core.step(out, |scheduler| scheduler.set_thread_limit(limit));
             if limit != load.limit {
-                events.limit_moved(&load, limit, &reason.to_string());
+                events.limit_moved(&load, limit, reason.as_str());
             }
         }
         next

@@ -1,6 +1,7 @@
 //! `invoke_all`.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -62,8 +63,6 @@ pin_project! {
     /// assert_eq!(batch.await.len(), 3);
     /// # Ok(()) }
     /// ```
-    #[derive(derive_more::Debug)]
-    #[debug("InvokeAll {{ unsubmitted: {}, .. }}", submitter.len())]
     #[must_use = "no task is submitted until this is polled"]
     pub struct InvokeAll<T> {
         results: Vec<Result<T, JoinError>>,
@@ -77,6 +76,14 @@ pin_project! {
             // The newest is cancelled first, so that freeing a worker does not start a later task.
             this.submitted.iter().rev().for_each(|handle| _ = handle.cancel());
         }
+    }
+}
+
+impl<T> fmt::Debug for InvokeAll<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InvokeAll")
+            .field("unsubmitted", &self.submitter.len())
+            .finish_non_exhaustive()
     }
 }
 

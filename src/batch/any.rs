@@ -1,6 +1,7 @@
 //! `invoke_any`.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -67,14 +68,20 @@ pin_project! {
     /// assert_eq!(first.await?, 7);
     /// # Ok(()) }
     /// ```
-    #[derive(derive_more::Debug)]
-    #[debug("InvokeAny {{ failed: {}, .. }}", failures.len())]
     #[must_use = "no task is submitted until this is polled"]
     pub struct InvokeAny<V, E> {
         // The failures, by their tasks' places in the input.
         failures: BTreeMap<usize, Failure<E>>,
         submitted: Completions<Result<V, E>>,
         submitter: BatchSubmitter<Result<V, E>>,
+    }
+}
+
+impl<V, E> fmt::Debug for InvokeAny<V, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InvokeAny")
+            .field("failed", &self.failures.len())
+            .finish_non_exhaustive()
     }
 }
 

@@ -13,14 +13,23 @@ use crate::util::TaskId;
 /// Handles, numbered from 0 as they are added. Dropping it cancels their tasks.
 ///
 /// `FuturesUnordered` would not do: it cannot order the tasks that finish before its first poll.
-#[derive(smart_default::SmartDefault)]
 pub(crate) struct Completions<T> {
     handles: BTreeMap<usize, JoinHandle<T>>,
     /// Tasks whose outcome has been taken while they were still running.
     unstopped: Vec<StopSignal>,
     added: usize,
-    #[default(mpsc::unbounded_channel())]
     finished: (UnboundedSender<usize>, UnboundedReceiver<usize>),
+}
+
+impl<T> Default for Completions<T> {
+    fn default() -> Self {
+        Completions {
+            handles: BTreeMap::new(),
+            unstopped: Vec::new(),
+            added: 0,
+            finished: mpsc::unbounded_channel(),
+        }
+    }
 }
 
 /// A task's number, and its outcome. An error has the task's id in it already.

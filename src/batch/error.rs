@@ -24,6 +24,16 @@ pub enum InvokeAnyErrorKind {
     TimedOut,
 }
 
+impl fmt::Display for InvokeAnyErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            InvokeAnyErrorKind::Empty => "empty",
+            InvokeAnyErrorKind::AllFailed => "all_failed",
+            InvokeAnyErrorKind::TimedOut => "timed_out",
+        })
+    }
+}
+
 /// How one task of an [`invoke_any`](crate::Pool::invoke_any) failed.
 ///
 /// ```
@@ -34,13 +44,22 @@ pub enum InvokeAnyErrorKind {
 /// assert!(matches!(error.into_failures()[0], Failure::Returned(_)));
 /// # Ok(()) }
 /// ```
-#[derive(Debug, derive_more::Display)]
+#[derive(Debug)]
 #[non_exhaustive]
 pub enum Failure<E> {
     /// It returned this error.
     Returned(E),
     /// It did not return: it panicked, timed out, or was refused.
     Join(JoinError),
+}
+
+impl<E: fmt::Display> fmt::Display for Failure<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Failure::Returned(error) => error.fmt(f),
+            Failure::Join(error) => error.fmt(f),
+        }
+    }
 }
 
 /// The error of [`invoke_any`](crate::Pool::invoke_any), with every task's failure.
@@ -53,15 +72,18 @@ pub enum Failure<E> {
 /// error.into_failures().iter().for_each(|failure| eprintln!("{failure}"));
 /// # Ok(()) }
 /// ```
-#[derive(Debug, getset::CopyGetters)]
+#[derive(Debug)]
 pub struct InvokeAnyError<E> {
-    /// Why there is no value.
-    #[getset(get_copy = "pub")]
     pub(super) kind: InvokeAnyErrorKind,
     pub(super) failures: Vec<Failure<E>>,
 }
 
 impl<E> InvokeAnyError<E> {
+    /// Why there is no value.
+    pub fn kind(&self) -> InvokeAnyErrorKind {
+        self.kind
+    }
+
     /// One failure per task, in input order.
     pub fn into_failures(self) -> Vec<Failure<E>> {
         self.failures

@@ -11,5 +11,3 @@ pub use all::InvokeAll;
 pub use any::InvokeAny;
 pub use error::{Failure, InvokeAnyError, InvokeAnyErrorKind};
 pub use task_set::TaskSet;
-
-crate::util::display::display_in_snake_case!(InvokeAnyErrorKind);

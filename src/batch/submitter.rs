@@ -2,12 +2,11 @@
 
 use std::collections::VecDeque;
 use std::panic::Location;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use crate::error::{AbortReason, RejectReason};
-use crate::executor::{Executor, External, OnFull, RejectedTask, When};
+use crate::executor::{External, InvokeGuard, OnFull, RejectedTask, When};
 use crate::pool::{Pool, Reserve};
 use crate::raw_task::{
     Flag, JoinHandle, Task, TaskContext, TaskKind, TaskOptions, TaskRef, new_task,
@@ -27,8 +26,8 @@ pub(super) struct BatchSubmitter<T> {
     timeout: Option<Duration>,
     has_ended: bool,
     /// These two are held until the last task is submitted.
-    draining: Option<BatchGuard>,
-    waiting: Option<BatchGuard>,
+    draining: Option<InvokeGuard>,
+    waiting: Option<InvokeGuard>,
     pool: Pool,
 }
 
@@ -65,7 +64,7 @@ impl<T> BatchSubmitter<T> {
         if self.origin.is_none() && !self.pending.is_empty() {
             self.origin = Some((executor.clock.now(), self.pool.current_context()));
             if executor.config.drain_on_shutdown {
-                self.draining = begin_batch(executor, External::DrainingBatch);
+                self.draining = executor.begin_invoke(External::DrainingBatch);
             }
         }
         budgeted(cx, |cx| {
@@ -110,7 +109,7 @@ impl<T> BatchSubmitter<T> {
                     admitted => return Poll::Ready(admitted),
                 }
                 if self.waiting.is_none() {
-                    self.waiting = begin_batch(executor, External::WaitingBatch);
+                    self.waiting = executor.begin_invoke(External::WaitingBatch);
                 }
                 let mut waiter = self.pool.reserve();
                 waiter.request.is_follow_up = is_follow_up;
@@ -140,17 +139,6 @@ impl<T> BatchSubmitter<T> {
         }
     }
 }
-
-/// Tells the pool of a batch that has more tasks to submit, until the guard is dropped. `None` if
-/// the pool is already shut down.
-fn begin_batch(pool: &Arc<Executor>, kind: External) -> Option<BatchGuard> {
-    let end = move |pool: Arc<Executor>| pool.step(|scheduler| scheduler.end_external(kind));
-    let has_begun = pool.step(|scheduler| scheduler.begin_batch(kind));
-    has_begun.then(|| Box::new(scopeguard::guard(Arc::clone(pool), end)) as _)
-}
-
-/// Only dropping this matters.
-type BatchGuard = Box<dyn Send + Sync>;
 
 impl<T> Drop for BatchSubmitter<T> {
     fn drop(&mut self) {

@@ -1,5 +1,6 @@
 //! A group of tasks whose results are taken as they finish.
 
+use std::fmt;
 use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
@@ -31,13 +32,19 @@ use crate::util::TaskId;
 /// assert_eq!(sum, 30);
 /// # Ok(()) }
 /// ```
-#[derive(derive_more::Debug)]
-#[debug("TaskSet {{ len: {}, .. }}", self.len())]
 #[doc(alias = "ExecutorCompletionService", alias = "JoinSet")]
 pub struct TaskSet<V> {
     tasks: Completions<V>,
     pool: Pool,
     milestones_seen: u64,
+}
+
+impl<V> fmt::Debug for TaskSet<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TaskSet")
+            .field("len", &self.len())
+            .finish_non_exhaustive()
+    }
 }
 
 impl<V: Send + 'static> TaskSet<V> {

@@ -1,4 +1,5 @@
-use derive_more::{Display, Error};
+use std::error::Error;
+use std::fmt;
 
 use crate::config::{Growth, Limits, MAX_THREADS, Queue, RejectionPolicy};
 
@@ -11,12 +12,19 @@ use crate::config::{Growth, Limits, MAX_THREADS, Queue, RejectionPolicy};
 /// assert!(error.to_string().contains("set it to at least 1"));
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Display, Error)]
-#[display("pool {pool:?}: {message}")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ConfigError {
     pool: String,
     message: String,
 }
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "pool {:?}: {}", self.pool, self.message)
+    }
+}
+
+impl Error for ConfigError {}
 
 impl ConfigError {
     pub(crate) fn new(pool: &str, message: impl Into<String>) -> ConfigError {

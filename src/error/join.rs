@@ -37,6 +37,19 @@ pub enum JoinErrorKind {
     Shutdown,
 }
 
+impl fmt::Display for JoinErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            JoinErrorKind::Panicked => "panicked",
+            JoinErrorKind::Cancelled => "cancelled",
+            JoinErrorKind::TimedOut => "timed_out",
+            JoinErrorKind::Discarded => "discarded",
+            JoinErrorKind::Rejected => "rejected",
+            JoinErrorKind::Shutdown => "shutdown",
+        })
+    }
+}
+
 impl JoinErrorKind {
     /// In the order of their discriminants, which index the counters.
     pub(crate) const ALL: [JoinErrorKind; 6] = [
@@ -50,13 +63,18 @@ impl JoinErrorKind {
 }
 
 /// Why a task was ended before it could return.
-#[derive(Clone, Debug, derive_more::From)]
+#[derive(Clone, Debug)]
 pub(crate) enum AbortReason {
     Plain(JoinErrorKind),
-    #[from(Rejected)]
     Rejected(Box<Rejected>),
     /// A running task with the same serial key waited for it.
     JoinedByOwnKey,
+}
+
+impl From<Rejected> for AbortReason {
+    fn from(rejected: Rejected) -> AbortReason {
+        AbortReason::Rejected(Box::new(rejected))
+    }
 }
 
 impl AbortReason {
@@ -86,17 +104,22 @@ impl AbortReason {
 /// assert!(!error.started()); // So it is safe to try again.
 /// # Ok(()) }
 /// ```
-#[derive(derive_more::Debug, getset::CopyGetters)]
-#[debug("JoinError({:?}: {self}, source: {:?})", self.kind(), self.source())]
 pub struct JoinError {
-    /// The task that failed.
-    #[getset(get_copy = "pub")]
     id: TaskId,
-    /// False means that the task never began, and so is safe to retry.
-    #[getset(get_copy = "pub")]
     started: bool,
     pub(crate) counts_as_cancel: bool,
     detail: Detail,
+}
+
+impl fmt::Debug for JoinError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JoinError")
+            .field("id", &self.id)
+            .field("kind", &self.kind())
+            .field("message", &self.to_string())
+            .field("source", &self.source())
+            .finish_non_exhaustive()
+    }
 }
 
 enum Detail {
@@ -106,6 +129,16 @@ enum Detail {
 }
 
 impl JoinError {
+    /// The task that failed.
+    pub fn id(&self) -> TaskId {
+        self.id
+    }
+
+    /// False means that the task never began, and so is safe to retry.
+    pub fn started(&self) -> bool {
+        self.started
+    }
+
     pub(crate) fn aborted(id: TaskId, started: bool, reason: AbortReason) -> JoinError {
         JoinError::new(id, started, Detail::Aborted(reason))
     }

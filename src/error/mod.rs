@@ -9,5 +9,3 @@ pub(crate) use config::check_limits;
 pub(crate) use join::AbortReason;
 pub use join::{JoinError, JoinErrorKind};
 pub use rejected::{RejectReason, Rejected, TrySubmitError};
-
-crate::util::display::display_in_snake_case!(JoinErrorKind, RejectReason);

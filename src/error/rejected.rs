@@ -1,4 +1,5 @@
 use std::error::Error;
+use std::fmt;
 use std::io;
 use std::sync::Arc;
 
@@ -25,6 +26,16 @@ pub enum RejectReason {
     SpawnFailed,
 }
 
+impl fmt::Display for RejectReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            RejectReason::Full => "full",
+            RejectReason::Shutdown => "shutdown",
+            RejectReason::SpawnFailed => "spawn_failed",
+        })
+    }
+}
+
 /// A refusal, with the pool's counts at the moment of the decision.
 ///
 /// ```
@@ -35,38 +46,56 @@ pub enum RejectReason {
 /// });
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, derive_more::Display, getset::CopyGetters)]
-#[display("pool {pool:?} {} \
-    (threads: {threads}, queued: {queued}, waiting for room: {waiting_for_room})", self.why())]
-#[getset(get_copy = "pub")]
+#[derive(Clone, Debug)]
 #[doc(alias = "RejectedExecutionException")]
 pub struct Rejected {
-    /// Why the task was refused.
     pub(crate) reason: RejectReason,
-    #[getset(skip)]
     pub(crate) pool: Arc<str>,
-    /// How many workers the pool had.
     pub(crate) threads: usize,
-    /// How many tasks were queued.
     pub(crate) queued: usize,
-    /// How many callers were waiting for room.
     pub(crate) waiting_for_room: usize,
-    #[getset(skip)]
     pub(crate) source: Option<Arc<io::Error>>,
 }
 
-impl Rejected {
-    /// The name of the pool that refused.
-    pub fn pool_name(&self) -> &str {
-        &self.pool
-    }
-
-    fn why(&self) -> &'static str {
-        match self.reason {
+impl fmt::Display for Rejected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let why = match self.reason {
             RejectReason::Full => "is full",
             RejectReason::Shutdown => "is shut down",
             RejectReason::SpawnFailed => "could not start a thread",
-        }
+        };
+        write!(
+            f,
+            "pool {:?} {why} (threads: {}, queued: {}, waiting for room: {})",
+            self.pool, self.threads, self.queued, self.waiting_for_room
+        )
+    }
+}
+
+impl Rejected {
+    /// Why the task was refused.
+    pub fn reason(&self) -> RejectReason {
+        self.reason
+    }
+
+    /// How many workers the pool had.
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// How many tasks were queued.
+    pub fn queued(&self) -> usize {
+        self.queued
+    }
+
+    /// How many callers were waiting for room.
+    pub fn waiting_for_room(&self) -> usize {
+        self.waiting_for_room
+    }
+
+    /// The name of the pool that refused.
+    pub fn pool_name(&self) -> &str {
+        &self.pool
     }
 
     pub(crate) fn kind(&self) -> JoinErrorKind {
@@ -94,12 +123,23 @@ impl Error for Rejected {
 /// assert_eq!(task(), 7);
 /// # Ok(()) }
 /// ```
-#[derive(derive_more::Debug, derive_more::Display)]
-#[display("{rejected}")]
-#[debug("TrySubmitError({rejected:?}, ..)")]
 pub struct TrySubmitError<T> {
     pub(crate) rejected: Rejected,
     pub(crate) task: Box<T>,
+}
+
+impl<T> fmt::Display for TrySubmitError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.rejected, f)
+    }
+}
+
+impl<T> fmt::Debug for TrySubmitError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TrySubmitError")
+            .field("rejected", &self.rejected)
+            .finish_non_exhaustive()
+    }
 }
 
 impl<T> TrySubmitError<T> {

@@ -10,6 +10,11 @@ pub(crate) trait Backend: Send + Sync {
     /// Starts a worker that the scheduler has counted. Its first task, if any, is `first`.
     fn start_worker(&self, pool: &Executor, first: Option<Seq>) -> io::Result<()>;
 
+    /// Whether the workers are jobs of another pool, which may hold them back or drop them.
+    fn borrows_threads(&self) -> bool {
+        false
+    }
+
     /// Wakes the worker that parked with `token`.
     fn wake(&self, _: &Executor, token: WakeToken) {
         if let Some(thread) = token {

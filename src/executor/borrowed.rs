@@ -21,16 +21,26 @@ use crate::util::{Seq, unwind};
 /// `max_blocking_threads`. Borrowing a thread again takes about a hundredth of this.
 const TURN: Duration = Duration::from_millis(5);
 
-/// The default borrows from the current runtime.
-#[derive(smart_default::SmartDefault)]
 pub(crate) struct TokioBackend {
-    #[default(Handle::current())]
     runtime: Handle,
     /// The jobs that tokio has yet to start.
     unstarted: Arc<AtomicU32>,
 }
 
+impl TokioBackend {
+    pub(crate) fn new(runtime: Handle) -> TokioBackend {
+        TokioBackend {
+            runtime,
+            unstarted: Arc::default(),
+        }
+    }
+}
+
 impl Backend for TokioBackend {
+    fn borrows_threads(&self) -> bool {
+        true
+    }
+
     fn start_worker(&self, pool: &Executor, _: Option<Seq>) -> io::Result<()> {
         let (pool, lost_pool, unstarted) = (pool.arc(), pool.arc(), Arc::clone(&self.unstarted));
         unstarted.fetch_add(1, Relaxed);

@@ -10,6 +10,7 @@ mod milestone;
 mod nested;
 mod reconfigure;
 mod role;
+mod room;
 mod shutdown;
 mod sleep;
 mod spawner;
@@ -24,6 +25,7 @@ mod testing;
 use std::mem;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use tokio::runtime::Handle;
 
@@ -33,38 +35,59 @@ pub(crate) use self::milestone::MilestoneWait;
 #[cfg(feature = "rayon")]
 pub(crate) use self::role::slot_in;
 pub(crate) use self::role::{current_token, own_pool};
+pub(crate) use self::room::InvokeGuard;
 pub use self::shutdown::ShutdownReport;
 pub(crate) use self::sleep::Sleep;
 pub(crate) use self::submit::SubmitResult;
-pub(crate) use crate::scheduler::{Actions, External, Milestone, OnFull, RejectedTask, When};
+pub(crate) use crate::scheduler::{
+    External, Milestone, OnFull, PermitRequest, RejectedTask, UserCode, When,
+};
 
 use self::hooks::Hooks;
-use self::spawner::Spawner;
+use self::spawner::{Spawner, ThreadFactory};
 use crate::autosize::Autosizer;
-use crate::config::{Config, Limits, State};
+use crate::config::{Config, Cpus, Limits, State};
 use crate::core::Core;
 use crate::metrics::Metrics;
 use crate::observe::{Events, Recorder, SlowTaskHook, Watchdog, WorkerRegistry};
 use crate::raw_task::{Cleanup, PoolShard};
-use crate::scheduler::{Action, Scheduler};
+use crate::scheduler::{Action, Actions, Scheduler};
 use crate::time::{Deadlines, Helpers, QueueLimit, Timer};
 use crate::util::sync::CachePadded;
 use crate::util::{Clock, ThreadSet, WaitGroup, unwind};
 use crate::wait::{Spinner, WakeBatch};
 
-/// What an [`Executor`] is made from.
-#[derive(smart_default::SmartDefault)]
+/// What an [`Executor`] is made from: plain values, and the user's code.
 pub(crate) struct Parts {
-    #[default(Arc::from("coremax"))]
     pub(crate) name: Arc<str>,
     pub(crate) config: Config,
     pub(crate) limits: Limits,
-    pub(crate) queue_limit: QueueLimit,
+    pub(crate) max_queue_wait: Duration,
+    pub(crate) spin: bool,
     pub(crate) hooks: Hooks,
     pub(crate) on_slow_task: Vec<SlowTaskHook>,
-    pub(crate) spawner: Spawner,
-    pub(crate) spinner: Box<Spinner>,
+    pub(crate) stack_size: Option<usize>,
+    pub(crate) thread_factory: Option<ThreadFactory>,
     pub(crate) clock: Clock,
+}
+
+impl Parts {
+    /// The defaults, with one thread for each CPU.
+    pub(crate) fn new() -> Parts {
+        let cpus = Cpus::available();
+        Parts {
+            name: Arc::from("coremax"),
+            config: Config::new(cpus),
+            limits: Limits::new(cpus.0),
+            max_queue_wait: Duration::MAX,
+            spin: true,
+            hooks: Hooks::default(),
+            on_slow_task: Vec::new(),
+            stack_size: None,
+            thread_factory: None,
+            clock: Clock::default(),
+        }
+    }
 }
 
 /// Joins a pool's parts. No part refers back to the executor, so each can be read on its own.
@@ -105,8 +128,18 @@ pub(crate) struct Executor {
 
 impl Executor {
     pub(crate) fn new(parts: Parts, backend: Box<dyn Backend>) -> Arc<Executor> {
-        let (name, config, cpus) = (parts.name, parts.config, parts.spinner.cpus);
-        let scheduler = Scheduler::new(Arc::clone(&name), parts.limits, &config);
+        let Parts {
+            name,
+            config,
+            limits,
+            ..
+        } = parts;
+        let scheduler = Scheduler::new(
+            Arc::clone(&name),
+            limits,
+            &config,
+            backend.borrows_threads(),
+        );
         let events = Arc::new(Events::new(Arc::clone(&name)));
         Arc::new_cyclic(|this| Executor {
             core: Core::new(scheduler),
@@ -118,16 +151,16 @@ impl Executor {
             exit: Arc::default(),
             this: Weak::clone(this),
             backend,
-            spawner: parts.spawner,
+            spawner: Spawner::new(parts.stack_size, parts.thread_factory),
             registry: WorkerRegistry::default(),
-            spinner: parts.spinner.into(),
+            spinner: Arc::new(Spinner::new(&config, parts.spin)),
             wake_batch: Arc::default(),
-            queue_limit: parts.queue_limit,
+            queue_limit: QueueLimit::new(parts.max_queue_wait),
             deadlines: CachePadded::default(),
             timer: CachePadded::default(),
             timer_thread: Arc::default(),
             helpers: CachePadded::default(),
-            recorder: Recorder::new(cpus),
+            recorder: Recorder::new(config.cpus),
             events: Arc::clone(&events),
             watchdog: Watchdog::new(parts.on_slow_task, events),
             autosizer: Autosizer::default(),
@@ -148,6 +181,11 @@ impl Executor {
         };
         let counters = self.recorder.counters.iter();
         counters.map(shard).map(Arc::new).collect()
+    }
+
+    /// Whether the workers run on another pool's threads.
+    pub(crate) fn borrows_threads(&self) -> bool {
+        self.backend.borrows_threads()
     }
 
     pub(crate) fn state(&self) -> State {

@@ -48,7 +48,9 @@ impl Executor {
             }
             check_limits(&self.name, &new)?;
             scheduler.set_limits(new);
-            self.spinner.switch(settings.spin);
+            if let Some(is_on) = settings.spin {
+                self.spinner.switch(is_on);
+            }
             let is_new_limit = self.queue_limit.update(settings.max_queue_wait);
             Ok(is_new_limit.then(|| scheduler.stored_tasks()))
         })?;

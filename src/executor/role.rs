@@ -50,7 +50,7 @@ pub(crate) fn slot_in(pool: &Executor) -> Option<Arc<WorkerSlot>> {
 /// The pool that owns this thread, if this is one of its workers.
 pub(crate) fn own_pool() -> Option<Weak<dyn TaskHost>> {
     let pool = with(|role| role.worker.as_ref()?.0.upgrade())??;
-    (!pool.config.borrows_threads).then(|| Arc::downgrade(&pool) as _)
+    (!pool.borrows_threads()).then(|| Arc::downgrade(&pool) as _)
 }
 
 /// The token of the innermost task that this thread is running, for any pool.

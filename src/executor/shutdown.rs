@@ -6,7 +6,7 @@ use super::{Executor, hooks, role};
 use crate::error::{AbortReason, JoinErrorKind};
 use crate::local;
 use crate::raw_task::{CancelOutcome, Cleanup, Flag, TaskRef, Unstarted};
-use crate::scheduler::{Actions, External, Scheduler};
+use crate::scheduler::{Actions, External, Scheduler, UserCode};
 
 /// How a [`Pool::shutdown_timeout`](crate::Pool::shutdown_timeout) went.
 ///
@@ -38,8 +38,9 @@ pub struct ShutdownReport {
 }
 
 impl Executor {
-    /// Stops accepting tasks. `out` is empty, and says where the user code runs that this sets off.
-    pub(crate) fn shutdown(&self, mut out: Actions) {
+    /// Stops accepting tasks.
+    pub(crate) fn shutdown(&self, user_code: UserCode) {
+        let mut out = Actions::new(user_code);
         let now = self.clock.now();
         let shut_down = |scheduler: &mut Scheduler| scheduler.shutdown(now);
         if self.core.step(&mut out, shut_down) {
@@ -50,7 +51,8 @@ impl Executor {
 
     /// Shuts down, signals the running tasks, and takes out those that have not started. If user
     /// code is deferred, the helpers drop those tasks, and none is returned.
-    pub(crate) fn stop(&self, mut out: Actions) -> (Vec<Unstarted>, ShutdownReport) {
+    pub(crate) fn stop(&self, user_code: UserCode) -> (Vec<Unstarted>, ShutdownReport) {
+        let mut out = Actions::new(user_code);
         let stored = self.core.step(&mut out, Scheduler::stop);
         // A task that a worker has taken but not begun is returned like any other.
         let mut taken = Vec::from_iter(self.registry.tasks().into_iter().map(|(task, _)| task));
@@ -77,7 +79,7 @@ impl Executor {
                 report.never_started += 1;
                 let (kind, now) = (JoinErrorKind::Shutdown, self.clock.now());
                 self.recorder.record_abandoned(header, kind, now);
-                if !out.defers_user_code {
+                if !out.defers_user_code() {
                     self.clear_deadline(header);
                     unstarted.push(Unstarted { task });
                     continue;
@@ -109,7 +111,7 @@ impl Executor {
         let threads = &self.spawner.threads;
         let needs_thread = !threads.is_empty()
             || !self.timer_thread.is_empty()
-            || (out.defers_user_code && !self.hooks.on_terminated.is_empty());
+            || (out.defers_user_code() && !self.hooks.on_terminated.is_empty());
         // The last thread drops the `WorkerLocal` values that the hooks have built on it.
         let reap = |pool: &Executor| pool.join_threads(local::drop_all);
         if needs_thread && self.spawn_service(threads, "reaper", reap).is_ok() {

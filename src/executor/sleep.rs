@@ -1,5 +1,6 @@
 //! A timeout for the pool's own futures.
 
+use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::thread;
@@ -14,11 +15,17 @@ use crate::util::{TaskId, Timestamp};
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A delay that runs on real time and needs no runtime (P8, P9).
-#[derive(derive_more::Debug)]
-#[debug("Sleep({:?})", key.0.timeout_from(executor.clock.now()))]
 pub(crate) struct Sleep {
     executor: Arc<Executor>,
     key: WakerKey,
+}
+
+impl fmt::Debug for Sleep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sleep")
+            .field("left", &self.key.0.timeout_from(self.executor.clock.now()))
+            .finish_non_exhaustive()
+    }
 }
 
 impl Sleep {

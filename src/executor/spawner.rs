@@ -4,25 +4,35 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use scopeguard::ScopeGuard;
-
 use crate::util::stack::{self, Link};
 use crate::util::sync::{JoinHandle, Mutex, ThreadBuilder};
 use crate::util::{ThreadMain, ThreadSet, unwind};
 
-type ThreadFactory =
+pub(crate) type ThreadFactory =
     Arc<dyn Fn(ThreadBuilder, ThreadMain) -> io::Result<JoinHandle<()>> + Send + Sync>;
 
-#[derive(Default)]
 pub(crate) struct Spawner {
-    pub(crate) stack_size: Option<usize>,
-    pub(crate) factory: Option<ThreadFactory>,
+    stack_size: Option<usize>,
+    factory: Option<ThreadFactory>,
     /// Workers, overflow threads and helpers.
     pub(super) threads: Arc<ThreadSet>,
     names_used: AtomicUsize,
 }
 
 impl Spawner {
+    pub(super) fn new(stack_size: Option<usize>, factory: Option<ThreadFactory>) -> Spawner {
+        Spawner {
+            stack_size,
+            factory,
+            threads: Arc::default(),
+            names_used: AtomicUsize::new(0),
+        }
+    }
+
+    pub(super) fn has_factory(&self) -> bool {
+        self.factory.is_some()
+    }
+
     pub(super) fn next_name(&self, pool: &str) -> String {
         format!("{pool}-{}", self.names_used.fetch_add(1, Relaxed) + 1)
     }
@@ -65,21 +75,44 @@ pub(super) fn start_once(
     lost: impl FnOnce(io::Error) + Send + 'static,
     start: impl FnOnce(ThreadMain) -> io::Result<()>,
 ) -> io::Result<()> {
-    // This thread or the new one takes the two functions. If neither does, `lost` is called.
-    let unclaimed = scopeguard::guard((body, lost), |(_, lost)| lost(dropped_unrun()));
-    let shared = Arc::new(Mutex::new(Some(unclaimed)));
-    let claim = |from: &Mutex<Option<_>>| from.lock().take().map(ScopeGuard::into_inner);
+    let shared = Arc::new(Unclaimed(Mutex::new(Some((body, lost)))));
     let on_thread = Arc::clone(&shared);
-    let main = move || claim(&on_thread).into_iter().for_each(|(body, _)| body());
+    let main = move || {
+        let body = on_thread.claim();
+        drop(on_thread);
+        if let Some(body) = body {
+            body();
+        }
+    };
     match start(Box::new(main)) {
-        Err(error) if claim(&shared).is_some() => Err(error),
+        Err(error) if shared.claim().is_some() => Err(error),
         // The body has begun, so the thread started, whatever `start` says.
         Err(_) => Ok(()),
         Ok(()) => match Arc::into_inner(shared) {
             // An error instead of a call of `lost`, which could recurse once for each waiting task.
-            Some(last) if claim(&last).is_some() => Err(dropped_unrun()),
+            Some(last) if last.claim().is_some() => Err(dropped_unrun()),
             _ => Ok(()),
         },
+    }
+}
+
+/// A thread's body, which the starting thread or the new one takes. If neither does, dropping this
+/// calls the other function.
+struct Unclaimed<B, L: FnOnce(io::Error)>(Mutex<Option<(B, L)>>);
+
+impl<B, L: FnOnce(io::Error)> Unclaimed<B, L> {
+    fn claim(&self) -> Option<B> {
+        let (body, _lost) = self.0.lock().take()?;
+        Some(body)
+    }
+}
+
+impl<B, L: FnOnce(io::Error)> Drop for Unclaimed<B, L> {
+    fn drop(&mut self) {
+        let unclaimed = self.0.lock().take();
+        if let Some((_body, lost)) = unclaimed {
+            lost(dropped_unrun());
+        }
     }
 }
 

@@ -50,7 +50,7 @@ impl Executor {
             Ok(()) => self.admit(task, when, now),
             Err(rejected) => {
                 if let When::Now(OnFull::UsePermit) = when {
-                    self.step(|scheduler| scheduler.release_permit(task.header().options()));
+                    self.release_permit(task.header().options());
                 }
                 Err(RejectedTask { task, rejected })
             }

@@ -23,7 +23,7 @@ impl Executor {
         cleanup.has_user_code |= is_rejection && was_unstarted;
         self.clear_deadline(header);
         if was_unstarted && header.flags.has(Flag::Submitted) {
-            let is_deferred = out.defers_user_code && cleanup.has_user_code;
+            let is_deferred = out.defers_user_code() && cleanup.has_user_code;
             let was_early = self.core.step(out, |scheduler| {
                 if is_deferred {
                     scheduler.begin_cleanup(header.options().tenant_key());
@@ -45,7 +45,7 @@ impl Executor {
 
     /// Reports the task if it was refused and runs its clean-up, or returns a job that does so.
     pub(super) fn clean_up(&self, mut cleanup: Cleanup, out: &Actions) -> Option<Job> {
-        if !(out.defers_user_code && cleanup.has_user_code) {
+        if !(out.defers_user_code() && cleanup.has_user_code) {
             self.report_if_rejected(&cleanup);
             return None;
         }

@@ -7,7 +7,7 @@ use super::Executor;
 use crate::error::{AbortReason, Rejected};
 use crate::local;
 use crate::raw_task::{Header, TaskRef};
-use crate::scheduler::{Action, Actions};
+use crate::scheduler::{Action, Actions, UserCode};
 use crate::time::{Job, Limit};
 use crate::util::sync::ThreadBuilder;
 use crate::util::{ThreadSet, Timestamp};
@@ -79,11 +79,11 @@ impl Executor {
 
     /// Has each timed part handle what is due, and returns when the first of them is due again.
     fn tick(&self, now: Timestamp) -> Timestamp {
-        let (mut out, mut reports) = (Actions::deferring(), Vec::new());
+        let (mut out, mut reports) = (Actions::new(UserCode::OnHelpers), Vec::new());
         let (core, workers, events) = (&self.core, &self.registry, &self.events);
         let mut next = self.wake_batch.tick(now);
         next = next.min(core.step(&mut out, |scheduler| scheduler.tick(now)));
-        let (autosizer, clock, cpus) = (&self.autosizer, &self.clock, self.spinner.cpus);
+        let (autosizer, clock, cpus) = (&self.autosizer, &self.clock, self.config.cpus);
         next = next.min(autosizer.tick(core, workers, events, clock, cpus, &mut out));
         self.deadlines
             .expire(now, &AbortReason::TIMED_OUT, &mut out);
@@ -98,7 +98,7 @@ impl Executor {
 
     /// Queues the scheduled tasks that are due, which the timer may not have noticed yet.
     pub(super) fn queue_due_tasks(&self) {
-        let (now, mut out) = (self.clock.now(), Actions::deferring());
+        let (now, mut out) = (self.clock.now(), Actions::new(UserCode::OnHelpers));
         while self.core.step(&mut out, |scheduler| scheduler.tick(now)) <= now {}
         self.apply(&mut out);
     }
@@ -107,7 +107,7 @@ impl Executor {
     pub(super) fn defer(&self, jobs: Vec<Job>) {
         if !jobs.is_empty() {
             self.helpers.push(jobs, self.clock.now());
-            let mut out = Actions::deferring();
+            let mut out = Actions::new(UserCode::OnHelpers);
             out.push(Action::ArmTimer(self.start_helpers()));
             self.apply(&mut out);
         }

@@ -130,7 +130,7 @@ impl Executor {
     /// Starts a worker that the scheduler has counted. The thread factory is user code, so this may
     /// instead return a job that does so.
     pub(super) fn start_worker(&self, first: Option<Seq>, out: &mut Actions) -> Option<Job> {
-        if out.defers_user_code && self.spawner.factory.is_some() {
+        if out.defers_user_code() && self.spawner.has_factory() {
             let pool = self.arc();
             let start = move || _ = pool.with_actions(|out| pool.start_worker(first, out));
             return Some(Job::new(true, start));
@@ -148,7 +148,7 @@ impl Executor {
         error: &Arc<io::Error>,
         out: &mut Actions,
     ) -> Option<RejectedTask> {
-        if !self.config.borrows_threads {
+        if !self.borrows_threads() {
             self.events.spawn_failed(error);
         }
         self.core

@@ -41,10 +41,18 @@ use crate::util::sync::Mutex;
 /// assert!(page.contains("coremax_max_threads{pool=\"db\"} 4\n"));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Default, derive_more::Debug)]
-#[debug("{:?}", Vec::from_iter(self.exported().map(|pool| Arc::clone(&pool.name))))]
+#[derive(Clone, Default)]
 pub struct PoolCollector {
     pools: Arc<Mutex<PoolList>>,
+}
+
+impl fmt::Debug for PoolCollector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = Vec::from_iter(self.exported().map(|pool| Arc::clone(&pool.name)));
+        f.debug_struct("PoolCollector")
+            .field("pools", &names)
+            .finish()
+    }
 }
 
 #[derive(Default)]

@@ -1,6 +1,7 @@
 //! A `tower` service that runs a blocking function on a pool. Needs the feature `tower`.
 
 use std::error::Error;
+use std::fmt;
 use std::mem;
 use std::panic::Location;
 use std::pin::Pin;
@@ -51,13 +52,20 @@ pub type BoxError = Box<dyn Error + Send + Sync>;
 /// # Panics
 ///
 /// `call` panics unless `poll_ready` has returned `Ok` since the last call.
-#[derive(derive_more::Debug)]
-#[debug("BlockingService {{ {reserve:?}, {readiness:?}, .. }}")]
 pub struct BlockingService<F> {
     readiness: Readiness,
     reserve: Reserve,
     function: Arc<F>,
     location: &'static Location<'static>,
+}
+
+impl<F> fmt::Debug for BlockingService<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BlockingService")
+            .field("pool", &self.reserve.pool.name())
+            .field("readiness", &self.readiness)
+            .finish_non_exhaustive()
+    }
 }
 
 #[derive(Debug)]
@@ -161,11 +169,17 @@ impl<F> Clone for BlockingService<F> {
 /// assert_eq!(response.await.unwrap(), 7);
 /// # Ok(()) }
 /// ```
-#[derive(derive_more::Debug)]
-#[debug("ResponseFuture({:?})", self.outcome)]
 #[must_use = "dropping it cancels the task"]
 pub struct ResponseFuture<Response> {
     outcome: Result<CancelOnDrop<Result<Response, BoxError>>, Rejected>,
+}
+
+impl<Response> fmt::Debug for ResponseFuture<Response> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture")
+            .field("outcome", &self.outcome)
+            .finish()
+    }
 }
 
 impl<Response> Future for ResponseFuture<Response> {

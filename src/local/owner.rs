@@ -1,6 +1,5 @@
 //! Tells the threads that hold a value to drop it, after `clear` or when its `WorkerLocal` is gone.
 
-use std::any::Any;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Weak};
@@ -38,36 +37,38 @@ pub(crate) struct Clearing {
     pub(crate) holds_paused_clock: bool,
 }
 
-#[derive(smart_default::SmartDefault)]
 pub(crate) struct Owner {
-    #[default(LocalId(NEXT_ID.fetch_add(1, Relaxed)))]
     pub(crate) id: LocalId,
     generation: AtomicU64,
     holders: Arc<Mutex<Slab<Holder>>>,
 }
 
 impl Owner {
+    pub(crate) fn new() -> Owner {
+        Owner {
+            id: LocalId(NEXT_ID.fetch_add(1, Relaxed)),
+            generation: AtomicU64::new(0),
+            holders: Arc::default(),
+        }
+    }
+
     /// How often `clear` has been called. A thread may read this before its message has arrived.
     pub(crate) fn generation(&self) -> u64 {
         self.generation.load(Relaxed)
     }
 
     /// Has `clear` send this owner's id to `thread`, for as long as the result lives.
-    pub(super) fn watch(&self, thread: &Sender<LocalId>, pool: Employer) -> Box<dyn Any> {
+    pub(super) fn register(&self, thread: &Sender<LocalId>, pool: Employer) -> Registration {
         let holder = Holder {
             thread: thread.clone(),
             pool,
             dropped: watch::Sender::new(()),
         };
         let index = self.holders.lock().insert(holder);
-        Box::new(scopeguard::guard(
-            Arc::clone(&self.holders),
-            move |holders| {
-                let holder = holders.lock().remove(index);
-                // This wakes whoever awaits `clear`, and a waker is user code.
-                unwind::dispose(holder);
-            },
-        ))
+        Registration {
+            holders: Arc::clone(&self.holders),
+            index,
+        }
     }
 
     /// Has every thread drop its value.
@@ -100,5 +101,19 @@ impl Owner {
 impl Drop for Owner {
     fn drop(&mut self) {
         self.clear();
+    }
+}
+
+/// Keeps a thread on its owner's list of holders.
+pub(super) struct Registration {
+    holders: Arc<Mutex<Slab<Holder>>>,
+    index: usize,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let holder = self.holders.lock().remove(self.index);
+        // This wakes whoever awaits `clear`, and a waker is user code.
+        unwind::dispose(holder);
     }
 }

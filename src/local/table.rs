@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use super::owner::{Employer, LocalId, Owner};
+use super::owner::{Employer, LocalId, Owner, Registration};
 use crate::util::sync::thread_local;
 
 /// How often an exiting thread drops the values that destructors have built. Real chains are a few
@@ -25,11 +25,9 @@ thread_local! {
     static AT_EXIT: DropAll = DropAll;
 }
 
-#[derive(smart_default::SmartDefault)]
 struct Table {
     slots: HashMap<LocalId, Slot>,
     /// The owners of this thread's values send their ids here, to have those values dropped.
-    #[default(mpsc::channel())]
     orphans: (Sender<LocalId>, Receiver<LocalId>),
     /// The first of those ids, once `has_orphans` has looked for it.
     next_orphan: Option<LocalId>,
@@ -38,7 +36,7 @@ struct Table {
     dropping_all: bool,
 }
 
-/// The value is dropped before the watch, which reports that.
+/// The value is dropped before the registration, which reports that.
 pub(crate) struct Slot {
     /// `None` while it is on loan.
     value: Option<Box<dyn Any>>,
@@ -46,8 +44,7 @@ pub(crate) struct Slot {
     discarded: bool,
     /// Its place in the order in which the values were first given back.
     position: Option<u64>,
-    /// The guard from `Owner::watch`.
-    _watch: Box<dyn Any>,
+    _registration: Registration,
 }
 
 /// `None` if the thread has never had a value, or its table has been destroyed.
@@ -62,7 +59,7 @@ fn with_table<R>(f: impl FnOnce(&mut Table) -> R) -> Option<R> {
 pub(crate) fn lend(owner: &Owner, pool: fn() -> Employer) -> Option<Box<dyn Any>> {
     let lent = TABLE.try_with(|table| {
         let mut table = table.borrow_mut();
-        let table = table.get_or_insert_default();
+        let table = table.get_or_insert_with(Table::new);
         if let Some(slot) = table.slots.get_mut(&owner.id) {
             return Some(slot.value.take());
         }
@@ -70,7 +67,7 @@ pub(crate) fn lend(owner: &Owner, pool: fn() -> Employer) -> Option<Box<dyn Any>
             value: None,
             discarded: false,
             position: None,
-            _watch: owner.watch(&table.orphans.0, pool()),
+            _registration: owner.register(&table.orphans.0, pool()),
         };
         table.slots.insert(owner.id, slot);
         None
@@ -159,6 +156,17 @@ pub(crate) fn drop_all() {
 }
 
 impl Table {
+    fn new() -> Table {
+        Table {
+            slots: HashMap::new(),
+            orphans: mpsc::channel(),
+            next_orphan: None,
+            built: 0,
+            dropping_orphans: false,
+            dropping_all: false,
+        }
+    }
+
     #[inline]
     fn next_orphan(&mut self) -> &mut Option<LocalId> {
         self.next_orphan = self.next_orphan.or_else(|| self.orphans.1.try_recv().ok());

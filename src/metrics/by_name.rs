@@ -27,17 +27,20 @@ const OTHER: &str = "(other)";
 /// assert_eq!(pool.metrics().by_name()[0].succeeded(), 1);
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, getset::CopyGetters)]
+#[derive(Clone, Debug)]
 pub struct NameMetrics {
     name: String,
     outcomes: Outcomes,
-    /// The time that these tasks have run for, those still running included.
-    #[getset(get_copy = "pub")]
     pub(crate) busy_time: Duration,
     pub(crate) index: NameIndex,
 }
 
 impl NameMetrics {
+    /// The time that these tasks have run for, those still running included.
+    pub fn busy_time(&self) -> Duration {
+        self.busy_time
+    }
+
     /// The name, or `(other)` for the entry that the names after the first 256 share.
     pub fn name(&self) -> &str {
         &self.name
@@ -58,12 +61,19 @@ impl NameMetrics {
 pub(crate) type NameIndex = NonZero<u16>;
 
 /// A name is looked up once, when its task is submitted. After that, counting takes no lookup.
-#[derive(smart_default::SmartDefault)]
 pub(crate) struct NameTable {
     /// A name's position here is its place. The last place is for [`OTHER`].
     names: RwLock<IndexSet<Box<str>>>,
-    #[default([const { OnceLock::new() }; MAX_NAMES + 1])]
     places: [OnceLock<(Box<str>, Box<NameEntry>)>; MAX_NAMES + 1],
+}
+
+impl Default for NameTable {
+    fn default() -> Self {
+        NameTable {
+            names: RwLock::default(),
+            places: [const { OnceLock::new() }; MAX_NAMES + 1],
+        }
+    }
 }
 
 #[derive(Default)]

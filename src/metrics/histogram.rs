@@ -1,5 +1,6 @@
 //! A fixed-size, log-linear histogram of durations.
 
+use std::fmt;
 use std::time::Duration;
 
 /// Four buckets to each doubling put a bucket's middle within 12.5% of anything in it.
@@ -19,22 +20,44 @@ const BUCKETS: usize = (u64::BITS - SPLIT_BITS + 1) as usize * SPLITS;
 /// println!("p99 wait: {:?}", pool.metrics().queue_wait().quantile(0.99));
 /// # Ok(()) }
 /// ```
-#[derive(Clone, derive_more::Debug, getset::CopyGetters, smart_default::SmartDefault)]
+#[derive(Clone)]
 pub struct Histogram {
-    /// How many durations were recorded.
-    #[getset(get_copy = "pub")]
     count: u64,
-    #[debug("{:?}", self.max())]
     max: u64,
-    #[debug("{:?}", self.sum())]
     sum: u128,
     /// Boxed, since an unoptimised build would copy these 2 KB into many frames of a small stack.
-    #[debug("p50 {:?}, p99 {:?}", self.quantile(0.5), self.quantile(0.99))]
-    #[default(Box::new([0; BUCKETS]))]
     buckets: Box<[u64; BUCKETS]>,
 }
 
+impl Default for Histogram {
+    fn default() -> Self {
+        Histogram {
+            count: 0,
+            max: 0,
+            sum: 0,
+            buckets: Box::new([0; BUCKETS]),
+        }
+    }
+}
+
+impl fmt::Debug for Histogram {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Histogram")
+            .field("count", &self.count)
+            .field("sum", &self.sum())
+            .field("p50", &self.quantile(0.5))
+            .field("p99", &self.quantile(0.99))
+            .field("max", &self.max())
+            .finish_non_exhaustive()
+    }
+}
+
 impl Histogram {
+    /// How many durations were recorded.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
     /// The exact sum of the recorded times.
     pub fn sum(&self) -> Duration {
         duration_from_nanos(self.sum)

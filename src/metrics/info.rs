@@ -18,25 +18,43 @@ use crate::util::TaskId;
 /// });
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, getset::CopyGetters)]
-#[getset(get_copy = "pub")]
+#[derive(Clone, Debug)]
 pub struct TaskInfo {
-    /// The task's id. All runs of a periodic job share one.
     pub(crate) id: TaskId,
-    #[getset(skip)]
     pub(crate) name: Option<Cow<'static, str>>,
-    /// The call in your code that submitted the task.
     pub(crate) location: &'static Location<'static>,
-    /// The time from submission, or from coming due, to the start. It includes waiting for room.
     pub(crate) queue_wait: Duration,
-    /// How long the task ran, or in a [`WorkerInfo`] has run so far. `None` in `before_task`.
     pub(crate) run_time: Option<Duration>,
-    /// What the handle reports. `None` in `before_task`, and in a [`WorkerInfo`] unless the task
-    /// has been cancelled.
     pub(crate) outcome: Option<Result<(), JoinErrorKind>>,
 }
 
 impl TaskInfo {
+    /// The task's id. All runs of a periodic job share one.
+    pub fn id(&self) -> TaskId {
+        self.id
+    }
+
+    /// The call in your code that submitted the task.
+    pub fn location(&self) -> &'static Location<'static> {
+        self.location
+    }
+
+    /// The time from submission, or from coming due, to the start. It includes waiting for room.
+    pub fn queue_wait(&self) -> Duration {
+        self.queue_wait
+    }
+
+    /// How long the task ran, or in a [`WorkerInfo`] has run so far. `None` in `before_task`.
+    pub fn run_time(&self) -> Option<Duration> {
+        self.run_time
+    }
+
+    /// What the handle reports. `None` in `before_task`, and in a [`WorkerInfo`] unless the task
+    /// has been cancelled.
+    pub fn outcome(&self) -> Option<Result<(), JoinErrorKind>> {
+        self.outcome
+    }
+
     /// The name given with [`TaskBuilder::name`](crate::TaskBuilder::name).
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()
@@ -54,16 +72,19 @@ impl TaskInfo {
 /// }
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, getset::CopyGetters)]
+#[derive(Clone, Debug)]
 pub struct WorkerInfo {
     pub(crate) name: String,
-    /// How many task bodies have ended on this worker.
-    #[getset(get_copy = "pub")]
     pub(crate) completed: u64,
     pub(crate) current_task: Option<TaskInfo>,
 }
 
 impl WorkerInfo {
+    /// How many task bodies have ended on this worker.
+    pub fn completed(&self) -> u64 {
+        self.completed
+    }
+
     /// The thread's name. It is empty when `on_slow_task` reports a task that runs under
     /// `CallerRuns` or `NewThread`.
     pub fn name(&self) -> &str {
@@ -87,15 +108,26 @@ impl WorkerInfo {
 /// }
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, getset::CopyGetters, getset::Getters)]
+#[derive(Clone, Debug)]
 pub struct TenantMetrics {
-    /// The tenant.
-    #[getset(get = "pub")]
     pub(crate) key: Key,
-    /// Its tasks that have a thread.
-    #[getset(get_copy = "pub")]
     pub(crate) running: usize,
-    /// Its tasks in the queue, those that wait for a serial key included.
-    #[getset(get_copy = "pub")]
     pub(crate) queued: usize,
+}
+
+impl TenantMetrics {
+    /// The tenant.
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// Its tasks that have a thread.
+    pub fn running(&self) -> usize {
+        self.running
+    }
+
+    /// Its tasks in the queue, those that wait for a serial key included.
+    pub fn queued(&self) -> usize {
+        self.queued
+    }
 }

@@ -31,59 +31,30 @@ use crate::error::JoinErrorKind;
 /// assert_eq!((metrics.succeeded(), metrics.queued()), (1, 0));
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, Default, getset::CopyGetters)]
-#[getset(get_copy = "pub")]
+#[derive(Clone, Debug, Default)]
 pub struct Metrics {
     // The fields up to `longest_waiting` are read in one step, under the pool's lock.
-    /// The core size.
     pub(crate) core_threads: usize,
-    /// The maximum size.
     pub(crate) max_threads: usize,
-    /// How many workers the pool allows itself just now. It is the maximum size, except under
-    /// [`Growth::Auto`](crate::Growth::Auto).
     pub(crate) thread_limit: usize,
-    /// Workers, busy or idle, including any that are starting.
-    #[doc(alias = "getPoolSize")]
     pub(crate) threads: usize,
-    /// The most workers that the pool has had at once.
     pub(crate) largest_threads: usize,
-    /// Threads that [`NewThread`](crate::RejectionPolicy::NewThread) is running beyond the maximum.
-    /// They are not workers.
     pub(crate) overflow_threads: usize,
-    /// Tasks in the queue, not counting those that an idle worker is about to take.
     pub(crate) queued: usize,
-    /// Callers and tasks that are waiting for room.
     pub(crate) waiting_for_room: usize,
-    /// Scheduled tasks and periodic runs that are not yet due.
     pub(crate) scheduled: usize,
-    /// Threads that the operating system or the thread factory refused.
     pub(crate) spawn_failures: u64,
-    /// How long the longest-waiting task or caller has waited, for room or for a worker. Zero if
-    /// none is waiting.
     pub(crate) longest_waiting: Duration,
-    /// Workers that are running a task.
-    #[doc(alias = "getActiveCount")]
     pub(crate) active: usize,
-    /// Tasks that were cancelled or timed out, and still hold their threads.
     pub(crate) running_cancelled: usize,
-    /// Tasks offered to the pool, including those that it refused.
     pub(crate) submitted: u64,
-    /// Thread time spent in tasks, those still running included. Its rate of increase, over the
-    /// number of threads, is the pool's utilisation.
     pub(crate) busy_time: Duration,
-    /// How long the longest-running task has run. Zero if none is running.
     pub(crate) longest_running: Duration,
-    #[getset(skip)]
     pub(crate) outcomes: Outcomes,
-    #[getset(skip)]
     pub(crate) timings: Timings,
-    #[getset(skip)]
     pub(crate) abandoned_wait: Histogram,
-    #[getset(skip)]
     pub(crate) by_name: Vec<NameMetrics>,
-    #[getset(skip)]
     pub(crate) tenants: Vec<TenantMetrics>,
-    #[getset(skip)]
     pub(crate) workers: Vec<WorkerInfo>,
 }
 
@@ -103,6 +74,92 @@ impl Timings {
 }
 
 impl Metrics {
+    /// The core size.
+    pub fn core_threads(&self) -> usize {
+        self.core_threads
+    }
+
+    /// The maximum size.
+    pub fn max_threads(&self) -> usize {
+        self.max_threads
+    }
+
+    /// How many workers the pool allows itself just now. It is the maximum size, except under
+    /// [`Growth::Auto`](crate::Growth::Auto).
+    pub fn thread_limit(&self) -> usize {
+        self.thread_limit
+    }
+
+    /// Workers, busy or idle, including any that are starting.
+    #[doc(alias = "getPoolSize")]
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// The most workers that the pool has had at once.
+    pub fn largest_threads(&self) -> usize {
+        self.largest_threads
+    }
+
+    /// Threads that [`NewThread`](crate::RejectionPolicy::NewThread) is running beyond the maximum.
+    /// They are not workers.
+    pub fn overflow_threads(&self) -> usize {
+        self.overflow_threads
+    }
+
+    /// Tasks in the queue, not counting those that an idle worker is about to take.
+    pub fn queued(&self) -> usize {
+        self.queued
+    }
+
+    /// Callers and tasks that are waiting for room.
+    pub fn waiting_for_room(&self) -> usize {
+        self.waiting_for_room
+    }
+
+    /// Scheduled tasks and periodic runs that are not yet due.
+    pub fn scheduled(&self) -> usize {
+        self.scheduled
+    }
+
+    /// Threads that the operating system or the thread factory refused.
+    pub fn spawn_failures(&self) -> u64 {
+        self.spawn_failures
+    }
+
+    /// How long the longest-waiting task or caller has waited, for room or for a worker. Zero if
+    /// none is waiting.
+    pub fn longest_waiting(&self) -> Duration {
+        self.longest_waiting
+    }
+
+    /// Workers that are running a task.
+    #[doc(alias = "getActiveCount")]
+    pub fn active(&self) -> usize {
+        self.active
+    }
+
+    /// Tasks that were cancelled or timed out, and still hold their threads.
+    pub fn running_cancelled(&self) -> usize {
+        self.running_cancelled
+    }
+
+    /// Tasks offered to the pool, including those that it refused.
+    pub fn submitted(&self) -> u64 {
+        self.submitted
+    }
+
+    /// Thread time spent in tasks, those still running included. Its rate of increase, over the
+    /// number of threads, is the pool's utilisation.
+    pub fn busy_time(&self) -> Duration {
+        self.busy_time
+    }
+
+    /// How long the longest-running task has run. Zero if none is running.
+    pub fn longest_running(&self) -> Duration {
+        self.longest_running
+    }
+
     /// Tasks that returned before anything else ended them.
     pub fn succeeded(&self) -> u64 {
         self.outcomes.succeeded

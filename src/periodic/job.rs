@@ -10,9 +10,7 @@ use crate::raw_task::{
 };
 use crate::util::{TaskId, unwind};
 
-#[derive(smart_default::SmartDefault)]
 pub(super) struct PeriodicJob {
-    #[default(TaskId::next())]
     id: TaskId,
     join: JoinState<JobState>,
 }
@@ -40,6 +38,13 @@ enum Stage {
 }
 
 impl PeriodicJob {
+    pub(super) fn new() -> PeriodicJob {
+        PeriodicJob {
+            id: TaskId::next(),
+            join: JoinState::default(),
+        }
+    }
+
     /// Makes `run` the current one. Returns false if the job has ended.
     pub(super) fn advance_to(&self, run: &TaskRef) -> bool {
         let mut guard = self.join.lock();

@@ -5,6 +5,7 @@ mod run;
 mod schedule;
 
 use std::borrow::Cow;
+use std::fmt;
 use std::panic::Location;
 use std::time::Duration;
 
@@ -77,13 +78,20 @@ impl Pool {
 /// handle.cancel();
 /// # Ok(()) }
 /// ```
-#[derive(derive_more::Debug)]
-#[debug("Periodic {{ options: {options:?}, .. }}")]
 #[must_use = "nothing is scheduled until `start` is called"]
 pub struct Periodic<'a, F> {
     pool: &'a Pool,
     options: PeriodicOptions,
     job: F,
+}
+
+impl<F> fmt::Debug for Periodic<'_, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Periodic")
+            .field("pool", &self.pool.name())
+            .field("options", &self.options)
+            .finish_non_exhaustive()
+    }
 }
 
 impl<'a, F: FnMut(&Tick) + Send + 'static> Periodic<'a, F> {

@@ -7,16 +7,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use scopeguard::ScopeGuard;
-
 use super::job::PeriodicJob;
 use super::schedule::Schedule;
 use crate::error::{AbortReason, JoinError, JoinErrorKind, RejectReason};
 use crate::executor::{Executor, Sleep, When};
 use crate::pool::Pool;
 use crate::raw_task::{
-    Cancel, CancelOutcome, CancelToken, Header, JoinHandle, OnShutdown, PoolShard, TaskContext,
-    TaskKind, TaskOptions, cancellable, new_task,
+    Cancel, CancelOutcome, CancelToken, Header, JoinHandle, OnShutdown, PoolShard, Task,
+    TaskContext, TaskKind, TaskOptions, new_task,
 };
 use crate::util::{Timestamp, unwind};
 
@@ -31,16 +29,19 @@ use crate::util::{Timestamp, unwind};
 /// job.start().await?;
 /// # Ok(()) }
 /// ```
-#[derive(Debug, getset::Getters)]
+#[derive(Debug)]
 pub struct Tick {
-    /// This run's token. It is signalled by the run's timeout, by cancelling the job, and by
-    /// `shutdown_now`.
-    #[getset(get = "pub")]
     token: CancelToken,
     stopped: AtomicBool,
 }
 
 impl Tick {
+    /// This run's token. It is signalled by the run's timeout, by cancelling the job, and by
+    /// `shutdown_now`.
+    pub fn token(&self) -> &CancelToken {
+        &self.token
+    }
+
     /// Makes this run the last. The handle resolves `Ok` when it returns.
     pub fn stop(&self) {
         self.stopped.store(true, Relaxed);
@@ -62,7 +63,7 @@ pub(super) struct PeriodicOptions {
 type JobFn = Box<dyn FnMut(&Tick) + Send>;
 
 pub(super) fn start(pool: &Pool, mut options: PeriodicOptions, body: JobFn) -> JoinHandle<()> {
-    let (job, executor) = (Arc::new(PeriodicJob::default()), pool.executor());
+    let (job, executor) = (Arc::new(PeriodicJob::new()), pool.executor());
     let settings = options.task.settings_mut();
     settings.timeout = settings.timeout.filter(|_| options.timeout.is_none());
     settings.job = Some(Arc::clone(&job) as _);
@@ -119,9 +120,7 @@ impl PeriodicRun {
         });
         let header = Header::new(job.id(), kind, self.options.location, shard, options);
         let context = self.context.duplicate();
-        let pending = scopeguard::guard(self, PeriodicRun::skip);
-        let task = cancellable(|token| ScopeGuard::into_inner(pending).run(token));
-        let (run, _) = new_task(header, task);
+        let (run, _) = new_task(header, PendingRun(Some(self)));
         if job.advance_to(&run) {
             // A refusal ends the run, and so reaches the job.
             let _ = executor.submit(run, when, context, executor.clock.now());
@@ -186,6 +185,27 @@ impl PeriodicRun {
         if goes_on && self.set_deadline() {
             let due = schedule.after_lost_run(run.header().ready_at(), now);
             self.submit(When::Again(due));
+        }
+    }
+}
+
+/// The task of one run. If it is dropped unstarted, that run is skipped.
+struct PendingRun(Option<PeriodicRun>);
+
+impl Task for PendingRun {
+    type Output = ();
+
+    fn run(mut self, token: &CancelToken) {
+        if let Some(run) = self.0.take() {
+            run.run(token);
+        }
+    }
+}
+
+impl Drop for PendingRun {
+    fn drop(&mut self) {
+        if let Some(run) = self.0.take() {
+            run.skip();
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Making a pool.
 
+use std::fmt;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,14 +32,34 @@ const AUTO_MAX_THREADS: usize = 512;
 /// # Ok::<(), coremax::ConfigError>(())
 /// ```
 #[must_use = "a builder does nothing until `build` is called"]
-#[derive(Default, derive_more::Debug)]
-#[debug("Builder {{ name: {:?}, threads: {:?}, .. }}", parts.name, self.sizes())]
 pub struct Builder {
     core: Option<usize>,
     max: Option<usize>,
     growth: Option<Growth>,
     /// Its sizes and growth are filled in from the three above, whose defaults depend on the rest.
     pub(crate) parts: Parts,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Builder {
+            core: None,
+            max: None,
+            growth: None,
+            parts: Parts::new(),
+        }
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (core, max) = self.sizes();
+        f.debug_struct("Builder")
+            .field("name", &self.parts.name)
+            .field("core_threads", &core)
+            .field("max_threads", &max)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Builder {
@@ -132,8 +153,8 @@ impl Builder {
     ///
     /// With zero, a task runs only if there is a worker for it when it is submitted. Scheduled tasks
     /// then have no limit.
-    pub fn max_queue_wait(self, d: Duration) -> Self {
-        self.parts.queue_limit.update(Some(d));
+    pub fn max_queue_wait(mut self, d: Duration) -> Self {
+        self.parts.max_queue_wait = d;
         self
     }
 
@@ -146,8 +167,8 @@ impl Builder {
         let config = &mut self.parts.config;
         config.order = settings.order.unwrap_or(config.order);
         config.thread_priority = settings.thread_priority.unwrap_or(config.thread_priority);
-        self.parts.spinner.switch(settings.spin);
-        self.parts.queue_limit.update(settings.max_queue_wait);
+        self.parts.spin = settings.spin.unwrap_or(self.parts.spin);
+        self.parts.max_queue_wait = settings.max_queue_wait.unwrap_or(self.parts.max_queue_wait);
         self
     }
 
@@ -160,7 +181,7 @@ impl Builder {
 
     /// The size of each worker's stack. Default: the standard library's.
     pub fn stack_size(mut self, bytes: usize) -> Self {
-        self.parts.spawner.stack_size = Some(bytes);
+        self.parts.stack_size = Some(bytes);
         self
     }
 
@@ -196,7 +217,7 @@ impl Builder {
         + Sync
         + 'static,
     ) -> Self {
-        self.parts.spawner.factory = Some(Arc::new(f));
+        self.parts.thread_factory = Some(Arc::new(f));
         self
     }
 
@@ -269,8 +290,8 @@ impl Builder {
     /// assert_eq!(frugal.settings().spin, Some(false));
     /// # Ok::<(), coremax::ConfigError>(())
     /// ```
-    pub fn spin(self, yes: bool) -> Self {
-        self.parts.spinner.switch(Some(yes));
+    pub fn spin(mut self, yes: bool) -> Self {
+        self.parts.spin = yes;
         self
     }
 
@@ -284,7 +305,7 @@ impl Builder {
     /// If recent tasks were long, a submitter instead yields the CPU once, so that an idle worker can
     /// start. All of this rests while the CPUs are full.
     pub fn spin_in_poll(mut self, yes: bool) -> Self {
-        self.parts.spinner.is_off_in_poll = !yes;
+        self.parts.config.spin_in_poll = yes;
         self
     }
 
@@ -345,7 +366,7 @@ impl Builder {
 
     /// The core and maximum sizes, with the defaults filled in.
     pub(crate) fn sizes(&self) -> (usize, usize) {
-        let cpus = self.parts.spinner.cpus.0;
+        let cpus = self.parts.config.cpus.0;
         let default_max = match self.growth {
             Some(Growth::Auto) => self.core.unwrap_or(0).max(AUTO_MAX_THREADS),
             _ => self.core.map_or(cpus, |core| core.max(1)),

@@ -13,6 +13,7 @@ mod run;
 mod shutdown;
 mod tenants;
 
+use std::fmt;
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -26,7 +27,7 @@ pub use self::task_builder::TaskBuilder;
 
 use crate::config::State;
 use crate::error::ConfigError;
-use crate::executor::{Actions, Executor, Milestone, MilestoneWait};
+use crate::executor::{Executor, Milestone, MilestoneWait, UserCode};
 use crate::metrics::Metrics;
 use crate::raw_task::{PoolShard, TaskContext, TaskOptions};
 use crate::settings::Settings;
@@ -50,13 +51,21 @@ use crate::settings::Settings;
 /// Most programs need only [`run`](Pool::run), [`try_run`](Pool::try_run), [`enqueue`](Pool::enqueue),
 /// [`lease`](Pool::lease) and [`stream`](Pool::stream). [Concepts](crate::manual::concepts) says how to
 /// choose, and defines the words that these pages use.
-#[derive(Clone, derive_more::Debug)]
-#[debug("Pool {{ name: {:?}, state: {:?}, .. }}", self.name(), self.state())]
+#[derive(Clone)]
 #[doc(alias = "ThreadPoolExecutor", alias = "ExecutorService")]
 pub struct Pool {
     inner: Arc<PoolInner>,
     /// The options of a view, from `with`.
     pub(crate) options: TaskOptions,
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pool")
+            .field("name", &self.name())
+            .field("state", &self.state())
+            .finish_non_exhaustive()
+    }
 }
 
 /// What the clones share. Tasks and threads hold the executor, but not this.
@@ -67,7 +76,7 @@ pub(crate) struct PoolInner {
 
 impl Drop for PoolInner {
     fn drop(&mut self) {
-        self.executor.shutdown(Actions::default());
+        self.executor.shutdown(UserCode::OnThisThread);
         self.executor.wait_at_exit();
     }
 }

@@ -1,14 +1,14 @@
 //! Room that is claimed before there is a task for it.
 
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use crate::error::Rejected;
-use crate::executor::OnFull;
+use crate::executor::{OnFull, PermitRequest};
 use crate::pool::Pool;
 use crate::raw_task::{JoinHandle, NewTask, Task, TaskKind};
-use crate::scheduler::PermitRequest;
-use crate::util::{budgeted, unwind};
+use crate::util::budgeted;
 
 /// # Reserving room
 impl Pool {
@@ -46,26 +46,24 @@ impl Pool {
 /// let permit = tokio::time::timeout(Duration::from_secs(1), pool.reserve()).await??;
 /// # Ok(()) }
 /// ```
-#[derive(derive_more::Debug)]
-#[debug("Reserve {{ pool: {:?}, .. }}", pool.name())]
 #[must_use = "no room is reserved until this is polled"]
 pub struct Reserve {
     pub(crate) request: PermitRequest,
     pub(crate) pool: Pool,
 }
 
+impl fmt::Debug for Reserve {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reserve")
+            .field("pool", &self.pool.name())
+            .finish_non_exhaustive()
+    }
+}
+
 impl Reserve {
-    /// After `Ready(Ok)` the caller owns the room, for [`OnFull::UsePermit`] or for
-    /// `Scheduler::release_permit`. Polling again then starts a new wait.
+    /// See `Executor::poll_reserve`. After it is ready, the next poll starts a new wait.
     pub(crate) fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Rejected>> {
-        // The waker's `clone` and `drop` may panic, which must not lose a place or a permit.
-        let mut waker = cx.waker().clone();
-        let (pool, request) = (self.pool.executor(), &mut self.request);
-        request.is_follow_up |= pool.config.drain_on_shutdown && pool.is_running_task();
-        let now = pool.clock.now();
-        let result = pool.step(|scheduler| scheduler.reserve(request, &mut waker, now));
-        unwind::dispose(waker);
-        result
+        self.pool.executor().poll_reserve(&mut self.request, cx)
     }
 
     /// Ignores tokio's budget, since a load shedder would take `Pending` for overload. After it is
@@ -82,13 +80,9 @@ impl Reserve {
     }
 }
 
-// A caller that leaves passes its place, or its permit, to the next waiter.
 impl Drop for Reserve {
     fn drop(&mut self) {
-        if self.request.waiting.is_some() {
-            let executor = self.pool.executor();
-            executor.step(|scheduler| scheduler.unreserve(&self.request));
-        }
+        self.pool.executor().unreserve(&self.request);
     }
 }
 
@@ -140,8 +134,7 @@ impl Permit {
 impl Drop for Permit {
     fn drop(&mut self) {
         if !self.used {
-            let (executor, options) = (self.pool.executor(), &self.pool.options);
-            executor.step(|scheduler| scheduler.release_permit(options));
+            self.pool.executor().release_permit(&self.pool.options);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The lazy future behind `run` and `try_run`.
 
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -21,14 +22,21 @@ use crate::raw_task::{CancelOnDrop, NewTask, TaskContext, TaskRef};
 /// }
 /// # Ok(()) }
 /// ```
-#[derive(derive_more::Debug)]
-#[debug("Run {{ task: {:?}, submitted: {} }}", outcome.handle.id(), self.is_submitted())]
 #[must_use = "the task is not submitted until this is polled"]
 pub struct Run<T> {
     unsubmitted: Option<(TaskRef, OnFull)>,
     outcome: CancelOnDrop<T>,
     /// Last, so that the task is cancelled before the pool can shut down.
     pub(crate) pool: Pool,
+}
+
+impl<T> fmt::Debug for Run<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run")
+            .field("id", &self.outcome.handle.id())
+            .field("is_submitted", &self.is_submitted())
+            .finish_non_exhaustive()
+    }
 }
 
 impl<T> Run<T> {

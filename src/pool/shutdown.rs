@@ -1,11 +1,12 @@
 //! Shutting a pool down, and waiting for it to end.
 
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use crate::config::State;
-use crate::executor::{Actions, Milestone, MilestoneWait, ShutdownReport, Sleep};
+use crate::executor::{Milestone, MilestoneWait, ShutdownReport, Sleep, UserCode};
 use crate::pool::Pool;
 use crate::raw_task::Unstarted;
 use crate::runtime::ClockWait;
@@ -36,7 +37,7 @@ impl Pool {
     /// # Ok(()) }
     /// ```
     pub fn shutdown(&self) -> Termination {
-        self.executor().shutdown(Actions::default());
+        self.executor().shutdown(UserCode::OnThisThread);
         self.await_termination()
     }
 
@@ -60,7 +61,7 @@ impl Pool {
     /// ```
     #[doc(alias = "shutdownNow")]
     pub fn shutdown_now(&self) -> Vec<Unstarted> {
-        self.executor().stop(Actions::default()).0
+        self.executor().stop(UserCode::OnThisThread).0
     }
 
     /// Calls [`shutdown`](Pool::shutdown). The future waits for termination until `grace` has
@@ -86,7 +87,7 @@ impl Pool {
     pub fn shutdown_timeout(&self, grace: Duration) -> ShutdownTimeout {
         let wait = self.await_termination_timeout(grace);
         let earlier_panics = self.executor().panics();
-        self.executor().shutdown(Actions::deferring());
+        self.executor().shutdown(UserCode::OnHelpers);
         ShutdownTimeout {
             wait,
             stopped: None,
@@ -129,11 +130,17 @@ impl Pool {
 /// termination.await;
 /// # Ok(()) }
 /// ```
-#[derive(derive_more::Debug)]
-#[debug("Termination {{ pool: {:?}, .. }}", wait.executor.name)]
 pub struct Termination {
     wait: MilestoneWait,
     clock: ClockWait,
+}
+
+impl fmt::Debug for Termination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Termination")
+            .field("pool", &self.wait.executor.name)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Termination {
@@ -219,7 +226,7 @@ impl Future for ShutdownTimeout {
             let (report, grace) = stopped.get_or_insert_with(|| {
                 let grace = Sleep::new(executor, CLEANUP_GRACE);
                 // On a pool that has terminated, this finds nothing.
-                let (_, mut report) = executor.stop(Actions::deferring());
+                let (_, mut report) = executor.stop(UserCode::OnHelpers);
                 report.terminated = terminated;
                 (report, grace)
             });

@@ -1,6 +1,7 @@
 //! A task with its options, before it is submitted.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::panic::Location;
 use std::time::{Duration, Instant};
 
@@ -49,8 +50,6 @@ impl Pool {
 /// assert_eq!(task.timeout(Duration::from_secs(60)).run().await?, 7);
 /// # Ok(()) }
 /// ```
-#[derive(derive_more::Debug)]
-#[debug("TaskBuilder {{ location: {location:?}, options: {options:?}, .. }}")]
 #[must_use = "the task is not submitted until one of the builder's last methods is called"]
 pub struct TaskBuilder<'a, T> {
     pool: &'a Pool,
@@ -58,6 +57,15 @@ pub struct TaskBuilder<'a, T> {
     task: Box<T>,
     location: &'static Location<'static>,
     options: TaskOptions,
+}
+
+impl<T> fmt::Debug for TaskBuilder<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TaskBuilder")
+            .field("location", &self.location)
+            .field("options", &self.options)
+            .finish_non_exhaustive()
+    }
 }
 
 impl<T: Task> TaskBuilder<'_, T> {

@@ -18,16 +18,11 @@ impl Pool {
     /// pool.set_tenant("crawler", TenantLimits::new().max_running(1).max_queued(10));
     /// ```
     pub fn set_tenant(&self, key: impl Into<Key>, limits: TenantLimits) {
-        self.change_tenant(&key.into(), Some(limits));
+        self.executor().set_tenant(&key.into(), Some(limits));
     }
 
     /// Gives a tenant the [default limits](crate::Builder::tenant_defaults) again.
     pub fn reset_tenant(&self, key: impl Into<Key>) {
-        self.change_tenant(&key.into(), None);
-    }
-
-    fn change_tenant(&self, key: &Key, limits: Option<TenantLimits>) {
-        let (executor, now) = (self.executor(), self.executor().clock.now());
-        executor.step(|scheduler| scheduler.set_tenant(key, limits, now));
+        self.executor().set_tenant(&key.into(), None);
     }
 }

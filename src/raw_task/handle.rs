@@ -1,5 +1,6 @@
 //! The handles through which a task's outcome comes back.
 
+use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -33,11 +34,17 @@ use crate::wait::Watch;
 /// # Panics
 ///
 /// If it is polled again after it has resolved.
-#[derive(derive_more::Debug)]
-#[debug("JoinHandle({:?})", self.id())]
 pub struct JoinHandle<T> {
     pub(crate) task: Arc<dyn Joinable<T>>,
     watch: Watch,
+}
+
+impl<T> fmt::Debug for JoinHandle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JoinHandle")
+            .field("id", &self.id())
+            .finish_non_exhaustive()
+    }
 }
 
 impl<T> JoinHandle<T> {
@@ -244,11 +251,17 @@ impl<T> Drop for JoinHandle<T> {
 /// assert_eq!(pool.metrics().scheduled(), 0);
 /// # Ok(()) }
 /// ```
-#[derive(derive_more::Debug)]
-#[debug("CancelOnDrop({:?})", handle.id())]
 #[must_use = "dropping it cancels the task"]
 pub struct CancelOnDrop<T> {
     pub(crate) handle: JoinHandle<T>,
+}
+
+impl<T> fmt::Debug for CancelOnDrop<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CancelOnDrop")
+            .field("id", &self.handle.id())
+            .finish_non_exhaustive()
+    }
 }
 
 impl<T> Future for CancelOnDrop<T> {
@@ -278,11 +291,18 @@ impl<T> Drop for CancelOnDrop<T> {
 /// assert!(handle.await.unwrap_err().is_cancelled());
 /// # Ok(()) }
 /// ```
-#[derive(Clone, derive_more::Debug)]
-#[debug("CancelHandle({:?})", self.id())]
+#[derive(Clone)]
 #[doc(alias = "AbortHandle")]
 pub struct CancelHandle {
     task: Arc<dyn Cancel>,
+}
+
+impl fmt::Debug for CancelHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CancelHandle")
+            .field("id", &self.id())
+            .finish_non_exhaustive()
+    }
 }
 
 impl CancelHandle {

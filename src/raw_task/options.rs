@@ -1,6 +1,7 @@
 //! Settings of a single task.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -21,7 +22,7 @@ use crate::util::Timestamp;
 /// assert_eq!(reports.run(|| 6 * 7).await?, 42);
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Default, Debug)]
+#[derive(Clone, Default)]
 #[must_use = "options do nothing until they are given to `Pool::with`"]
 pub struct TaskOptions {
     // Each part is allocated when it is first set, and shared until it is changed. So a task pays
@@ -30,8 +31,24 @@ pub struct TaskOptions {
     keys: Option<Arc<Keys>>,
 }
 
+impl fmt::Debug for TaskOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let settings = self.settings().cloned().unwrap_or_default();
+        f.debug_struct("TaskOptions")
+            .field("name", &settings.name)
+            .field("priority", &settings.priority)
+            .field("timeout", &settings.timeout)
+            .field("has_deadline", &settings.deadline.is_some())
+            .field("max_queue_wait", &settings.max_queue_wait)
+            .field("detached", &settings.detached)
+            .field("tenant", &self.tenant_key())
+            .field("serial", &self.serial_key())
+            .finish()
+    }
+}
+
 /// Every option but the keys.
-#[derive(Clone, Default, derive_more::Debug)]
+#[derive(Clone, Default)]
 pub(crate) struct TaskSettings {
     pub(crate) name: Option<Cow<'static, str>>,
     pub(crate) priority: Option<i32>,
@@ -41,11 +58,10 @@ pub(crate) struct TaskSettings {
     pub(crate) detached: bool,
     /// Whether a permit is a tower service's, which may hold one with no request in sight.
     pub(crate) is_service: bool,
-    #[debug(skip)]
     pub(crate) job: Option<Arc<dyn JobListener>>,
 }
 
-#[derive(Clone, Default, Debug)]
+#[derive(Clone, Default)]
 struct Keys {
     tenant: Option<Key>,
     serial: Option<Key>,

@@ -1,6 +1,7 @@
 //! A task as its pool sees it, without its type.
 
 use std::any::Any;
+use std::fmt;
 use std::sync::Arc;
 
 use super::context::{Nesting, TaskContext};
@@ -34,7 +35,15 @@ pub enum CancelOutcome {
     AlreadyFinished,
 }
 
-crate::util::display::display_in_snake_case!(CancelOutcome);
+impl fmt::Display for CancelOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            CancelOutcome::BeforeStart => "before_start",
+            CancelOutcome::WhileRunning => "while_running",
+            CancelOutcome::AlreadyFinished => "already_finished",
+        })
+    }
+}
 
 pub(crate) type TaskRef = Arc<dyn RawTask>;
 

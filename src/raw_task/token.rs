@@ -1,11 +1,10 @@
 //! How a running task learns that its result is no longer wanted.
 
+use std::fmt;
 use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
-
-use derive_more::{Display, Error};
 
 use super::raw::TaskRef;
 use crate::util::sync::{self, Condvar, Mutex, thread};
@@ -25,11 +24,19 @@ use crate::util::{Seq, stack, unwind};
 /// search.stopped().await;
 /// # Ok(()) }
 /// ```
-#[derive(Clone, derive_more::Debug)]
-#[debug("CancelToken {{ task: {:?}, cancelled: {} }}", task.id(), self.is_cancelled())]
+#[derive(Clone)]
 #[doc(alias = "interrupt")]
 pub struct CancelToken {
     pub(crate) task: TaskRef,
+}
+
+impl fmt::Debug for CancelToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CancelToken")
+            .field("task", &self.task.id())
+            .field("is_cancelled", &self.is_cancelled())
+            .finish()
+    }
 }
 
 impl CancelToken {
@@ -150,9 +157,16 @@ impl CancelToken {
 /// });
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Display, Error)]
-#[display("the task was cancelled")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Cancelled;
+
+impl fmt::Display for Cancelled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the task was cancelled")
+    }
+}
+
+impl std::error::Error for Cancelled {}
 
 impl From<Cancelled> for std::io::Error {
     /// Not `Interrupted`, which readers and writers retry.
@@ -206,13 +220,19 @@ impl CancelCallback {
 /// });
 /// # Ok(()) }
 /// ```
-#[derive(derive_more::Debug)]
-#[debug("OnCancel {{ task: {:?}, .. }}", task.id())]
 #[must_use = "dropping the guard removes the callback"]
 pub struct OnCancel {
     task: TaskRef,
     callback: Arc<CancelCallback>,
     seq: Option<Seq>,
+}
+
+impl fmt::Debug for OnCancel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OnCancel")
+            .field("task", &self.task.id())
+            .finish_non_exhaustive()
+    }
 }
 
 impl Drop for OnCancel {

@@ -1,5 +1,6 @@
 //! A task that `shutdown_now` handed back.
 
+use std::fmt;
 use std::sync::Arc;
 
 use super::context::Nesting;
@@ -22,11 +23,17 @@ use crate::util::{Clock, TaskId, Timestamp};
 /// assert_eq!(handle.await?, 7);
 /// # Ok(()) }
 /// ```
-#[derive(derive_more::Debug)]
-#[debug("Unstarted({:?})", self.id())]
 pub struct Unstarted {
     /// The task must have been set aside with `mark_returned`.
     pub(crate) task: TaskRef,
+}
+
+impl fmt::Debug for Unstarted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Unstarted")
+            .field("id", &self.id())
+            .finish_non_exhaustive()
+    }
 }
 
 impl Unstarted {

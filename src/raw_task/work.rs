@@ -1,5 +1,7 @@
 //! What counts as a task.
 
+use std::fmt;
+
 use super::token::CancelToken;
 
 /// Work for a pool. Every `FnOnce() -> T + Send + 'static` is a task.
@@ -88,10 +90,15 @@ pub fn cancellable<F: FnOnce(&CancelToken) -> T + Send + 'static, T: Send + 'sta
 /// assert!(!pool.run(task).await?);
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Copy, derive_more::Debug)]
-#[debug("Cancellable {{ .. }}")]
+#[derive(Clone, Copy)]
 #[must_use = "a task does nothing until it is given to a pool"]
 pub struct Cancellable<F>(F);
+
+impl<F> fmt::Debug for Cancellable<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cancellable").finish_non_exhaustive()
+    }
+}
 
 impl<F: FnOnce(&CancelToken) -> T + Send + 'static, T: Send + 'static> Task for Cancellable<F> {
     type Output = T;

@@ -34,22 +34,31 @@ pub(crate) enum Action {
     Terminate,
 }
 
+/// Where the destructors, callbacks and hooks run that a call sets off.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum UserCode {
+    #[default]
+    OnThisThread,
+    /// For a thread that user code must not delay, such as the timer's.
+    OnHelpers,
+}
+
 #[derive(Default)]
 #[must_use = "actions that are not applied leave tasks stuck"]
 pub(crate) struct Actions {
     /// Most steps leave at most one action, and then nothing is allocated under the lock.
     pub(crate) list: SmallVec<[Action; 1]>,
-    /// Whether the destructors, callbacks and hooks that these actions set off go to helper threads.
-    pub(crate) defers_user_code: bool,
+    user_code: UserCode,
 }
 
 impl Actions {
-    /// An empty list for a thread that user code must not delay, such as the timer's.
-    pub(crate) fn deferring() -> Actions {
-        Actions {
-            defers_user_code: true,
-            ..Actions::default()
-        }
+    pub(crate) fn new(user_code: UserCode) -> Actions {
+        let list = SmallVec::new();
+        Actions { list, user_code }
+    }
+
+    pub(crate) fn defers_user_code(&self) -> bool {
+        self.user_code == UserCode::OnHelpers
     }
 
     pub(crate) fn push(&mut self, action: Action) {

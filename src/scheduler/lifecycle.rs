@@ -26,9 +26,7 @@ pub(crate) enum Milestone {
     Terminated,
 }
 
-#[derive(smart_default::SmartDefault)]
 pub(super) struct Lifecycle {
-    #[default(State::Running)]
     pub(super) state: State,
     /// After `shutdown`, running tasks may add work, so the workers stay while one is running.
     has_follow_ups: bool,
@@ -45,7 +43,9 @@ impl Lifecycle {
         Lifecycle {
             has_follow_ups: config.periodic_after_shutdown || config.drain_on_shutdown,
             drains: config.drain_on_shutdown,
-            ..Lifecycle::default()
+            state: State::Running,
+            external: [0; 4],
+            wakers: Default::default(),
         }
     }
 

@@ -19,7 +19,7 @@ mod tests;
 
 use std::sync::Arc;
 
-pub(crate) use self::action::{Action, Actions, WakeToken};
+pub(crate) use self::action::{Action, Actions, UserCode, WakeToken};
 pub(crate) use self::admission::{AdmitResult, OnFull, PermitRequest, RejectedTask, When};
 pub(crate) use self::autosize::Load;
 pub(crate) use self::dispatch::{WorkerCommand, WorkerEvent};
@@ -42,7 +42,6 @@ use crate::util::{Seq, SeqQueue, Timestamp};
 /// tasks and the workers' hand-offs, under the [`Seq`] in its header (I2).
 ///
 /// The fields keep their order, so that what a busy pool writes shares the lock's cache line.
-#[derive(Default)]
 #[repr(C)]
 pub(crate) struct Scheduler {
     last_seq: Seq,
@@ -75,16 +74,33 @@ pub(crate) struct Scheduler {
 }
 
 impl Scheduler {
-    pub(crate) fn new(name: Arc<str>, limits: Limits, config: &Config) -> Self {
-        let mut workers = WorkerSet::default();
-        workers.limits = limits;
+    /// `borrows_threads` is the backend's: whether a new worker may be held back, or never start.
+    pub(crate) fn new(
+        name: Arc<str>,
+        limits: Limits,
+        config: &Config,
+        borrows_threads: bool,
+    ) -> Self {
         Scheduler {
+            last_seq: Seq::NONE,
             queue: RunQueue::new(config.order, config.tenant_defaults),
-            workers,
+            has_work: false,
+            workers: WorkerSet::new(limits),
+            permits: 0,
+            cleanups: 0,
+            waiters: SeqQueue::default(),
             lifecycle: Lifecycle::new(config),
-            borrows_threads: config.borrows_threads,
+            actions: Actions::default(),
+            scheduled: Timers::default(),
+            wait_limits: Timers::default(),
+            service_permits: 0,
+            idle_permits: 0,
+            autosizing: Autosizing::Off,
+            times_full: 0,
+            borrows_threads,
+            spawn_failures: 0,
+            refused: 0,
             pool_name: name,
-            ..Scheduler::default()
         }
     }
 

@@ -132,7 +132,7 @@ impl Scheduler {
     }
 
     /// Counts a batch until `end_external`. Returns false if the pool is no longer running.
-    pub(crate) fn begin_batch(&mut self, kind: External) -> bool {
+    pub(crate) fn begin_invoke(&mut self, kind: External) -> bool {
         let is_running = self.lifecycle.is_running();
         if is_running {
             self.lifecycle.begin_external(kind);

@@ -17,7 +17,6 @@ pub(super) const MAX_SEARCHERS: usize = match (cfg!(coremax_model), cfg!(coremax
 };
 
 /// A worker is busy or idle. An idle one is searching, parked, or still starting.
-#[derive(Default)]
 #[repr(C)]
 pub(super) struct WorkerSet {
     idle: usize,
@@ -37,6 +36,19 @@ pub(super) struct WorkerSet {
 }
 
 impl WorkerSet {
+    pub(super) fn new(limits: Limits) -> WorkerSet {
+        WorkerSet {
+            idle: 0,
+            searching: 0,
+            threads: 0,
+            limits,
+            auto_limit: 0,
+            parked: SeqQueue::default(),
+            handoffs: SeqQueue::default(),
+            largest: 0,
+        }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.threads
     }

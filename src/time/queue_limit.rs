@@ -10,10 +10,13 @@ use crate::util::{Timestamp, nanos};
 const NO_LIMIT: u64 = nanos(Duration::MAX);
 
 /// The limit, in nanoseconds. Submitters read it without a lock.
-#[derive(smart_default::SmartDefault)]
-pub(crate) struct QueueLimit(#[default(AtomicU64::new(NO_LIMIT))] AtomicU64);
+pub(crate) struct QueueLimit(AtomicU64);
 
 impl QueueLimit {
+    pub(crate) fn new(limit: Duration) -> QueueLimit {
+        QueueLimit(AtomicU64::new(nanos(limit)))
+    }
+
     #[inline]
     pub(crate) fn get(&self) -> Option<Duration> {
         let limit = self.0.load(Relaxed);

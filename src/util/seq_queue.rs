@@ -34,12 +34,21 @@ impl Seq {
 /// hole. Neither end is ever a hole, and holes are swept once they outnumber the entries.
 ///
 /// The fields keep their order, because only `slots` is written for each entry.
-#[derive(smart_default::SmartDefault)]
 #[repr(C)]
 pub(crate) struct SeqQueue<T, K = Seq> {
     slots: VecDeque<(K, Option<T>)>,
     holes: usize,
     last_pushed: Seq,
+}
+
+impl<T, K> Default for SeqQueue<T, K> {
+    fn default() -> Self {
+        SeqQueue {
+            slots: VecDeque::new(),
+            holes: 0,
+            last_pushed: Seq::NONE,
+        }
+    }
 }
 
 impl<T> SeqQueue<T> {

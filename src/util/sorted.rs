@@ -16,11 +16,19 @@ pub(crate) type DeadlineQueue<I, T> = Sorted<(Timestamp, I), T>;
 ///
 /// Nearly all entries arrive in order, and those go in a list. Only the rest pay for a map. `L` is
 /// a shorter form of `K` that saves memory in the list. A key with no such form goes in the map.
-#[derive(smart_default::SmartDefault)]
 #[repr(C)]
 pub(crate) struct Sorted<K, T, L = K> {
     list: SeqQueue<T, L>,
     map: BTreeMap<K, T>,
+}
+
+impl<K, T, L> Default for Sorted<K, T, L> {
+    fn default() -> Self {
+        Sorted {
+            list: SeqQueue::default(),
+            map: BTreeMap::new(),
+        }
+    }
 }
 
 impl<K: Copy + Ord + From<L>, T, L: Copy + Ord + TryFrom<K>> Sorted<K, T, L> {

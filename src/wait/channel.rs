@@ -27,7 +27,6 @@ pub(crate) struct Channel<T> {
     spinner: Arc<Spinner>,
 }
 
-#[derive(smart_default::SmartDefault)]
 struct State<T> {
     items: VecDeque<T>,
     capacity: usize,
@@ -60,8 +59,12 @@ impl<T> State<T> {
 impl<T> Channel<T> {
     pub(crate) fn new(capacity: usize, spinner: &Arc<Spinner>) -> Arc<Channel<T>> {
         let state = Mutex::new(State {
+            items: VecDeque::new(),
             capacity,
-            ..State::default()
+            sent: 0,
+            receiver: None,
+            awaited: None,
+            is_closed: false,
         });
         Arc::new(Channel {
             state,

@@ -1,5 +1,6 @@
 //! The options that make a `WorkerLocal` a connection pool.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,7 +32,7 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
         init: impl Fn() -> Result<V, E> + Send + Sync + 'static,
     ) -> WorkerLocalBuilder<V, E, false> {
         WorkerLocalBuilder(Shared {
-            owner: Owner::default(),
+            owner: Owner::new(),
             init: Box::new(init),
             check: None,
             // `build` does not compile until this has been replaced.
@@ -97,10 +98,14 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
 /// ```compile_fail,E0277
 /// let db = coremax::WorkerLocal::builder(rusqlite::Connection::open_in_memory).build();
 /// ```
-#[derive(derive_more::Debug)]
-#[debug("WorkerLocalBuilder {{ .. }}")]
 #[must_use = "a builder does nothing until `build` is called"]
 pub struct WorkerLocalBuilder<V, E, const HAS_RESET: bool = true>(Shared<V, E>);
+
+impl<V, E, const HAS_RESET: bool> fmt::Debug for WorkerLocalBuilder<V, E, HAS_RESET> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WorkerLocalBuilder").finish_non_exhaustive()
+    }
+}
 
 /// A builder that has been given a `reset` hook. The trait exists for its error message.
 #[diagnostic::on_unimplemented(

@@ -45,7 +45,7 @@ impl Interrupter {
 
     /// Lets a cancel interrupt the driver, until the result is dropped. That waits for an interrupt
     /// which is under way.
-    pub(super) fn arm(&self) -> impl Drop + use<> {
+    pub(super) fn arm(&self) -> Armed {
         let state = Arc::clone(&self.state);
         state.is_armed.store(true, SeqCst);
         // Whoever cancels may be an async thread, where the driver must not block.
@@ -56,7 +56,10 @@ impl Interrupter {
             let thread = priority::spawn_normal(|main| builder.spawn(main), move || own.fire());
             *state.thread.lock() = thread.ok();
         });
-        scopeguard::guard(Arc::clone(&self.state), |state| state.disarm(on_cancel))
+        Armed {
+            state: Arc::clone(&self.state),
+            on_cancel: Some(on_cancel),
+        }
     }
 
     pub(super) fn has_fired(&self) -> bool {
@@ -70,18 +73,26 @@ impl Interrupter {
     }
 }
 
-impl State {
-    fn disarm(&self, on_cancel: OnCancel) {
-        self.is_armed.store(false, SeqCst);
+/// The time during which a cancel may interrupt the driver.
+pub(super) struct Armed {
+    state: Arc<State>,
+    on_cancel: Option<OnCancel>,
+}
+
+impl Drop for Armed {
+    fn drop(&mut self) {
+        self.state.is_armed.store(false, SeqCst);
         // Once the callback is gone, no thread can start any more.
-        drop(on_cancel);
-        let thread = self.thread.lock().take();
+        self.on_cancel = None;
+        let thread = self.state.thread.lock().take();
         if let Some(thread) = thread {
             thread.thread().unpark();
             let _ = thread.join();
         }
     }
+}
 
+impl State {
     fn fire(&self) {
         let mut next = Instant::now() + ARRIVAL;
         while self.is_armed.load(SeqCst) {

@@ -1,5 +1,6 @@
 //! Holding one worker and its [`WorkerLocal`] value for a series of calls.
 
+use std::fmt;
 use std::future::poll_fn;
 use std::panic;
 use std::pin::Pin;
@@ -134,8 +135,6 @@ impl Pool {
 /// lease.finish().await?;
 /// # Ok(()) }
 /// ```
-#[derive(derive_more::Debug)]
-#[debug("Lease({run:?})")]
 #[must_use = "dropping a lease ends it"]
 pub struct Lease<V: 'static> {
     run: Run<()>,
@@ -143,6 +142,15 @@ pub struct Lease<V: 'static> {
     error: Option<JoinError>,
     requests: Arc<Channel<Request<V>>>,
     backoff: Backoff,
+}
+
+impl<V> fmt::Debug for Lease<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lease")
+            .field("task", &self.run)
+            .field("error", &self.error)
+            .finish_non_exhaustive()
+    }
 }
 
 impl<V> Lease<V> {

@@ -6,6 +6,7 @@ mod lease;
 mod loan;
 mod retry;
 
+use std::fmt;
 use std::sync::Arc;
 
 use self::builder::Shared;
@@ -62,10 +63,14 @@ use crate::util::unwind;
 /// It cannot be re-entered, not even through an inline join: inside `with`, do not `blocking_join`
 /// a task that uses the same `WorkerLocal`, since that task may run on this thread. Earlier tasks
 /// of the joined task's serial key are safe: they get a thread, and a value, of their own.
-#[derive(derive_more::Debug)]
-#[debug("WorkerLocal {{ .. }}")]
 pub struct WorkerLocal<V, E> {
     shared: Arc<Shared<V, E>>,
+}
+
+impl<V, E> fmt::Debug for WorkerLocal<V, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WorkerLocal").finish_non_exhaustive()
+    }
 }
 
 impl<V: 'static, E: 'static> WorkerLocal<V, E> {
@@ -233,7 +238,7 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
                     built.unwrap_or_else(|payload| std::panic::resume_unwind(payload))
                 })
             };
-            if pool.executor().config.borrows_threads {
+            if pool.executor().borrows_threads() {
                 return pool.run(build()).await;
             }
             let mut builds = TaskSet::new(&pool);

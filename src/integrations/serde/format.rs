@@ -1,9 +1,9 @@
 //! How each kind of setting is spelt.
 
+use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use derive_more::Display;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
@@ -12,23 +12,34 @@ use crate::config::{Growth, Order, Queue, RejectionPolicy, ThreadPriority};
 
 /// A value as a file has it. It is displayed as it would be in an environment variable, if it can
 /// be in one, and otherwise in words that no setting accepts.
-#[derive(Deserialize, Display, Serialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(untagged, deny_unknown_fields)]
 pub(super) enum Spelling {
     Switch(bool),
     Number(usize),
     Negative(i64),
-    #[display("{_0:?}")]
     Fraction(f64),
     Text(String),
-    #[display("a table")]
     Table {
         wait: Option<Box<Spelling>>,
     },
     /// No setting accepts this. It is read all the same, so that the error can name the field.
-    #[display("another kind of value")]
     #[serde(skip_serializing)]
     Other(IgnoredAny),
+}
+
+impl fmt::Display for Spelling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Spelling::Switch(switch) => write!(f, "{switch}"),
+            Spelling::Number(number) => write!(f, "{number}"),
+            Spelling::Negative(number) => write!(f, "{number}"),
+            Spelling::Fraction(number) => write!(f, "{number:?}"),
+            Spelling::Text(text) => f.write_str(text),
+            Spelling::Table { .. } => f.write_str("a table"),
+            Spelling::Other(_) => f.write_str("another kind of value"),
+        }
+    }
 }
 
 impl Spelling {

@@ -215,7 +215,7 @@ impl Tenants {
             self.named_held = self.named_held + held - was_held;
             self.has_released |= held < was_held;
             if overhang != old_overhang {
-                self.overhang = self.overhang + overhang - old_overhang;
+                self.overhang.replace_part(old_overhang, overhang);
             }
         }
         if has_come_back {

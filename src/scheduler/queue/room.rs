@@ -14,8 +14,13 @@ use crate::raw_task::{TaskOptions, TaskRef};
 use crate::scheduler::admission::{Room, Waiter};
 use crate::util::Seq;
 
-/// A task that does not fit needs more free slots than the error says.
-type Fit = Result<(), usize>;
+/// Whether there is room for a task.
+#[derive(PartialEq)]
+enum Fit {
+    Fits,
+    /// The task needs more free slots than this.
+    NeedsMoreThan(usize),
+}
 
 impl RunQueue {
     /// Whether a newcomer is sure of a slot, if `reserved` slots are taken as well as the queue's
@@ -35,14 +40,14 @@ impl RunQueue {
         let (tenant, key) = self.entries_of(options);
         tenant.is_none_or(|tenant| !self.tenants[tenant].queue.has_waiters())
             && key.is_none_or(|key| key.waiters.is_empty())
-            && self.fits(tenant, key, NEWCOMER, room).is_ok()
+            && self.fits(tenant, key, NEWCOMER, room) == Fit::Fits
     }
 
     /// Whether a newcomer would fit if there were no spare worker.
     pub(crate) fn may_take_slot(&self, options: &TaskOptions, mut room: Room) -> bool {
         room.spare_workers = 0;
         let (tenant, key) = self.entries_of(options);
-        self.fits(tenant, key, NEWCOMER, room).is_ok()
+        self.fits(tenant, key, NEWCOMER, room) == Fit::Fits
     }
 
     /// The tenant and the serial key that `options` name, unless they are new.
@@ -76,7 +81,9 @@ impl RunQueue {
                 return Some(place.seq);
             };
             let key = self.keys.id(&serial)?;
-            let Err(slots) = self.fits(Some(tenant), Some(&self.keys[key]), place.seq, room) else {
+            let Fit::NeedsMoreThan(slots) =
+                self.fits(Some(tenant), Some(&self.keys[key]), place.seq, room)
+            else {
                 return Some(place.seq);
             };
             // This waiter leaves its tenant's list, so that the tenant's other waiters can pass.
@@ -106,7 +113,7 @@ impl RunQueue {
         // Tasks with no tenant may fill the queue, so they can get in when the first may not.
         [first, NO_TENANT].into_iter().find(|tenant| {
             self.tenants[*tenant].queue.has_waiters()
-                && self.fits(Some(*tenant), None, NEWCOMER, room).is_ok()
+                && self.fits(Some(*tenant), None, NEWCOMER, room) == Fit::Fits
         })
     }
 
@@ -126,7 +133,11 @@ impl RunQueue {
             tenant_slots.max(busy_key.map_or(0, |key| self.slots_of_key(key, room.unserved)));
         let would_run = may_take_worker && busy_key.is_none();
         let fits = (would_run && room.spare_workers > 0) || slots < room.free_slots;
-        if fits { Ok(()) } else { Err(slots) }
+        if fits {
+            Fit::Fits
+        } else {
+            Fit::NeedsMoreThan(slots)
+        }
     }
 
     /// The task that has `key`, unless that task has left the queue.

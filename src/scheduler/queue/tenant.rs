@@ -35,13 +35,22 @@ pub(super) struct Rank {
 
 /// What named tenants make the pool hold past the queue's bound. Each pays for that with its own
 /// room, so it is left out when the others' room is worked out.
-#[derive(Clone, Copy, Default, PartialEq, derive_more::Add, derive_more::Sub)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Overhang {
     /// The scheduled tasks that have come due.
     pub(crate) runnable: usize,
     pub(crate) held: usize,
     /// The clean-ups, but for one of each tenant. So the bound still limits the tenants that have any.
     pub(crate) cleanups: usize,
+}
+
+impl Overhang {
+    /// Updates this sum after one tenant's part of it has changed.
+    pub(super) fn replace_part(&mut self, old: Overhang, new: Overhang) {
+        self.runnable = self.runnable + new.runnable - old.runnable;
+        self.held = self.held + new.held - old.held;
+        self.cleanups = self.cleanups + new.cleanups - old.cleanups;
+    }
 }
 
 /// The fields keep their order, so that what each task writes is on few cache lines. `packed` keeps

@@ -51,7 +51,7 @@ fn limits() -> impl Strategy<Value = Limits> {
         queue,
         growth,
         max_waiters,
-        ..Limits::default()
+        ..Limits::new(1)
     };
     (0..=3_usize, 1..=4_usize, queue, growth, 0..12_usize).prop_map(limits)
 }

@@ -92,7 +92,7 @@ impl Sim {
             core: threads,
             max: threads,
             queue,
-            ..Limits::default()
+            ..Limits::new(1)
         };
         Sim::new(limits, order, false)
     }
@@ -101,10 +101,10 @@ impl Sim {
         let config = Config {
             order,
             drain_on_shutdown,
-            ..Config::default()
+            ..Config::new(crate::config::Cpus(2))
         };
         Sim {
-            scheduler: Scheduler::new("sim".into(), limits, &config),
+            scheduler: Scheduler::new("sim".into(), limits, &config, false),
             now: Timestamp::ZERO,
             jobs: Vec::new(),
             running: Vec::new(),

@@ -38,7 +38,12 @@ fn test(core: usize, max: usize, slots: usize) -> Test {
         rejection: None,
     };
     Test {
-        scheduler: Scheduler::new("test".into(), limits, &Config::default()),
+        scheduler: Scheduler::new(
+            "test".into(),
+            limits,
+            &Config::new(crate::config::Cpus(2)),
+            false,
+        ),
         out: Actions::default(),
         pool: Pool::single(),
     }

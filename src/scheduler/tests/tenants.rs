@@ -270,7 +270,7 @@ fn a_tenant_cannot_take_all_the_places_for_waiters() {
         max: 1,
         queue: Queue::Rendezvous,
         max_waiters: 10,
-        ..Limits::default()
+        ..Limits::new(1)
     };
     let mut sim = Sim::new(limits, Order::Fifo, false);
     flood(&mut sim, tenant("flood"), ms(5));

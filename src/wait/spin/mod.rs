@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 
 use self::policy::{LONG_RUN, LONG_TASK, NEAR_MISS, STREAK, SUBMITTER, WORKER};
 use self::policy::{Move, Seen, Spin};
-use crate::config::Cpus;
+use crate::config::{Config, Cpus};
 use crate::util::{AtomicTimestamp, Clock, TaskId, Timestamp, nanos, poll_again_soon};
 
 /// Full CPUs are a fact about the machine, so all pools share what their yields have shown.
@@ -63,12 +63,11 @@ impl Rest {
 
 /// A pool's switches for spinning, and what its threads have learnt. Every submit reads this, and a
 /// steady load seldom writes it, so it has cache lines of its own.
-#[derive(Default)]
 #[repr(align(128))]
 pub(crate) struct Spinner {
-    pub(crate) cpus: Cpus,
-    is_off: AtomicBool,
-    pub(crate) is_off_in_poll: bool,
+    cpus: Cpus,
+    is_on: AtomicBool,
+    is_on_in_poll: bool,
     /// See [`policy::next_streak`].
     streak: AtomicI32,
     backoff: Backoff,
@@ -79,14 +78,26 @@ pub(crate) struct Spinner {
 }
 
 impl Spinner {
-    #[inline]
-    pub(crate) fn is_on(&self) -> bool {
-        !self.is_off.load(Relaxed)
+    pub(crate) fn new(config: &Config, is_on: bool) -> Spinner {
+        Spinner {
+            cpus: config.cpus,
+            is_on: AtomicBool::new(is_on),
+            is_on_in_poll: config.spin_in_poll,
+            streak: AtomicI32::new(0),
+            backoff: Backoff::default(),
+            last_task_at: AtomicTimestamp::default(),
+            #[cfg(all(test, not(coremax_model)))]
+            log: tests::Log::default(),
+        }
     }
 
-    /// `None` changes nothing.
-    pub(crate) fn switch(&self, is_on: Option<bool>) {
-        self.is_off.store(!is_on.unwrap_or(self.is_on()), Relaxed);
+    #[inline]
+    pub(crate) fn is_on(&self) -> bool {
+        self.is_on.load(Relaxed)
+    }
+
+    pub(crate) fn switch(&self, is_on: bool) {
+        self.is_on.store(is_on, Relaxed);
     }
 
     #[inline]
@@ -147,7 +158,7 @@ impl Spinner {
 
     fn lets_caller_spin(&self, backoff: &Backoff) -> bool {
         // On one CPU, nothing that a caller waits for can happen while it waits.
-        self.is_on() && !self.is_off_in_poll && self.cpus.0 > 1 && !backoff.take_skip()
+        self.is_on() && self.is_on_in_poll && self.cpus.0 > 1 && !backoff.take_skip()
     }
 
     /// Spins on a pool's thread that expects to hear from a caller soon.

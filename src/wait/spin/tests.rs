@@ -239,7 +239,7 @@ fn each_switch_turns_off_the_spins_that_it_names() {
         lease_call: by_callers,
         threads,
     };
-    let by_callers = Cpus::default().0 > 1;
+    let by_callers = Cpus::available().0 > 1;
     assert_eq!(spins_of(builder(), None), spins(by_callers, true));
     assert_eq!(
         spins_of(builder().spin_in_poll(false), None),
