@@ -225,7 +225,7 @@ impl<T, E: From<JoinError>> Stream for TaskStream<T, E> {
         };
         if !task.is_submitted() {
             let context = mem::take(&mut *context.lock());
-            task.submit_in(context);
+            task.submit(context);
         }
         let should_hold = task.pool.executor().config.hold_paused_clock;
         let next = budgeted(cx, |cx| {

@@ -1,6 +1,6 @@
 use std::any::Any;
 use std::error::Error;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, io};
 
 use super::rejected::Rejected;
@@ -104,6 +104,7 @@ impl AbortReason {
 /// assert!(!error.started()); // So it is safe to try again.
 /// # Ok(()) }
 /// ```
+#[derive(Clone)]
 pub struct JoinError {
     id: TaskId,
     started: bool,
@@ -122,10 +123,17 @@ impl fmt::Debug for JoinError {
     }
 }
 
+#[derive(Clone)]
 enum Detail {
     Aborted(AbortReason),
-    /// The mutex makes the error `Sync`.
-    Panicked(Box<Mutex<PanicPayload>>),
+    Panicked(Arc<Panic>),
+}
+
+/// What the clones of an error share.
+struct Panic {
+    message: Option<String>,
+    /// `None` once a clone has taken it.
+    payload: Mutex<Option<PanicPayload>>,
 }
 
 impl JoinError {
@@ -144,7 +152,11 @@ impl JoinError {
     }
 
     pub(crate) fn panicked(id: TaskId, payload: PanicPayload) -> JoinError {
-        JoinError::new(id, true, Detail::Panicked(Box::new(Mutex::new(payload))))
+        let panic = Panic {
+            message: unwind::message(&payload).map(str::to_owned),
+            payload: Mutex::new(Some(payload)),
+        };
+        JoinError::new(id, true, Detail::Panicked(Arc::new(panic)))
     }
 
     fn new(id: TaskId, started: bool, detail: Detail) -> JoinError {
@@ -153,17 +165,6 @@ impl JoinError {
             started,
             counts_as_cancel: false,
             detail,
-        }
-    }
-
-    /// The same error again. A panic's payload cannot be copied, so only its text is.
-    pub(crate) fn duplicate(&self) -> JoinError {
-        match (&self.detail, self.panic_message()) {
-            (Detail::Aborted(reason), _) => {
-                JoinError::aborted(self.id, self.started, reason.clone())
-            }
-            (_, Some(message)) => JoinError::panicked(self.id, Box::new(message)),
-            (_, None) => JoinError::panicked(self.id, Box::new(())),
         }
     }
 
@@ -196,6 +197,9 @@ impl JoinError {
 
     /// The panic's payload, for [`std::panic::resume_unwind`].
     ///
+    /// A payload cannot be copied. So of an error's clones the first to ask gets it, and the others
+    /// get its message as a `String`, or `()` if it had none.
+    ///
     /// # Panics
     ///
     /// If the task did not panic.
@@ -211,20 +215,25 @@ impl JoinError {
     ///
     /// If the task did not panic.
     pub fn try_into_panic(self) -> Result<Box<dyn Any + Send + 'static>, JoinError> {
-        match self.detail {
-            Detail::Panicked(payload) => {
-                Ok(payload.into_inner().unwrap_or_else(PoisonError::into_inner))
-            }
-            Detail::Aborted(_) => Err(self),
-        }
+        let Detail::Panicked(panic) = &self.detail else {
+            return Err(self);
+        };
+        let payload = panic
+            .payload
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take();
+        Ok(payload.unwrap_or_else(|| match &panic.message {
+            Some(message) => Box::new(message.clone()),
+            None => Box::new(()),
+        }))
     }
 
-    fn panic_message(&self) -> Option<String> {
-        let Detail::Panicked(payload) = &self.detail else {
-            return None;
-        };
-        let payload = payload.lock().unwrap_or_else(PoisonError::into_inner);
-        unwind::message(&payload).map(str::to_owned)
+    fn panic_message(&self) -> Option<&str> {
+        match &self.detail {
+            Detail::Panicked(panic) => panic.message.as_deref(),
+            Detail::Aborted(_) => None,
+        }
     }
 }
 

@@ -6,8 +6,11 @@ mod borrowed;
 mod execute;
 mod exit;
 mod hooks;
+mod host;
 mod milestone;
 mod nested;
+#[cfg(feature = "rayon")]
+mod rayon;
 mod reconfigure;
 mod role;
 mod room;
@@ -33,7 +36,7 @@ pub(crate) use self::backend::{Backend, ThreadBackend};
 pub(crate) use self::borrowed::TokioBackend;
 pub(crate) use self::milestone::MilestoneWait;
 #[cfg(feature = "rayon")]
-pub(crate) use self::role::slot_in;
+pub(crate) use self::rayon::RayonBackend;
 pub(crate) use self::role::{current_token, own_pool};
 pub(crate) use self::room::InvokeGuard;
 pub use self::shutdown::ShutdownReport;
@@ -173,11 +176,8 @@ impl Executor {
         let shard = |counters| PoolShard {
             host: self.arc(),
             pool_name: Arc::clone(&self.name),
-            home: self.home.clone(),
             counters: Arc::clone(counters),
             names: Arc::clone(&self.recorder.names),
-            spinner: Arc::clone(&self.spinner),
-            wake_batch: Arc::clone(&self.wake_batch),
         };
         let counters = self.recorder.counters.iter();
         counters.map(shard).map(Arc::new).collect()
@@ -207,7 +207,7 @@ impl Executor {
     }
 
     /// Takes one step, and applies its actions.
-    pub(crate) fn step<R>(&self, f: impl FnOnce(&mut Scheduler) -> R) -> R {
+    fn step<R>(&self, f: impl FnOnce(&mut Scheduler) -> R) -> R {
         self.with_actions(|out| self.core.step(out, f))
     }
 

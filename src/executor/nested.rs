@@ -6,13 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Executor, RejectedTask, role};
-use crate::error::{AbortReason, JoinErrorKind};
 use crate::key::Key;
 use crate::local;
 use crate::observe::WorkerSlot;
-use crate::raw_task::{
-    CancelOutcome, FinishedTask, Flag, Header, Nesting, TaskHost, TaskKind, TaskOptions, TaskRef,
-};
+use crate::raw_task::{FinishedTask, Header, Nesting, TaskOptions, TaskRef};
 use crate::scheduler::{Scheduler, WorkerCommand};
 use crate::util::TaskId;
 use crate::util::stack::{self, Link};
@@ -21,38 +18,9 @@ use crate::util::stack::{self, Link};
 /// key or cap may have been freed, or a periodic job may have a new run.
 const LOOK_AGAIN: Duration = Duration::from_millis(10);
 
-impl TaskHost for Executor {
-    fn cancel(&self, task: TaskRef, reason: AbortReason) -> CancelOutcome {
-        let cleanup = self.with_actions(|out| self.terminate_task(task, reason, out));
-        cleanup.outcome
-    }
-
-    fn report_lost(&self, task: &Header, kind: JoinErrorKind) {
-        // Whoever cancels a task, or drops one that `shutdown_now` has returned, knows of it.
-        let is_known = kind == JoinErrorKind::Cancelled || task.flags.has(Flag::Returned);
-        // A batch's caller awaits the batch, and a shutdown is the usual end of a periodic job.
-        let is_usual = task.kind == TaskKind::InBatch
-            || (task.job().is_some() && kind == JoinErrorKind::Shutdown);
-        if task.flags.has(Flag::Submitted) && !is_known && !is_usual {
-            self.events.task_lost(task, kind, self.clock.now());
-        }
-    }
-
-    fn wake_workers(&self) {
-        self.backend.wake_all(self);
-    }
-
-    fn holds_paused_clock(&self) -> bool {
-        self.config.hold_paused_clock
-    }
-
-    fn holds_key_of(&self, task: &Header) -> bool {
-        let key = task.options().serial_key();
-        let has_key = |running: &TaskRef| running.header().options().serial_key() == key;
-        key.is_some() && !task.has_started() && role::tasks_of(self).iter().any(has_key)
-    }
-
-    fn run_inline(&self, task: &Header) -> Option<Duration> {
+impl Executor {
+    /// See [`TaskHost::run_inline`](crate::raw_task::TaskHost::run_inline).
+    pub(super) fn join_inline(&self, task: &Header) -> Option<Duration> {
         let (slot, now) = (role::slot_in(self)?, self.clock.now());
         if task.is_waiting() && task.ready_at() > now {
             return task.ready_at().timeout_from(now);
@@ -67,9 +35,7 @@ impl TaskHost for Executor {
         slot.state.lock().joined = Some(task.id);
         (is_held || task.job().is_some()).then_some(LOOK_AGAIN)
     }
-}
 
-impl Executor {
     /// Runs a task that `CallerRuns` or `NewThread` has given to this thread.
     pub(super) fn run_external(&self, task: TaskRef, nesting: Nesting) {
         role::as_external(Arc::clone(&task), || {

@@ -7,7 +7,8 @@ use super::Executor;
 use crate::config::RejectionPolicy;
 use crate::error::{AbortReason, RejectReason, Rejected};
 use crate::raw_task::{Cleanup, Flag, Nesting, TaskContext, TaskOptions, TaskRef};
-use crate::scheduler::{AdmitResult, External, OnFull, RejectedTask, When};
+use crate::runtime;
+use crate::scheduler::{Actions, AdmitResult, External, OnFull, RejectedTask, When};
 use crate::time::Limit;
 use crate::util::{Timestamp, unwind};
 use crate::wait::PoolLoad;
@@ -67,8 +68,11 @@ impl Executor {
         ready_at: Timestamp,
     ) -> Result<(), Rejected> {
         let header = task.header();
-        if self.config.hold_paused_clock && header.kind.holds_paused_clock() {
-            context.hold_paused_clock();
+        if self.config.hold_paused_clock
+            && header.kind.holds_paused_clock()
+            && let Some(hold) = context.runtime().and_then(runtime::hold_paused_clock)
+        {
+            context.set_paused_clock(hold);
         }
         let holds_exit = self.config.wait_at_exit && header.kind.holds_exit();
         let exit = holds_exit.then(|| self.hold_exit(context.runtime()));
@@ -100,7 +104,8 @@ impl Executor {
         let id = task.header().id;
         let impatient =
             (self.queue_limit.of(task.header()) == Some(Duration::ZERO)).then(|| Arc::clone(&task));
-        let (result, load, too_late) = self.step(|scheduler| {
+        let mut out = Actions::default();
+        let (result, load, too_late) = self.core.step(&mut out, |scheduler| {
             let before = impatient.as_ref().map(|_| scheduler.backlog());
             let result = scheduler.admit(task, when, now);
             let load = PoolLoad {
@@ -110,6 +115,7 @@ impl Executor {
             let must_wait = before.is_some_and(|before| scheduler.backlog() > before);
             (result, load, must_wait)
         });
+        self.apply(&mut out);
         if let Some(task) = impatient.filter(|task| too_late && task.forbid_start()) {
             task.cancel(AbortReason::TIMED_OUT);
         }

@@ -10,7 +10,7 @@ use crate::raw_task::{Header, TaskRef};
 use crate::scheduler::{Action, Actions, UserCode};
 use crate::time::{Job, Limit};
 use crate::util::sync::ThreadBuilder;
-use crate::util::{ThreadSet, Timestamp};
+use crate::util::{ThreadSet, Timestamp, dispatch};
 
 impl Executor {
     /// Replaces the deadline of `task`. Fails if the timer thread cannot start.
@@ -130,8 +130,11 @@ impl Executor {
         let builder = ThreadBuilder::new().name(format!("{}-{role}", self.name));
         let pool = self.arc();
         let body = move || {
-            body(&pool);
-            local::drop_all();
+            dispatch::mark_service_thread();
+            pool.events.with_dispatcher(|| {
+                body(&pool);
+                local::drop_all();
+            });
         };
         let spawned = threads.start(move |main| builder.spawn(main), body);
         spawned.inspect_err(|error| self.events.spawn_failed(error))

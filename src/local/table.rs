@@ -8,6 +8,7 @@ use std::mem;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use super::owner::{Employer, LocalId, Owner, Registration};
+use crate::util::dispatch;
 use crate::util::sync::thread_local;
 
 /// How often an exiting thread drops the values that destructors have built. Real chains are a few
@@ -186,7 +187,7 @@ struct DropAll;
 impl Drop for DropAll {
     fn drop(&mut self) {
         if with_table(|table| !table.slots.is_empty()) == Some(true) {
-            crate::util::late_logs::forward(drop_all);
+            dispatch::without_subscriber(drop_all);
         }
     }
 }

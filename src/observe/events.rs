@@ -1,6 +1,6 @@
 //! The pool's own `tracing` events.
 //!
-//! Users filter on the targets, so these are fixed and do not follow the module paths.
+//! Users filter on the targets, so each names the part of the executor that its events are about.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -14,16 +14,16 @@ use crate::error::{JoinErrorKind, Rejected};
 use crate::metrics::{Metrics, TaskInfo, WorkerInfo};
 use crate::raw_task::Header;
 use crate::scheduler::Load;
-use crate::util::dispatch::has_subscriber;
+use crate::util::dispatch::{self, Current};
 use crate::util::{Timestamp, unwind};
 
-const STATE: &str = "coremax::engine";
-const WORKER: &str = "coremax::engine::worker";
-const SLOW: &str = "coremax::slow_task";
-const SPAWN: &str = "coremax::engine::spawn";
-const REJECTION: &str = "coremax::engine::rejection";
-const AUTOSIZE: &str = "coremax::autosize";
-const LOST: &str = "coremax::lost_task";
+const STATE: &str = "coremax::executor::shutdown";
+const WORKER: &str = "coremax::executor::worker";
+const SLOW: &str = "coremax::executor::timer::watchdog";
+const SPAWN: &str = "coremax::executor::threads";
+const REJECTION: &str = "coremax::executor::submit";
+const AUTOSIZE: &str = "coremax::executor::autosize";
+const LOST: &str = "coremax::executor::abort";
 
 /// An overload can lose thousands of tasks a second, so one warning stands for all of this time.
 const LOST_INTERVAL: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ const LOST_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(crate) struct Events {
     pool: Arc<str>,
-    /// The dispatcher of the thread that built the pool, for threads that have none.
+    /// The scoped dispatcher of the thread that built the pool, for the pool's own threads.
     dispatch: Option<Dispatch>,
     pub(crate) reports: Throttle,
     losses: Throttle,
@@ -43,7 +43,10 @@ impl Events {
     pub(crate) fn new(pool: Arc<str>) -> Events {
         Events {
             pool,
-            dispatch: has_subscriber().then(Dispatch::default),
+            dispatch: match dispatch::current() {
+                Current::Scoped(scoped) => Some(scoped),
+                Current::None | Current::Global(_) => None,
+            },
             ..Events::default()
         }
     }
@@ -53,11 +56,11 @@ impl Events {
     }
 
     pub(crate) fn thread_started(&self, thread: &str) {
-        self.emit(|pool| debug!(target: WORKER, pool, thread, "thread started"));
+        self.emit_from_worker(|pool| debug!(target: WORKER, pool, thread, "thread started"));
     }
 
     pub(crate) fn thread_stopped(&self, thread: &str) {
-        self.emit(|pool| debug!(target: WORKER, pool, thread, "thread stopped"));
+        self.emit_from_worker(|pool| debug!(target: WORKER, pool, thread, "thread stopped"));
     }
 
     pub(crate) fn spawn_failed(&self, error: &io::Error) {
@@ -67,7 +70,7 @@ impl Events {
     /// Warns once for each pool, since every further thread would fail in the same way.
     pub(crate) fn priority_unchanged(&self, error: &io::Error) {
         if !self.has_warned_of_priority.swap(true, Relaxed) {
-            self.emit(
+            self.emit_from_worker(
                 |pool| warn!(target: WORKER, pool, %error, "could not lower a thread's priority"),
             );
         }
@@ -89,7 +92,7 @@ impl Events {
     }
 
     pub(crate) fn slow_task_ended(&self, task: &TaskInfo, run_time: Duration) {
-        self.emit(|pool| {
+        self.emit_from_worker(|pool| {
             warn!(
                 target: SLOW,
                 pool,
@@ -169,13 +172,22 @@ impl Events {
         });
     }
 
+    /// Calls `f` with the pool's dispatcher, if this thread has none. It must not be inside a subscriber.
+    pub(crate) fn with_dispatcher(&self, f: impl FnOnce()) {
+        match &self.dispatch {
+            Some(dispatch) if !dispatch::has_subscriber() => dispatcher::with_default(dispatch, f),
+            _ => f(),
+        }
+    }
+
     /// Calls `event` with the pool's name.
     fn emit(&self, event: impl FnOnce(&str)) {
-        let event = || event(&self.pool);
-        unwind::log(|| match &self.dispatch {
-            Some(dispatch) if !has_subscriber() => dispatcher::with_default(dispatch, event),
-            _ => event(),
-        });
+        unwind::log(|| event(&self.pool));
+    }
+
+    /// `emit` for a worker that is between two tasks, and so has no task's dispatcher.
+    fn emit_from_worker(&self, event: impl FnOnce(&str)) {
+        self.with_dispatcher(|| self.emit(event));
     }
 }
 

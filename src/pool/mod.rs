@@ -15,6 +15,7 @@ mod tenants;
 
 use std::fmt;
 use std::io;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -67,6 +68,10 @@ impl fmt::Debug for Pool {
             .finish_non_exhaustive()
     }
 }
+
+// A panic cannot leave a pool half changed, because no user code runs under its locks (P3).
+impl UnwindSafe for Pool {}
+impl RefUnwindSafe for Pool {}
 
 /// What the clones share. Tasks and threads hold the executor, but not this.
 pub(crate) struct PoolInner {

@@ -56,7 +56,9 @@ impl<T> Run<T> {
     /// Like `poll`, for a caller that is also waiting for something else. It does not spin, spend
     /// budget or take the outcome.
     pub(crate) fn poll_finished(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.submit();
+        if !self.is_submitted() {
+            self.submit(TaskContext::default());
+        }
         self.outcome.handle.task.poll_finished(cx)
     }
 
@@ -64,16 +66,9 @@ impl<T> Run<T> {
         self.outcome.handle.task.take_outcome()
     }
 
-    #[inline]
-    fn submit(&mut self) {
-        if !self.is_submitted() {
-            self.submit_in(TaskContext::default());
-        }
-    }
-
     /// Submits the task, unless that has happened. This thread's context fills the gaps in `context`.
     #[inline]
-    pub(crate) fn submit_in(&mut self, context: TaskContext) {
+    pub(crate) fn submit(&mut self, context: TaskContext) {
         if let Some((task, on_full)) = self.unsubmitted.take() {
             let executor = self.pool.executor();
             let context = executor.complete_context(context, task.header().options());
@@ -87,7 +82,9 @@ impl<T> Future for Run<T> {
     type Output = Result<T, JoinError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.submit();
+        if !self.is_submitted() {
+            self.submit(TaskContext::default());
+        }
         Pin::new(&mut self.outcome).poll(cx)
     }
 }

@@ -13,7 +13,8 @@ use crate::util::TaskId;
 impl Pool {
     /// Runs a task for a request handler, waiting its turn if the pool is full.
     ///
-    /// The future is lazy: it submits, and captures the caller's context, at its first poll.
+    /// The future is lazy: it submits, and captures the caller's context, at its first poll. A closure
+    /// that wants its [`CancelToken`](crate::CancelToken) goes in [`cancellable`](crate::cancellable).
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {

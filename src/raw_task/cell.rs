@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use super::context::TaskContext;
 use super::handle::JoinHandle;
 use super::header::Header;
+use super::host::Watch;
 use super::join::{Cancel, Guarded, JoinState, Joinable, StopSignal, Wakers};
 use super::raw::{CancelOutcome, Cleanup, RawTask, RunEnv, RunRecord, TaskRef};
 use super::state::{Flag, Output, Stage};
@@ -15,7 +16,6 @@ use super::work::{Boxed, Task};
 use crate::error::{AbortReason, JoinError, JoinErrorKind};
 use crate::metrics::Counters;
 use crate::util::{Hold, Seq, TaskId, Timestamp, unwind};
-use crate::wait::Watch;
 
 /// A larger closure gets an allocation of its own. An unoptimised build copies a value in each of the
 /// twenty or so frames between here and its call, which would overflow the stack.
@@ -156,8 +156,9 @@ impl<T: Task> RawTask for TaskCell<T> {
     fn run(&self, token: &CancelToken, env: &RunEnv<'_>) -> Option<RunRecord> {
         let (task, mut context) = self.start(env)?;
         let paused_clock = context.take_paused_clock();
-        if let Some(home) = &self.header.shard.home {
-            context.fall_back_to(home);
+        let host = &self.header.shard.host;
+        if let Some(fallback) = context.runtime().and_then(|own| host.fallback_runtime(own)) {
+            context.set_runtime(fallback);
         }
         let (began, ended_at) = context.run(env.nesting, || self.call(task, token, env));
         Some(RunRecord {
@@ -287,13 +288,12 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
     }
 
     fn poll_awaited(&self, cx: &mut Context<'_>, watch: &mut Watch) -> Poll<()> {
-        let shard = &self.header.shard;
+        let host = &self.header.shard.host;
         if !self.is_finished() && self.join.poll(cx, |_| self.is_finished()).is_pending() {
-            shard.spinner.watch_task(self.id(), watch, cx);
+            host.on_pending(self.id(), watch, cx);
             return Poll::Pending;
         }
-        shard.spinner.end_task_watch(watch);
-        shard.wake_batch.help();
+        host.on_ready(watch);
         Poll::Ready(())
     }
 

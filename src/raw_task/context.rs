@@ -6,7 +6,6 @@ use tokio::runtime::Handle;
 use tracing::Dispatch;
 
 use super::trace::{TaskSpan, current_span};
-use crate::runtime;
 use crate::util::dispatch::{self, Current};
 use crate::util::{Hold, stack, unwind};
 
@@ -42,7 +41,13 @@ impl ContextConfig {
             // A span belongs to its dispatcher, so the two are taken together.
             if context.span.is_none() {
                 let dispatch = match dispatch::current() {
-                    Current::None => None,
+                    Current::None => {
+                        // If there is a global dispatcher, this thread has turned it off.
+                        if dispatch::global().is_some() && context.scoped().is_none() {
+                            context.extras().scoped = Some(Dispatch::none());
+                        }
+                        None
+                    }
                     Current::Global(_) if context.scoped().is_some() => None,
                     Current::Global(global) => Some(global),
                     Current::Scoped(scoped) => Some(&*context.extras().scoped.insert(scoped)),
@@ -73,6 +78,8 @@ pub(crate) enum Nesting {
     Outermost,
     /// The thread is in the middle of other work, whose context fills any gaps in the task's.
     Nested,
+    /// Like `Nested`, for destructors, which even a `tracing` subscriber can set off.
+    Anywhere,
 }
 
 /// Every queued task holds one, so only the usual parts are inline, and those need no allocation.
@@ -134,35 +141,29 @@ impl TaskContext {
         self.runtime.as_ref()
     }
 
-    /// Holds this thread's paused clock, if it has one, until the task is done.
-    #[inline]
-    pub(crate) fn hold_paused_clock(&mut self) {
-        if let Some(hold) = self.runtime().and_then(runtime::hold_paused_clock) {
-            self.extras().paused_clock = Some(hold);
-        }
+    pub(super) fn set_runtime(&mut self, runtime: Handle) {
+        self.runtime = Some(runtime);
     }
 
-    /// Takes `home` in place of a runtime whose timers and I/O no longer work.
-    #[inline]
-    pub(super) fn fall_back_to(&mut self, home: &Handle) {
-        if let Some(own) = &mut self.runtime
-            && own.id() != home.id()
-            && runtime::is_shutting_down(own)
-            && !runtime::is_shutting_down(home)
-        {
-            *own = home.clone();
-        }
+    /// Keeps a hold on the runtime's paused clock until the task is done.
+    pub(crate) fn set_paused_clock(&mut self, hold: Hold) {
+        self.extras().paused_clock = Some(hold);
     }
 
     /// Drops a task's captures on any thread, in the runtime that their destructors may need.
     pub(super) fn dispose<T: 'static>(mut self, captures: T) {
-        if let Some(extras) = &mut self.extras {
-            // The caller may be inside `LocalKey::with`, where entering a scope panics.
-            unwind::dispose(mem::take(&mut extras.locals));
-        }
+        // The caller may be inside `LocalKey::with`, where entering a scope panics.
+        unwind::dispose(self.take_locals());
         // The context goes with the captures, in case a long chain makes them wait.
         let dispose = || _ = unwind::contain("a destructor", || drop(captures));
-        stack::call_flat(|| self.run(Nesting::Nested, dispose));
+        stack::call_flat(|| self.run(Nesting::Anywhere, dispose));
+    }
+
+    fn take_locals(&mut self) -> Vec<Option<Box<dyn Scope>>> {
+        match &mut self.extras {
+            Some(extras) => mem::take(&mut extras.locals),
+            None => Vec::new(),
+        }
     }
 
     pub(super) fn take_paused_clock(&mut self) -> Option<Hold> {
@@ -184,14 +185,14 @@ impl TaskContext {
 
     fn enter(mut self, nesting: Nesting, body: &mut dyn FnMut()) {
         unwind::contain("a subscriber or task-local", || {
-            let is_too_late = nesting == Nesting::Nested && runtime_locals_are_gone();
+            let is_too_late = nesting != Nesting::Outermost && runtime_locals_are_gone();
             let runtime = self.runtime.take();
             let _runtime = runtime.as_ref().filter(|_| !is_too_late).map(Handle::enter);
             // The span is closed before the runtime is left, since a subscriber may need that.
-            let mut context = self;
-            let locals = (context.extras.as_mut()).map(|extras| mem::take(&mut extras.locals));
-            let body = || with_locals(&mut locals.into_iter().flatten().flatten(), body);
-            context.in_span(nesting, body);
+            let locals = self.take_locals();
+            self.in_span(nesting, || {
+                with_locals(&mut locals.into_iter().flatten(), body)
+            });
         });
     }
 }

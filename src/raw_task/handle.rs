@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use super::host::Watch;
 use super::join::{Cancel, Joinable, StopSignal};
 use super::raw::{CancelOutcome, TaskRef};
 use crate::error::{AbortReason, JoinError};
 use crate::util::{TaskId, budgeted, sync};
-use crate::wait::Watch;
 
 /// A future of a task's value, or of the reason that there is none. It always resolves.
 ///

@@ -208,7 +208,6 @@ impl Header {
     pub(crate) fn log_panic(&self, payload: &PanicPayload, message: &'static str) {
         unwind::log(|| {
             tracing::error!(
-                target: "coremax::task::header",
                 pool = &*self.shard.pool_name,
                 task.id = %self.id,
                 task.name = self.name().map(|name| &**name),

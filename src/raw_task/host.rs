@@ -1,6 +1,7 @@
 //! A pool as its tasks see it.
 
 use std::sync::Arc;
+use std::task::Context;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
@@ -9,7 +10,7 @@ use super::header::Header;
 use super::raw::{CancelOutcome, TaskRef};
 use crate::error::{AbortReason, JoinErrorKind};
 use crate::metrics::{Counters, NameTable};
-use crate::wait::{Spinner, WakeBatch};
+use crate::util::{TaskId, Timestamp};
 
 /// What a task asks its pool to do.
 pub(crate) trait TaskHost: Send + Sync {
@@ -24,6 +25,15 @@ pub(crate) trait TaskHost: Send + Sync {
 
     fn holds_paused_clock(&self) -> bool;
 
+    /// The runtime that a task should enter in place of its submitter's, if that is shutting down.
+    fn fallback_runtime(&self, submitter: &Handle) -> Option<Handle>;
+
+    /// Called by each pending poll of the handle of `task`, once its waker is registered.
+    fn on_pending(&self, task: TaskId, watch: &mut Watch, cx: &mut Context<'_>);
+
+    /// Called by the poll of a handle that finds the outcome.
+    fn on_ready(&self, watch: &mut Watch);
+
     /// Whether this thread is running a task that has the serial key that `task` is waiting for.
     fn holds_key_of(&self, task: &Header) -> bool;
 
@@ -32,16 +42,20 @@ pub(crate) trait TaskHost: Send + Sync {
     fn run_inline(&self, task: &Header) -> Option<Duration>;
 }
 
+/// A future's wait for a result that is about to come, during which it keeps its runtime awake. The
+/// default watches nothing.
+#[derive(Default)]
+pub(crate) struct Watch {
+    pub(crate) since: Option<Timestamp>,
+    pub(crate) may_yield: bool,
+}
+
 /// A task's reference to its pool. A pool has several, so that submitters on different threads
 /// share neither a reference count nor a counter.
 #[repr(align(128))]
 pub(crate) struct PoolShard {
     pub(crate) host: Arc<dyn TaskHost>,
     pub(crate) pool_name: Arc<str>,
-    /// The runtime that the pool was built in.
-    pub(crate) home: Option<Handle>,
     pub(crate) counters: Arc<Counters>,
     pub(crate) names: Arc<NameTable>,
-    pub(crate) spinner: Arc<Spinner>,
-    pub(crate) wake_batch: Arc<WakeBatch>,
 }

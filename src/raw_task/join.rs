@@ -6,11 +6,11 @@ use std::task::{Context, Poll, Waker};
 
 use tokio::sync::watch;
 
+use super::host::Watch;
 use super::raw::{CancelOutcome, TaskRef};
 use crate::error::{AbortReason, JoinError};
 use crate::util::sync::Mutex;
 use crate::util::{Hold, TaskId, unwind};
-use crate::wait::Watch;
 
 /// What any handle can do.
 pub(crate) trait Cancel: Send + Sync {

@@ -19,7 +19,7 @@ pub(crate) use context::{ContextConfig, Nesting, Scope, TaskContext, runtime_loc
 pub(crate) use handle::wait_until_stopped;
 pub use handle::{CancelHandle, CancelOnDrop, JoinHandle};
 pub(crate) use header::{Header, OnShutdown, TaskKind};
-pub(crate) use host::{PoolShard, TaskHost};
+pub(crate) use host::{PoolShard, TaskHost, Watch};
 pub(crate) use join::{Cancel, JoinState, Joinable, StopSignal, Wakers};
 pub(crate) use options::JobListener;
 pub use options::TaskOptions;

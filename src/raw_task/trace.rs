@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use tracing::dispatcher::{self, DefaultGuard};
+use tracing::subscriber::NoSubscriber;
 use tracing::{Dispatch, span};
 
 use super::context::{Nesting, TaskContext};
@@ -21,31 +22,39 @@ thread_local! {
     static INHERITED: RefCell<Option<TaskSpan>> = RefCell::new(None);
 }
 
-/// A span, and how many tasks have added to its ancestry.
-pub(super) type TaskSpan = (span::Id, u8);
+#[derive(Clone)]
+pub(super) struct TaskSpan {
+    id: span::Id,
+    /// How many tasks have added to the span's ancestry.
+    generation: u8,
+}
 
 impl TaskContext {
-    /// Calls `body` with the submitter's dispatcher, and inside its span.
+    /// Calls `body` with the submitter's dispatcher and inside its span, and then closes that span.
     #[inline(always)]
-    pub(super) fn in_span(&self, nesting: Nesting, body: impl FnOnce()) {
-        // A nested task keeps the thread's dispatcher if it has none of its own, not even a global.
-        let inherits = nesting == Nesting::Nested && self.dispatch().is_none();
-        let _dispatcher = (!inherits).then(|| self.set_dispatcher());
-        let Some((span @ (id, _), dispatch)) = self.span.as_ref().zip(self.dispatch()) else {
+    pub(super) fn in_span(mut self, nesting: Nesting, body: impl FnOnce()) {
+        let _dispatcher = self.set_dispatcher(nesting);
+        let Some(span) = self.span.take() else {
             return body();
         };
-        dispatch.enter(id);
+        let dispatch = self.dispatch().expect("a span comes with its dispatcher");
+        dispatch.enter(&span.id);
         let outer = INHERITED.with(|given| given.replace(Some(span.clone())));
         // A panic stops here, so that the span is left all the same.
         unwind::contain("a subscriber or task-local", body);
         INHERITED.with(|given| given.replace(outer));
-        dispatch.exit(id);
+        dispatch.exit(&span.id);
+        dispatch.try_close(span.id);
     }
 
     /// Takes another reference to the span.
     pub(super) fn reopen_span(&self) -> Option<TaskSpan> {
-        let (id, generation) = self.span.as_ref()?;
-        Some((self.dispatch()?.clone_span(id), *generation))
+        let span = self.span.as_ref()?;
+        let id = self.dispatch()?.clone_span(&span.id);
+        Some(TaskSpan {
+            id,
+            generation: span.generation,
+        })
     }
 
     /// `None` if the submitter had the global dispatcher, or none.
@@ -57,25 +66,30 @@ impl TaskContext {
         self.scoped().or(dispatch::global())
     }
 
-    /// The global dispatcher is set only if this thread has one of its own, which would hide it.
+    /// Sets the task's dispatcher, unless the thread has it already or must keep its own.
     #[inline(always)]
-    fn set_dispatcher(&self) -> Option<DefaultGuard> {
-        let must_set = match self.scoped() {
-            Some(_) => !dispatch::is_inside_subscriber(),
-            None => matches!(dispatch::current(), Current::Scoped(_)),
+    fn set_dispatcher(&self, nesting: Nesting) -> Option<DefaultGuard> {
+        let dispatch = self.dispatch()?;
+        let must_set = match (self.scoped(), nesting) {
+            // Only a dispatcher of the thread's own would hide the global one.
+            (None, _) => matches!(dispatch::current(), Current::Scoped(_)),
+            (Some(_), Nesting::Outermost) => true,
+            // Such a task may come from inside a subscriber, and run there under `CallerRuns`.
+            (Some(_), Nesting::Nested) => !dispatch.is::<NoSubscriber>(),
+            (Some(_), Nesting::Anywhere) => dispatch::is_safe_to_set(),
         };
-        must_set.then(|| dispatcher::set_default(self.dispatch().unwrap_or(&Dispatch::none())))
+        must_set.then(|| dispatcher::set_default(dispatch))
     }
 }
 
 impl Drop for TaskContext {
     #[inline]
     fn drop(&mut self) {
-        if let Some((id, _)) = self.span.take() {
+        if let Some(span) = self.span.take() {
             unwind::contain("a subscriber", || {
                 // A registry closes the span's parents through the thread's dispatcher.
-                let _dispatcher = self.set_dispatcher();
-                self.dispatch().map(|dispatch| dispatch.try_close(id))
+                let _dispatcher = self.set_dispatcher(Nesting::Anywhere);
+                self.dispatch().map(|dispatch| dispatch.try_close(span.id))
             });
         }
     }
@@ -87,7 +101,14 @@ pub(super) fn current_span(dispatch: &Dispatch) -> Option<TaskSpan> {
     let current = dispatch.current_span();
     let id = current.id()?;
     // A task that passes on the span that it was given makes the chain no longer.
-    let given = INHERITED.with(|given| given.borrow().clone());
-    let generation = given.map_or(0, |(given, generation)| generation + u8::from(given != *id));
-    (generation <= MAX_GENERATIONS).then(|| (dispatch.clone_span(id), generation))
+    let generation = match INHERITED.with(|given| given.borrow().clone()) {
+        Some(given) if given.id == *id => given.generation,
+        Some(given) => given.generation + 1,
+        None => 0,
+    };
+    if generation > MAX_GENERATIONS {
+        return None;
+    }
+    let id = dispatch.clone_span(id);
+    Some(TaskSpan { id, generation })
 }

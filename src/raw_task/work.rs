@@ -24,10 +24,6 @@ use super::token::CancelToken;
 /// # Ok(()) }
 /// ```
 #[doc(alias = "Callable", alias = "Runnable")]
-#[diagnostic::on_unimplemented(
-    note = "a task is a closure that takes no arguments, and is `Send + 'static`",
-    note = "for a closure that takes a `CancelToken`, write `coremax::cancellable(|token| ..)`"
-)]
 pub trait Task: Send + 'static {
     /// What the task returns.
     type Output: Send + 'static;
@@ -36,14 +32,20 @@ pub trait Task: Send + 'static {
     fn run(self, token: &CancelToken) -> Self::Output;
 }
 
-/// Only its name matters. For `pool.run(|token| ..)` the compiler prints none of the notes of
-/// [`Task`], but it does name the trait that the closure lacks.
+/// This exists for the compiler's errors. For `pool.run(|token| ..)` the compiler prints no note of
+/// ours, but it does name the trait that the closure lacks.
+#[diagnostic::on_unimplemented(
+    message = "a task is a closure that takes no arguments",
+    label = "this is not such a closure",
+    note = "for a closure that takes a `CancelToken`, write `coremax::cancellable(|token| ..)`"
+)]
 pub trait TakesNoArgumentsElseUseCancellable {
     type Value;
 
     fn call_closure(self) -> Self::Value;
 }
 
+#[diagnostic::do_not_recommend]
 impl<F: FnOnce() -> T, T> TakesNoArgumentsElseUseCancellable for F {
     type Value = T;
 

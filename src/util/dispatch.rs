@@ -1,88 +1,75 @@
 //! Finds out which `tracing` dispatcher a thread has.
 //!
-//! While any thread has set a dispatcher, tracing takes a slower path on all of them, on which a
-//! layer cannot see the current span. So the pool must tell the global one, which needs no setting,
-//! from a scoped one. Only the address that `get_default` passes tells them apart.
+//! While any thread has set a dispatcher, tracing takes a slower path on all of them, on which a layer
+//! cannot see the current span. So the pool sets none for a task whose submitter had the global one.
 //!
-//! tracing does not promise any of this. `tests/isolated/tracing_core.rs` checks each assumption.
+//! tracing has no call that tells the two apart. But it hides a scoped dispatcher from a nested call of
+//! `get_default`, so one that a nested call sees is the global one. Any other is treated as scoped.
+//! That is always right, and only slower.
 
-use std::cell::OnceCell;
-use std::ptr;
+use std::cell::Cell;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tracing::subscriber::NoSubscriber;
 use tracing::{Dispatch, dispatcher};
 
 pub(crate) enum Current {
-    /// The thread has no dispatcher, or is inside a subscriber, where tracing hides it.
+    /// The thread has no dispatcher, or is inside a subscriber, where tracing may hide it.
     None,
     Global(&'static Dispatch),
-    /// One that the thread has set, which may be `Dispatch::none()`.
+    /// One that the thread may have set.
     Scoped(Dispatch),
 }
 
-/// The global dispatcher, and the address at which tracing keeps it.
-static GLOBAL: OnceLock<(Dispatch, usize)> = OnceLock::new();
+static GLOBAL: OnceLock<Dispatch> = OnceLock::new();
 
-/// Where tracing keeps the dispatcher that stands for none, once [`current`] has seen it.
-static NONE_ADDRESS: AtomicUsize = AtomicUsize::new(0);
+thread_local! {
+    static IS_SERVICE_THREAD: Cell<bool> = const { Cell::new(false) };
+}
 
 /// The global dispatcher, once [`current`] has found it on any thread.
 pub(crate) fn global() -> Option<&'static Dispatch> {
-    GLOBAL.get().map(|(global, _)| global)
+    GLOBAL.get()
 }
 
 #[inline]
 pub(crate) fn current() -> Current {
-    let address = current_address();
-    match GLOBAL.get() {
-        Some((global, at)) if address == *at => Current::Global(global),
-        _ if address == NONE_ADDRESS.load(Relaxed) => Current::None,
-        _ => classify(),
-    }
+    dispatcher::get_default(|dispatch| {
+        if dispatch.is::<NoSubscriber>() {
+            Current::None
+        } else if has_subscriber() {
+            Current::Global(GLOBAL.get_or_init(|| dispatch.clone()))
+        } else {
+            Current::Scoped(dispatch.clone())
+        }
+    })
 }
 
+#[inline]
 pub(crate) fn has_subscriber() -> bool {
     dispatcher::get_default(|current| !current.is::<NoSubscriber>())
 }
 
-/// Whether this thread is inside a subscriber, where setting a dispatcher panics, or is exiting.
-/// Tracing keeps track of this only while some thread has a scoped dispatcher.
-///
-/// This is the crate's one call of a hidden item. Inside a subscriber, `get_default` passes the same
-/// dispatcher as on a thread that has none, so the public API cannot tell the two apart.
-pub(crate) fn is_inside_subscriber() -> bool {
-    tracing_core::dispatcher::get_current(|_| ()).is_none()
+/// Marks this thread as one of a pool's timers or helpers, which no subscriber calls into.
+pub(crate) fn mark_service_thread() {
+    IS_SERVICE_THREAD.set(true);
 }
 
-fn classify() -> Current {
-    let look = |outer: &Dispatch| (address_of(outer), current_address(), outer.clone());
-    let (address, nested_address, dispatch) = dispatcher::get_default(look);
-    // A nested call never sees a scoped dispatcher, so equal addresses are those of a static.
-    if address != nested_address && address == scoped_address() {
-        Current::Scoped(dispatch)
-    } else if dispatch.is::<NoSubscriber>() {
-        NONE_ADDRESS.store(address, Relaxed);
-        Current::None
+/// Whether a dispatcher can be set here. Inside a subscriber that would panic, and such a thread looks
+/// like one that has no subscriber.
+pub(crate) fn is_safe_to_set() -> bool {
+    IS_SERVICE_THREAD.get() || has_subscriber()
+}
+
+/// Calls `f` with no subscriber, on a thread that is exiting. The subscriber's thread-locals may be gone
+/// by then. The `fmt` subscriber panics if so, and a second panic during the unwinding aborts.
+pub(crate) fn without_subscriber(f: impl FnOnce()) {
+    // Setting any dispatcher ends tracing's output to the `log` crate for good.
+    if has_subscriber() {
+        // Unlike `Dispatch::none`, this is registered. Otherwise an event that is first met here would
+        // be remembered as one that no one wants.
+        tracing::subscriber::with_default(NoSubscriber::new(), f);
     } else {
-        Current::Global(&GLOBAL.get_or_init(|| (dispatch, address)).0)
+        f();
     }
-}
-
-/// Where this thread keeps a scoped dispatcher. Finding out sets one for a moment, so it is asked
-/// only when tracing is on its slower path already.
-fn scoped_address() -> usize {
-    thread_local!(static ADDRESS: OnceCell<usize> = const { OnceCell::new() });
-    let find = || dispatcher::with_default(&Dispatch::none(), current_address);
-    ADDRESS.with(|address| *address.get_or_init(find))
-}
-
-#[inline]
-fn current_address() -> usize {
-    dispatcher::get_default(address_of)
-}
-
-fn address_of(dispatch: &Dispatch) -> usize {
-    ptr::from_ref(dispatch).addr()
 }

@@ -3,7 +3,6 @@
 mod clock;
 mod coop;
 pub(crate) mod dispatch;
-pub(crate) mod late_logs;
 pub(crate) mod priority;
 mod seq_queue;
 mod sorted;

@@ -26,17 +26,17 @@ pub(crate) fn call_each<H>(what: &'static str, hooks: &[H], call: impl Fn(&H)) {
 #[cold]
 pub(crate) fn report(what: &'static str, payload: PanicPayload) {
     let panic = message(&payload);
-    log(|| tracing::error!(target: "coremax::unwind", panic, "{what} panicked"));
+    log(|| tracing::error!(panic, "{what} panicked"));
     discard(payload);
 }
 
 /// Emits a `tracing` event. The subscriber is user code too, but its panic cannot be logged.
 ///
-/// Nothing is emitted inside a subscriber. A layer that uses the pool would otherwise be called for
-/// the events that it causes, without end.
+/// Nothing is emitted inside another such event. A layer that uses the pool would otherwise be called
+/// for the events that it causes, without end.
 pub(crate) fn log(event: impl FnOnce()) {
     thread_local!(static IS_LOGGING: Cell<bool> = const { Cell::new(false) });
-    if !super::dispatch::is_inside_subscriber() && !IS_LOGGING.replace(true) {
+    if !IS_LOGGING.replace(true) {
         catch(event).unwrap_or_else(discard);
         IS_LOGGING.set(false);
     }

@@ -8,5 +8,5 @@ mod spin;
 mod wake_batch;
 
 pub(crate) use self::channel::Channel;
-pub(crate) use self::spin::{Backoff, PoolLoad, Search, Spinner, Watch};
+pub(crate) use self::spin::{Backoff, PoolLoad, Search, Spinner};
 pub(crate) use self::wake_batch::WakeBatch;

@@ -15,10 +15,10 @@ use super::loan::{Ending, Loan};
 use crate::error::JoinError;
 use crate::executor::OnFull;
 use crate::pool::{Pool, Run};
-use crate::raw_task::{CancelToken, Nesting, TaskKind, cancellable};
+use crate::raw_task::{CancelToken, Nesting, TaskKind, Watch, cancellable};
 use crate::runtime::hold_clock_during;
 use crate::util::unwind;
-use crate::wait::{Backoff, Channel, Watch};
+use crate::wait::{Backoff, Channel};
 
 /// # Leases
 impl Pool {
@@ -218,7 +218,7 @@ impl<V> Lease<V> {
     /// Waits for the worker's reply, or for the task to end without one.
     async fn reply<R>(&mut self, mut reply: oneshot::Receiver<R>) -> Result<R, JoinError> {
         if let Some(error) = &self.error {
-            return Err(error.duplicate());
+            return Err(error.clone());
         }
         let should_hold = self.holds_paused_clock();
         let mut watch = Watch::default();
@@ -230,17 +230,17 @@ impl<V> Lease<V> {
             if !reply.is_terminated()
                 && let Poll::Ready(Ok(value)) = Pin::new(&mut reply).poll(cx)
             {
-                watch.end(&self.backoff);
+                self.backoff.end_watch(&mut watch);
                 return Poll::Ready(Ok(value));
             }
             if self.run.poll_finished(cx).is_pending() {
-                watch.go_on(&self.backoff, cx);
+                self.backoff.continue_watch(&mut watch, cx);
                 return Poll::Pending;
             }
             Poll::Ready(reply.try_recv().map_err(|_| {
                 let outcome = self.run.take_outcome();
                 let error = outcome.expect_err("only `finish` ends a lease well");
-                self.error = Some(error.duplicate());
+                self.error = Some(error.clone());
                 self.drop_requests();
                 error
             }))

@@ -46,9 +46,9 @@ use crate::util::unwind;
 ///
 /// A value is dropped on its own thread, inside the tokio runtime that was current at `init`. A
 /// pool's thread does that as it exits, after its `on_thread_stop` hooks, and the destructor may
-/// log or call `Handle::block_on`. Any other thread does it in a thread-local's destructor. Its
-/// `tracing` events then reach the global subscriber as text, under the target `coremax::thread_exit`.
-/// Other thread-locals may be gone by then, so if the destructor needs one, call `discard` first.
+/// log or call `Handle::block_on`. Any other thread does it in a thread-local's destructor. Other
+/// thread-locals may be gone by then, a subscriber's too, so its `tracing` events are left out. If the
+/// destructor must log or needs a thread-local, call `discard` before the thread ends.
 ///
 /// When the last clone is dropped, the thread that drops it drops its value at once, and each
 /// worker as soon as it is free. Other threads do when they next use any `WorkerLocal`.

@@ -163,7 +163,7 @@ fn an_event_says_why_the_limit_moved() {
     (0..2).for_each(|_| pool.execute(task.clone()).unwrap());
     wait_until(|| done.get() == 2);
     finish(&pool);
-    let line = &logs.lines_with("coremax::autosize")[0];
+    let line = &logs.lines_with("coremax::executor::autosize")[0];
     assert!(line.contains("from=1 to=2"), "{line}");
     assert!(line.contains("none has finished"), "{line}");
 }

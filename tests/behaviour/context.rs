@@ -148,7 +148,7 @@ fn threads_refusals_and_states_are_logged() {
 }
 
 #[test]
-fn events_keep_their_targets() {
+fn events_name_their_modules() {
     let (logs, outage) = (Logs::default(), crate::support::Outage::default());
     let _subscriber = logs.install();
     let builder = bounded(1, 0)
@@ -161,14 +161,14 @@ fn events_keep_their_targets() {
     pool.execute(|| panic!("task")).unwrap();
     finish(&pool);
     for event in [
-        "coremax::engine: pool state changed",
-        "coremax::engine::worker: thread started",
-        "coremax::engine::worker: thread stopped",
-        "coremax::engine::spawn: could not start a thread",
-        "coremax::engine::rejection: task refused",
-        "coremax::engine::rejection: pool is refusing tasks",
-        "coremax::task::header: a task that no one awaits panicked",
-        "coremax::unwind: an on_reject hook panicked",
+        "coremax::executor::shutdown: pool state changed",
+        "coremax::executor::worker: thread started",
+        "coremax::executor::worker: thread stopped",
+        "coremax::executor::threads: could not start a thread",
+        "coremax::executor::submit: task refused",
+        "coremax::executor::submit: pool is refusing tasks",
+        "coremax::raw_task::header: a task that no one awaits panicked",
+        "coremax::util::unwind: an on_reject hook panicked",
     ] {
         assert!(!logs.lines_with(event).is_empty(), "{event}");
     }

@@ -175,3 +175,20 @@ fn p3_a_waker_whose_destructor_panics_loses_no_room() {
     latch.set_limit(1);
     assert_eq!(latch.in_use(), 0);
 }
+
+#[test]
+fn the_first_clone_of_an_error_to_ask_gets_the_payload_and_the_others_its_message() {
+    let pool = Pool::fixed(1);
+    let error = join(pool.submit(|| panic!("boom"))).unwrap_err();
+    let copy = error.clone();
+    assert_eq!(error.into_panic().downcast_ref(), Some(&"boom"));
+    assert!(
+        copy.to_string()
+            .ends_with(r#"panicked with message "boom""#)
+    );
+    assert_eq!(copy.into_panic().downcast_ref(), Some(&"boom".to_owned()));
+
+    let error = join(pool.submit(|| std::panic::panic_any(7_u8))).unwrap_err();
+    assert_eq!(error.clone().into_panic().downcast_ref(), Some(&7_u8));
+    assert!(error.into_panic().is::<()>());
+}

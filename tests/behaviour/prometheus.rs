@@ -175,7 +175,7 @@ fn many_pools_can_be_added_and_keep_their_order() {
         let pools = Vec::from_iter((0..60_000).map(|n| named(&n.to_string())));
         pools.iter().for_each(|pool| collector.add(pool).unwrap());
         let names = Vec::from_iter(pools.iter().map(Pool::name));
-        assert!(format!("{collector:?}") == format!("{names:?}"));
+        assert!(format!("{collector:?}") == format!("PoolCollector {{ pools: {names:?} }}"));
     });
     until(|| adding.is_finished());
     adding.join().unwrap();

@@ -143,6 +143,7 @@ implement!([Default + Eq + std::hash::Hash]: TenantLimits, ShutdownReport, Cance
 implement!([futures::stream::FusedStream]: TaskSet<u8>, TaskStream<u8, JoinError>);
 implement!([From<Rejected>]: JoinError, std::io::Error);
 implement!([Default + Eq]: Settings);
+implement!([std::panic::UnwindSafe + std::panic::RefUnwindSafe]: Pool);
 
 #[test]
 fn enums_display_as_the_words_of_a_settings_file() {
@@ -163,4 +164,14 @@ fn keys_are_made_from_borrowed_text_and_from_pairs() {
     assert_eq!(Key::from((&tenant, 42_u8)), Key::from(("acme", 42_i64)));
     assert_ne!(Key::from((1, 2)), Key::from((2, 1)));
     assert_ne!(Key::from(("a", "b")), Key::from("(a, b)"));
+}
+
+#[test]
+fn debug_text_honours_the_alternate_flag() {
+    let latch = format!("{:#?}", LimitLatch::new(3));
+    assert_eq!(latch, "LimitLatch {\n    limit: 3,\n    in_use: 0,\n}");
+    assert_eq!(
+        format!("{:?}", Key::from(("a", -1))),
+        r#"Key(Key("a"), Key(-1))"#
+    );
 }

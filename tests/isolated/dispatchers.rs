@@ -63,30 +63,28 @@ fn a_job_started_before_the_global_subscriber_logs_to_it() {
 }
 
 /// A layer sees the current span only while no thread has a scoped dispatcher.
-fn a_layer_sees_the_span_beside_a_busy_pool(once_busy: impl FnOnce()) {
-    let seen = Journal::default();
-    let shared = seen.clone();
-    set_global_default(on_event(move || shared.push(Span::current().id()))).unwrap();
-    let (pool, span) = (Pool::fixed(1), info_span!("request"));
-    let _gate = span.in_scope(|| occupy(&pool, 1));
-    once_busy();
-    span.in_scope(|| info!("working"));
-    assert_eq!(seen.entries().last(), Some(&span.id()));
-}
-
 #[test]
 fn a_task_sets_no_dispatcher_for_the_global_one() {
-    alone(|| a_layer_sees_the_span_beside_a_busy_pool(|| ()));
+    alone(|| {
+        let seen = Journal::default();
+        let shared = seen.clone();
+        set_global_default(on_event(move || shared.push(Span::current().id()))).unwrap();
+        let (pool, span) = (Pool::fixed(1), info_span!("request"));
+        let _gate = span.in_scope(|| occupy(&pool, 1));
+        span.in_scope(|| info!("working"));
+        assert_eq!(seen.entries().last(), Some(&span.id()));
+    });
 }
 
 #[test]
-fn the_global_dispatcher_is_recognised_while_a_scoped_one_lives() {
+fn p8_a_task_has_its_global_span_while_a_scoped_dispatcher_lives_elsewhere() {
     alone(|| {
+        let (logs, pool) = (global_logs(), Pool::fixed(1));
         let (gate, thread) = scope_elsewhere();
-        a_layer_sees_the_span_beside_a_busy_pool(|| {
-            gate.open();
-            thread.join().unwrap();
-        });
+        join(info_span!("request").in_scope(|| pool.submit(|| info!("working")))).unwrap();
+        gate.open();
+        thread.join().unwrap();
+        assert_eq!(logs.lines_with(" request: ").len(), 1);
     });
 }
 

@@ -9,7 +9,6 @@ mod large_tasks;
 #[cfg(target_os = "linux")]
 mod priority;
 mod span_chains;
-mod tracing_core;
 mod worker_local;
 
 use std::env;

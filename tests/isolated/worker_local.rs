@@ -6,7 +6,7 @@ use coremax::{Builder, Pool, RejectionPolicy, WorkerLocal};
 use tokio::runtime::{self, Handle};
 use tracing::info;
 
-use crate::support::{Logs, OnDrop, SOON, bounded, finish, join, occupy, until_eq};
+use crate::support::{Counter, Logs, OnDrop, SOON, bounded, finish, join, occupy, until_eq};
 use crate::{alone, global_logs};
 
 /// Returns a function that uses a value with two fields that log when they are dropped.
@@ -105,19 +105,17 @@ fn a_value_made_in_a_hook_or_a_destructor_can_log() {
 }
 
 #[test]
-fn a_value_can_log_on_a_callers_thread() {
+fn p3_a_value_that_logs_on_a_callers_thread_is_dropped_in_silence() {
     alone(|| {
         let (logs, touch) = (global_logs(), logging_value());
         thread::spawn(touch.clone()).join().unwrap();
-        until_closed(&logs, 1);
+        assert_eq!(logs.lines_with("closed").len(), 0);
 
-        let pool = bounded(1, 0).rejection(RejectionPolicy::CallerRuns);
-        let (pool, task) = (pool.build().unwrap(), touch.clone());
-        let _gate = occupy(&pool, 1);
-        let own = pool.clone();
-        let caller = thread::spawn(move || own.execute(task).unwrap());
-        caller.join().unwrap();
-        until_closed(&logs, 2);
+        // That has not silenced the statement for the workers.
+        let pool = Pool::fixed(1);
+        join(pool.submit(touch.clone())).unwrap();
+        finish(&pool);
+        assert_eq!(logs.lines_with("closed").len(), 2);
     });
 }
 
@@ -147,11 +145,12 @@ fn a_value_is_dropped_in_the_runtime_that_built_it() {
 }
 
 #[test]
-fn a_value_can_log_at_the_exit_of_a_thread_that_began_to_log_after_building_it() {
+fn p3_a_value_that_logs_after_the_subscribers_thread_locals_are_gone_does_not_abort() {
     alone(|| {
-        let logs = global_logs();
+        let (logs, drops) = (global_logs(), Counter::default());
         std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
-        let closes = || OnDrop::new(|| info!(fields = 2, "closed"));
+        let counted = drops.clone();
+        let closes = move || (OnDrop::new(|| info!(fields = 2, "closed")), counted.drops());
         let local = WorkerLocal::new(move || Ok::<_, ()>([closes(), closes()]), |_| true);
         let own = local.clone();
         let thread = thread::spawn(move || {
@@ -159,8 +158,6 @@ fn a_value_can_log_at_the_exit_of_a_thread_that_began_to_log_after_building_it()
             info!("the subscriber's thread-locals are now the newer ones");
         });
         thread.join().unwrap();
-        until_closed(&logs, 1);
-        assert_eq!(logs.lines_with("INFO coremax::thread_exit").len(), 2);
-        assert_eq!(logs.lines_with("ERROR").len(), 0);
+        assert_eq!((drops.get(), logs.lines_with("ERROR").len()), (2, 0));
     });
 }

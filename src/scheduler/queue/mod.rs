@@ -105,6 +105,15 @@ impl RunQueue {
 
     #[inline]
     pub(super) fn push(&mut self, task: TaskRef) {
+        if self.tenants.has_named() || task.header().options().is_shared() {
+            return self.push_keyed(task);
+        }
+        let now = self.tenants.now;
+        self.tenants[NO_TENANT].queue.push(task, now);
+    }
+
+    /// `push` for a task with a serial key, or a pool with tenants.
+    fn push_keyed(&mut self, task: TaskRef) {
         let (header, options) = (task.header(), task.header().options());
         if let Some(serial) = options.serial_key() {
             if options.priority_or_default() != 0 {

@@ -19,6 +19,7 @@ use tokio::runtime::Handle;
 use self::policy::{LONG_RUN, LONG_TASK, NEAR_MISS, STREAK, SUBMITTER, WORKER};
 use self::policy::{Move, Seen, Spin};
 use crate::config::{Config, Cpus};
+use crate::raw_task::Watch;
 use crate::util::{AtomicTimestamp, Clock, TaskId, Timestamp, nanos, poll_again_soon};
 
 /// Full CPUs are a fact about the machine, so all pools share what their yields have shown.
@@ -134,12 +135,12 @@ impl Spinner {
             *watch = self.begin_watch(&self.backoff);
             watch.may_yield = policy::may_yield(load);
         }
-        watch.go_on(&self.backoff, cx);
+        self.backoff.continue_watch(watch, cx);
     }
 
     #[inline]
     pub(crate) fn end_task_watch(&self, watch: &mut Watch) {
-        watch.end(&self.backoff);
+        self.backoff.end_watch(watch);
     }
 
     /// A watch that begins now, unless those that `backoff` has seen have missed.
@@ -213,46 +214,6 @@ pub(crate) struct PoolLoad {
     pub(crate) has_idle_worker: bool,
 }
 
-/// A future's wait for a result that is about to come. It has the runtime poll the future again and
-/// again, so that the runtime's thread does not park. The default watches nothing.
-#[derive(Default)]
-pub(crate) struct Watch {
-    since: Option<Timestamp>,
-    may_yield: bool,
-}
-
-impl Watch {
-    /// Asks for another poll, unless it is time to give up. The waker must be registered as usual.
-    #[inline]
-    pub(crate) fn go_on(&mut self, backoff: &Backoff, cx: &mut Context<'_>) {
-        let Some(since) = self.since else {
-            return;
-        };
-        let (clock, now) = (Clock::default(), Clock::default().now());
-        let is_resting = now < REST.until.get();
-        match policy::next_watch_move(now.since(since), self.may_yield, is_resting) {
-            Move::KeepCpu => {}
-            Move::Yield => {
-                thread::yield_now();
-                REST.after_yield(now, clock.now(), Timestamp::ZERO);
-            }
-            Move::GiveUp => {
-                self.since = None;
-                return backoff.record(!is_resting);
-            }
-        }
-        poll_again_soon(cx);
-    }
-
-    /// Notes that the result has come.
-    #[inline]
-    pub(crate) fn end(&mut self, backoff: &Backoff) {
-        if self.since.take().is_some() {
-            backoff.record(false);
-        }
-    }
-}
-
 /// Makes a caller's spins rarer after each miss.
 #[derive(Default)]
 pub(crate) struct Backoff {
@@ -261,6 +222,37 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
+    /// Asks for another poll, unless it is time to give up. The waker must be registered as usual.
+    #[inline]
+    pub(crate) fn continue_watch(&self, watch: &mut Watch, cx: &mut Context<'_>) {
+        let Some(since) = watch.since else {
+            return;
+        };
+        let clock = Clock::default();
+        let now = clock.now();
+        let is_resting = now < REST.until.get();
+        match policy::next_watch_move(now.since(since), watch.may_yield, is_resting) {
+            Move::KeepCpu => {}
+            Move::Yield => {
+                thread::yield_now();
+                REST.after_yield(now, clock.now(), Timestamp::ZERO);
+            }
+            Move::GiveUp => {
+                watch.since = None;
+                return self.record(!is_resting);
+            }
+        }
+        poll_again_soon(cx);
+    }
+
+    /// Notes that the result has come.
+    #[inline]
+    pub(crate) fn end_watch(&self, watch: &mut Watch) {
+        if watch.since.take().is_some() {
+            self.record(false);
+        }
+    }
+
     /// Whether this spin is to be skipped, after a miss.
     fn take_skip(&self) -> bool {
         let left = self.skips_left.load(Relaxed).checked_sub(1);

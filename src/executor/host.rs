@@ -1,0 +1,65 @@
+//! What a task asks of its pool.
+
+use std::task::Context;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+
+use super::{Executor, role};
+use crate::error::{AbortReason, JoinErrorKind};
+use crate::raw_task::{CancelOutcome, Flag, Header, TaskHost, TaskKind, TaskRef, Watch};
+use crate::runtime;
+use crate::util::TaskId;
+
+impl TaskHost for Executor {
+    fn cancel(&self, task: TaskRef, reason: AbortReason) -> CancelOutcome {
+        let cleanup = self.with_actions(|out| self.terminate_task(task, reason, out));
+        cleanup.outcome
+    }
+
+    fn report_lost(&self, task: &Header, kind: JoinErrorKind) {
+        // Whoever cancels a task, or drops one that `shutdown_now` has returned, knows of it.
+        let is_known = kind == JoinErrorKind::Cancelled || task.flags.has(Flag::Returned);
+        // A batch's caller awaits the batch, and a shutdown is the usual end of a periodic job.
+        let is_usual = task.kind == TaskKind::InBatch
+            || (task.job().is_some() && kind == JoinErrorKind::Shutdown);
+        if task.flags.has(Flag::Submitted) && !is_known && !is_usual {
+            self.events.task_lost(task, kind, self.clock.now());
+        }
+    }
+
+    fn wake_workers(&self) {
+        self.backend.wake_all(self);
+    }
+
+    fn holds_paused_clock(&self) -> bool {
+        self.config.hold_paused_clock
+    }
+
+    fn holds_key_of(&self, task: &Header) -> bool {
+        let key = task.options().serial_key();
+        let has_key = |running: &TaskRef| running.header().options().serial_key() == key;
+        key.is_some() && !task.has_started() && role::tasks_of(self).iter().any(has_key)
+    }
+
+    fn run_inline(&self, task: &Header) -> Option<Duration> {
+        self.join_inline(task)
+    }
+
+    fn fallback_runtime(&self, submitter: &Handle) -> Option<Handle> {
+        let home = self.home.as_ref()?;
+        let should_replace = submitter.id() != home.id()
+            && runtime::is_shutting_down(submitter)
+            && !runtime::is_shutting_down(home);
+        should_replace.then(|| home.clone())
+    }
+
+    fn on_pending(&self, task: TaskId, watch: &mut Watch, cx: &mut Context<'_>) {
+        self.spinner.watch_task(task, watch, cx);
+    }
+
+    fn on_ready(&self, watch: &mut Watch) {
+        self.spinner.end_task_watch(watch);
+        self.wake_batch.help();
+    }
+}
