@@ -50,36 +50,27 @@
 #![warn(unreachable_pub, clippy::missing_errors_doc)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-// Each group uses only the groups above it.
+// Each group uses only the groups above it. The one exception is `worker_local::storage`, in which the
+// executor's threads drop their values.
 
-mod config;
-mod key;
-mod settings;
 mod util;
 
 mod error;
+
+mod config;
+
 mod metrics;
 
-mod runtime;
-mod wait;
-
-mod local;
 mod raw_task;
 
 mod scheduler;
 
-mod core;
-mod time;
-
-mod observe;
-
-mod autosize;
-
 mod executor;
 
+mod channel;
 mod pool;
 
-mod batch;
+mod invoke;
 mod limit_latch;
 mod periodic;
 mod stream;
@@ -93,13 +84,13 @@ extern crate self as coremax;
 #[cfg(test)]
 mod tests;
 
-pub use batch::{Failure, InvokeAll, InvokeAny, InvokeAnyError, InvokeAnyErrorKind, TaskSet};
 pub use config::{
-    Growth, MAX_THREADS, Order, Queue, RejectionPolicy, State, TenantLimits, ThreadPriority,
+    Growth, Key, MAX_THREADS, Order, Queue, RejectionPolicy, Settings, State, TenantLimits,
+    ThreadPriority,
 };
 pub use error::{ConfigError, JoinError, JoinErrorKind, RejectReason, Rejected, TrySubmitError};
 pub use executor::ShutdownReport;
-pub use key::Key;
+pub use invoke::{Failure, InvokeAll, InvokeAny, InvokeAnyError, InvokeAnyErrorKind, TaskSet};
 pub use limit_latch::{LatchPermit, LimitLatch};
 pub use metrics::{Histogram, Metrics, NameMetrics, TaskInfo, TenantMetrics, WorkerInfo};
 pub use periodic::{Periodic, Tick};
@@ -111,7 +102,6 @@ pub use raw_task::{
     CancelHandle, CancelOnDrop, CancelOutcome, CancelToken, Cancellable, Cancelled, JoinHandle,
     OnCancel, Task, TaskOptions, Unstarted, cancellable,
 };
-pub use settings::Settings;
 pub use stream::{Sender, TaskStream};
 pub use util::TaskId;
 pub use worker_local::{Lease, WorkerLocal, WorkerLocalBuilder};

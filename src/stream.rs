@@ -9,14 +9,13 @@ use std::time::Duration;
 
 use futures_core::{FusedStream, Stream};
 
+use crate::channel::Channel;
 use crate::error::{AbortReason, JoinError};
-use crate::executor::OnFull;
+use crate::executor::{ClockWait, OnFull};
 use crate::pool::{Pool, Run};
 use crate::raw_task::{CancelToken, TaskContext, TaskKind, cancellable};
-use crate::runtime::ClockWait;
 use crate::util::budgeted;
 use crate::util::sync::Mutex;
-use crate::wait::Channel;
 
 /// Boxed, so that a large closure is not copied from one stack frame to the next.
 type Producer<T, E> = Box<dyn FnOnce(&Sender<T>) -> Result<(), E> + Send>;

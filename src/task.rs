@@ -11,10 +11,9 @@ use std::time::Duration;
 use tokio::runtime::{Handle, Id};
 
 use crate::config::MAX_THREADS;
-use crate::executor::{OnFull, TokioBackend};
+use crate::executor::{OnFull, TokioBackend, drop_at_shutdown};
 use crate::pool::{Pool, PoolInner};
 use crate::raw_task::{CancelHandle, Flag, TaskKind};
-use crate::runtime;
 use crate::util::sync::Mutex;
 
 #[doc(no_inline)]
@@ -110,7 +109,7 @@ fn find_or_build(runtime: Handle) -> Pool {
     let pool = Pool::new(executor.expect("these settings are valid"));
     pools.insert(runtime.id(), pool.clone());
     drop(pools);
-    runtime::drop_at_shutdown(&runtime, Registration(runtime.id()));
+    drop_at_shutdown(&runtime, Registration(runtime.id()));
     pool
 }
 

@@ -5,7 +5,6 @@ mod join;
 mod rejected;
 
 pub use config::ConfigError;
-pub(crate) use config::check_limits;
 pub(crate) use join::AbortReason;
 pub use join::{JoinError, JoinErrorKind};
 pub use rejected::{RejectReason, Rejected, TrySubmitError};

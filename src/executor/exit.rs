@@ -4,8 +4,7 @@ use std::thread;
 
 use tokio::runtime::Handle;
 
-use super::Executor;
-use crate::runtime;
+use super::{Executor, runtime};
 use crate::util::Hold;
 
 impl Executor {

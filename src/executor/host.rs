@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use super::{Executor, role};
+use super::worker::role;
+use super::{Executor, runtime};
 use crate::error::{AbortReason, JoinErrorKind};
 use crate::raw_task::{CancelOutcome, Flag, Header, TaskHost, TaskKind, TaskRef, Watch};
-use crate::runtime;
 use crate::util::TaskId;
 
 impl TaskHost for Executor {

@@ -1,27 +1,27 @@
 //! Carries out what the [`Scheduler`] decides. The executor owns the threads, reads the clock and
 //! calls user code, all with the scheduler's lock released.
 
+mod abort;
+mod autosize;
 mod backend;
-mod borrowed;
-mod execute;
+mod events;
 mod exit;
 mod hooks;
 mod host;
+mod lock;
 mod milestone;
-mod nested;
-#[cfg(feature = "rayon")]
-mod rayon;
 mod reconfigure;
-mod role;
+mod recorder;
 mod room;
+mod runtime;
 mod shutdown;
-mod sleep;
-mod spawner;
 mod submit;
-mod terminate;
+mod threads;
 mod timer;
 mod worker;
 
+#[cfg(coremax_lock_time)]
+mod lock_time;
 #[cfg(test)]
 mod testing;
 
@@ -32,33 +32,36 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-pub(crate) use self::backend::{Backend, ThreadBackend};
-pub(crate) use self::borrowed::TokioBackend;
-pub(crate) use self::milestone::MilestoneWait;
 #[cfg(feature = "rayon")]
-pub(crate) use self::rayon::RayonBackend;
-pub(crate) use self::role::{current_token, own_pool};
+pub(crate) use self::backend::RayonBackend;
+pub(crate) use self::backend::{Backend, ThreadBackend, TokioBackend};
+pub(crate) use self::milestone::MilestoneWait;
 pub(crate) use self::room::InvokeGuard;
+pub(crate) use self::runtime::{ClockWait, drop_at_shutdown, hold_clock_during};
 pub use self::shutdown::ShutdownReport;
-pub(crate) use self::sleep::Sleep;
 pub(crate) use self::submit::SubmitResult;
+pub(crate) use self::threads::priority;
+pub(crate) use self::timer::Sleep;
+pub(crate) use self::worker::role::{current_token, own_pool};
+pub(crate) use self::worker::{Backoff, Spinner};
 pub(crate) use crate::scheduler::{
     External, Milestone, OnFull, PermitRequest, RejectedTask, UserCode, When,
 };
 
+use self::autosize::Autosizer;
+use self::events::Events;
 use self::hooks::Hooks;
-use self::spawner::{Spawner, ThreadFactory};
-use crate::autosize::Autosizer;
+use self::lock::Core;
+use self::recorder::Recorder;
+use self::threads::{Helpers, Spawner, ThreadFactory, ThreadSet};
+use self::timer::{Deadlines, QueueLimit, SlowTaskHook, Timer, Watchdog};
+use self::worker::{WakeBatch, WorkerRegistry};
 use crate::config::{Config, Cpus, Limits, State};
-use crate::core::Core;
 use crate::metrics::Metrics;
-use crate::observe::{Events, Recorder, SlowTaskHook, Watchdog, WorkerRegistry};
 use crate::raw_task::{Cleanup, PoolShard};
 use crate::scheduler::{Action, Actions, Scheduler};
-use crate::time::{Deadlines, Helpers, QueueLimit, Timer};
 use crate::util::sync::CachePadded;
-use crate::util::{Clock, ThreadSet, WaitGroup, unwind};
-use crate::wait::{Spinner, WakeBatch};
+use crate::util::{Clock, WaitGroup, unwind};
 
 /// What an [`Executor`] is made from: plain values, and the user's code.
 pub(crate) struct Parts {

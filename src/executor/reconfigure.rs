@@ -4,9 +4,9 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use super::Executor;
-use crate::error::{ConfigError, check_limits};
-use crate::settings::Settings;
-use crate::time::{Limit, QueueLimit};
+use super::timer::{Limit, QueueLimit};
+use crate::config::{Settings, check_limits};
+use crate::error::ConfigError;
 
 impl Executor {
     pub(crate) fn settings(&self) -> Settings {

@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::Executor;
-use crate::config::TenantLimits;
+use crate::config::{Key, TenantLimits};
 use crate::error::Rejected;
-use crate::key::Key;
 use crate::raw_task::TaskOptions;
 use crate::scheduler::{External, PermitRequest};
 use crate::util::unwind;

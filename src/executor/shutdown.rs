@@ -2,11 +2,12 @@
 
 use std::mem;
 
-use super::{Executor, hooks, role};
+use super::worker::role;
+use super::{Executor, hooks};
 use crate::error::{AbortReason, JoinErrorKind};
-use crate::local;
 use crate::raw_task::{CancelOutcome, Cleanup, Flag, TaskRef, Unstarted};
 use crate::scheduler::{Actions, External, Scheduler, UserCode};
+use crate::worker_local::storage;
 
 /// How a [`Pool::shutdown_timeout`](crate::Pool::shutdown_timeout) went.
 ///
@@ -113,7 +114,7 @@ impl Executor {
             || !self.timer_thread.is_empty()
             || (out.defers_user_code() && !self.hooks.on_terminated.is_empty());
         // The last thread drops the `WorkerLocal` values that the hooks have built on it.
-        let reap = |pool: &Executor| pool.join_threads(local::drop_all);
+        let reap = |pool: &Executor| pool.join_threads(storage::drop_all);
         if needs_thread && self.spawn_service(threads, "reaper", reap).is_ok() {
             return;
         }
@@ -128,7 +129,7 @@ impl Executor {
     /// A worker's last act. It takes the place of the last thread, if the system has refused that.
     pub(super) fn reap_if_refused(&self) {
         if role::with(|role| mem::take(&mut role.must_reap)) == Some(true) {
-            self.join_threads(local::drop_all);
+            self.join_threads(storage::drop_all);
         }
     }
 

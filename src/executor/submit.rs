@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Executor;
+use super::timer::Limit;
+use super::worker::PoolLoad;
+use super::{Executor, runtime};
 use crate::config::RejectionPolicy;
 use crate::error::{AbortReason, RejectReason, Rejected};
 use crate::raw_task::{Cleanup, Flag, Nesting, TaskContext, TaskOptions, TaskRef};
-use crate::runtime;
 use crate::scheduler::{Actions, AdmitResult, External, OnFull, RejectedTask, When};
-use crate::time::Limit;
 use crate::util::{Timestamp, unwind};
-use crate::wait::PoolLoad;
 
 /// A refusal comes with the task's clean-up. Dropping that drops the captures and resolves the handle.
 pub(crate) type SubmitResult = Result<(), Box<(Rejected, Cleanup)>>;

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::panic::Location;
 use std::time::Duration;
 
+use crate::config::Key;
 use crate::error::JoinErrorKind;
-use crate::key::Key;
 use crate::util::TaskId;
 
 /// A task that has started, as seen by a hook or in a [`WorkerInfo`].

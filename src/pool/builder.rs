@@ -5,11 +5,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::{Growth, Order, Queue, RejectionPolicy, TenantLimits, ThreadPriority};
-use crate::error::{ConfigError, Rejected, check_limits};
+use super::Pool;
+use crate::config::{
+    Growth, Order, Queue, RejectionPolicy, Settings, TenantLimits, ThreadPriority, check_limits,
+};
+use crate::error::{ConfigError, Rejected};
 use crate::executor::{Backend, Executor, Parts, ThreadBackend};
-use crate::pool::Pool;
-use crate::settings::Settings;
 use crate::util::sync::thread;
 
 /// The same as the limit of tokio's blocking pool.

@@ -26,12 +26,11 @@ pub use self::run::Run;
 pub use self::shutdown::{ShutdownTimeout, Termination, TerminationTimeout};
 pub use self::task_builder::TaskBuilder;
 
-use crate::config::State;
+use crate::config::{Settings, State};
 use crate::error::ConfigError;
 use crate::executor::{Executor, Milestone, MilestoneWait, UserCode};
 use crate::metrics::Metrics;
 use crate::raw_task::{PoolShard, TaskContext, TaskOptions};
-use crate::settings::Settings;
 
 /// A pool of threads for blocking work. Clones are cheap and share the pool.
 ///

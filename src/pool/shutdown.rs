@@ -5,11 +5,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use super::Pool;
 use crate::config::State;
-use crate::executor::{Milestone, MilestoneWait, ShutdownReport, Sleep, UserCode};
-use crate::pool::Pool;
+use crate::executor::{ClockWait, Milestone, MilestoneWait, ShutdownReport, Sleep, UserCode};
 use crate::raw_task::Unstarted;
-use crate::runtime::ClockWait;
 use crate::util::sync;
 
 /// After its deadline, `shutdown_timeout` waits this long for destructors and callbacks. It is ample

@@ -5,11 +5,11 @@ use std::fmt;
 use std::panic::Location;
 use std::time::{Duration, Instant};
 
+use super::Pool;
 use super::run::Run;
+use crate::config::Key;
 use crate::error::{Rejected, TrySubmitError};
 use crate::executor::OnFull;
-use crate::key::Key;
-use crate::pool::Pool;
 use crate::raw_task::{Header, JoinHandle, NewTask, Task, TaskKind, TaskOptions, new_boxed_task};
 use crate::util::TaskId;
 

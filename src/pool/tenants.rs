@@ -1,8 +1,7 @@
 //! Changing a tenant's limits while the pool runs.
 
 use super::Pool;
-use crate::config::TenantLimits;
-use crate::key::Key;
+use crate::config::{Key, TenantLimits};
 
 /// # Tenants
 impl Pool {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::header::Header;
+use crate::config::Key;
 use crate::error::AbortReason;
-use crate::key::Key;
 use crate::util::Timestamp;
 
 /// Options for every task that goes through a view of a pool; see [`Pool::with`](crate::Pool::with).

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use super::queue::Cap;
 use super::{Action, RejectedTask, Scheduler, WakeToken};
-use crate::config::{Growth, Limits, State};
+use crate::config::{Growth, Key, Limits, State};
 use crate::error::{AbortReason, RejectReason, Rejected};
-use crate::key::Key;
 use crate::raw_task::TaskKind::{Enqueued, Scheduled};
 use crate::raw_task::{Flag, Header, TaskRef};
 use crate::util::{Seq, Timestamp};

@@ -3,15 +3,11 @@
 mod clock;
 mod coop;
 pub(crate) mod dispatch;
-pub(crate) mod priority;
 mod seq_queue;
 mod sorted;
 pub(crate) mod stack;
 pub(crate) mod sync;
-pub(crate) mod system_thread;
 mod task_id;
-pub(crate) mod thread_name;
-mod thread_set;
 pub(crate) mod unwind;
 mod wait_group;
 
@@ -20,6 +16,5 @@ pub(crate) use coop::{budgeted, poll_again_soon};
 pub(crate) use seq_queue::{Seq, SeqQueue};
 pub(crate) use sorted::{DeadlineQueue, Sorted, merge};
 pub use task_id::TaskId;
-pub(crate) use thread_set::{ThreadMain, ThreadSet};
 pub(crate) use unwind::PanicPayload;
 pub(crate) use wait_group::{Hold, WaitGroup};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::WorkerLocal;
 use super::interrupt::StopDriver;
 use super::retry::Retry;
-use crate::local::Owner;
+use super::storage::Owner;
 
 type Test<V> = Box<dyn Fn(&mut V) -> bool + Send + Sync>;
 type Prepare<V> = Box<dyn Fn(&V) -> StopDriver + Send + Sync>;

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use crate::executor::priority;
 use crate::raw_task::{CancelToken, OnCancel};
 use crate::util::sync::Mutex;
-use crate::util::{priority, unwind};
+use crate::util::unwind;
 
 /// The time between two interrupts. Drivers forget one that comes between two statements.
 const INTERVAL: Duration = Duration::from_millis(100);

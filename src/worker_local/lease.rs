@@ -12,13 +12,12 @@ use tokio::sync::oneshot;
 
 use super::WorkerLocal;
 use super::loan::{Ending, Loan};
+use crate::channel::Channel;
 use crate::error::JoinError;
-use crate::executor::OnFull;
+use crate::executor::{Backoff, OnFull, hold_clock_during};
 use crate::pool::{Pool, Run};
 use crate::raw_task::{CancelToken, Nesting, TaskKind, Watch, cancellable};
-use crate::runtime::hold_clock_during;
 use crate::util::unwind;
-use crate::wait::{Backoff, Channel};
 
 /// # Leases
 impl Pool {

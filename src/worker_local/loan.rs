@@ -8,8 +8,8 @@ use tokio::runtime::Handle;
 
 use super::builder::Shared;
 use super::interrupt::Interrupter;
+use super::storage;
 use crate::executor::{current_token, own_pool};
-use crate::local;
 use crate::raw_task::{CancelToken, runtime_locals_are_gone};
 use crate::util::{Clock, Timestamp, unwind};
 
@@ -41,8 +41,8 @@ impl<'a, V, E> Loan<'a, V, E> {
     /// Takes this thread's value, and builds one if need be. Panics if it is on loan already.
     #[track_caller]
     pub(super) fn take(shared: &'a Shared<V, E>, token: Option<&CancelToken>) -> Result<Self, E> {
-        local::drop_orphans();
-        let stored = local::lend(&shared.owner, own_pool);
+        storage::drop_orphans();
+        let stored = storage::lend(&shared.owner, own_pool);
         let stored = stored.map(|entry| entry.downcast().expect("a slot holds its owner's type"));
         let mut loan = Loan {
             shared,
@@ -84,7 +84,7 @@ impl<'a, V, E> Loan<'a, V, E> {
         if !self.is_used || self.may_keep(ending) {
             self.is_given_back = true;
             let entry: Box<dyn Any> = self.entry.take().expect("a loan has a value");
-            local::give_back(self.shared.owner.id, entry);
+            storage::give_back(self.shared.owner.id, entry);
         }
     }
 
@@ -115,7 +115,7 @@ impl<V, E> Drop for Loan<'_, V, E> {
     fn drop(&mut self) {
         if !self.is_given_back {
             // The slot is removed first, so that the value's destructor finds it free.
-            let _slot = local::remove(self.shared.owner.id);
+            let _slot = storage::remove(self.shared.owner.id);
             self.entry = None;
         }
     }

@@ -5,6 +5,7 @@ mod interrupt;
 mod lease;
 mod loan;
 mod retry;
+pub(crate) mod storage;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,12 +14,12 @@ use self::builder::Shared;
 pub use self::builder::WorkerLocalBuilder;
 pub use self::lease::Lease;
 use self::loan::{Ending, Loan};
-use crate::batch::TaskSet;
+use self::storage::Clearing;
 use crate::error::{JoinError, JoinErrorKind};
-use crate::local::{self, Clearing};
+use crate::executor::hold_clock_during;
+use crate::invoke::TaskSet;
 use crate::pool::Pool;
 use crate::raw_task::{Nesting, TaskKind, Unstarted, cancellable, wait_until_stopped};
-use crate::runtime::hold_clock_during;
 use crate::util::unwind;
 
 /// One lazily built value per thread, such as a database connection.
@@ -169,7 +170,7 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     /// assert!(result.is_err());
     /// ```
     pub fn discard(&self) {
-        local::discard(self.shared.owner.id);
+        storage::discard(self.shared.owner.id);
     }
 
     /// Makes sure that no value which exists now is lent again, as after a change of password.
@@ -229,7 +230,7 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
                 let (local, context) = (local.clone(), pool.current_context());
                 cancellable(move |token| {
                     // On a work-stealing pool this may run inside a task that is using the value.
-                    let build = || match local::has_loans() {
+                    let build = || match storage::has_loans() {
                         true => Ok(()),
                         false => Loan::take(&local.shared, Some(token))
                             .map(|loan| loan.end(Ending::Done)),

@@ -13,7 +13,7 @@ use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use self::format::*;
-use crate::settings::Settings;
+use crate::config::Settings;
 
 /// Being untagged, this reads a value before it asks whether that is null. A plain `Option` would
 /// ask first, and a map of strings has no answer.

@@ -1,6 +1,6 @@
 //! The virtual times of tenants that were forgotten while they were ahead of the others.
 
-use crate::key::{Key, KeyMap};
+use crate::config::{Key, KeyMap};
 
 /// How many debts are kept, in about 100 KB. The largest matter most, and those are kept.
 const MAX_DEBTS: usize = if cfg!(test) { 16 } else { 1024 };

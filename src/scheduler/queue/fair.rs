@@ -15,8 +15,7 @@ use super::debts::Debts;
 use super::heap::IndexedHeap;
 use super::key_table::KeyTable;
 use super::tenant::{Overhang, Rank, Tenant, Wants};
-use crate::config::{Order, TenantLimits};
-use crate::key::Key;
+use crate::config::{Key, Order, TenantLimits};
 use crate::raw_task::Header;
 use crate::util::Timestamp;
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::ops::{Index, IndexMut, Range};
 
-use crate::key::{Key, KeyMap};
+use crate::config::{Key, KeyMap};
 
 // The tests' values let a few keys reach each limit.
 

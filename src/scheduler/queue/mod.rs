@@ -25,8 +25,7 @@ use self::ordered::{SortKey, is_evictable};
 use self::serial::{FirstWaiter, SerialQueue};
 pub(crate) use self::survey::Survey;
 use self::tenant::{Overhang, Tenant};
-use crate::config::{Order, TenantLimits};
-use crate::key::Key;
+use crate::config::{Key, Order, TenantLimits};
 use crate::raw_task::{Header, TaskRef};
 use crate::util::{Seq, Timestamp};
 

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use std::iter;
 
 use super::overload::Overload;
-use crate::config::Order;
-use crate::key::Key;
+use crate::config::{Key, Order};
 use crate::raw_task::{Flag, Header, OnShutdown, TaskKind, TaskOptions, TaskRef};
 use crate::scheduler::admission::Waiter;
 use crate::util::{Seq, Sorted, Timestamp, merge};

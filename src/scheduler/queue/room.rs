@@ -9,7 +9,7 @@ use super::ordered::SortKey;
 use super::serial::{FirstWaiter, SerialQueue};
 use super::tenant::Wants;
 use super::{NEWCOMER, RunQueue};
-use crate::key::Key;
+use crate::config::Key;
 use crate::raw_task::{TaskOptions, TaskRef};
 use crate::scheduler::admission::{Room, Waiter};
 use crate::util::Seq;

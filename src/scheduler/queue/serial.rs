@@ -1,7 +1,7 @@
 //! The tasks of one serial key, which run one at a time in the order of their submission.
 
 use super::ordered::SortKey;
-use crate::key::Key;
+use crate::config::Key;
 use crate::raw_task::TaskRef;
 use crate::util::{Seq, SeqQueue};
 

@@ -1,0 +1,92 @@
+//! The threads that run tasks. This file has a worker's loop.
+
+mod execute;
+mod nested;
+mod registry;
+pub(super) mod role;
+mod slot;
+mod spin;
+mod start;
+mod wake_batch;
+
+use std::time::Duration;
+
+pub(crate) use self::registry::WorkerRegistry;
+pub(crate) use self::slot::WorkerSlot;
+use self::spin::Search;
+pub(crate) use self::spin::{Backoff, PoolLoad, Spinner};
+pub(crate) use self::wake_batch::WakeBatch;
+use super::Executor;
+use crate::raw_task::Nesting;
+use crate::scheduler::{WorkerCommand, WorkerEvent};
+use crate::util::sync::Parker;
+use crate::util::{Seq, Timestamp};
+
+impl Executor {
+    /// A worker's life: it tells the scheduler what it has just done, and does what it is told next.
+    /// From the time that `leave_at` gives, it takes no further task.
+    pub(crate) fn worker_loop(
+        &self,
+        slot: &WorkerSlot,
+        first: Option<Seq>,
+        leave_at: impl Fn() -> Timestamp,
+    ) {
+        let parker = Parker::new();
+        let mut search = Search::default();
+        let mut idle_since = self.clock.now();
+        let mut may_leave = true;
+        let (mut event, mut finished) = (WorkerEvent::Started(first), None);
+        loop {
+            let command = self.next_task(slot, finished.take(), |scheduler| {
+                scheduler.next(event, || Some(parker.unparker()))
+            });
+            event = match command {
+                WorkerCommand::Run(task) => {
+                    slot.do_chores();
+                    let now = self.clock.now();
+                    let idle_for = now.nanos_since(idle_since);
+                    let done = finished.insert(self.run_task(task, slot, now, Nesting::Outermost));
+                    idle_since = done.record.as_ref().map_or(now, |record| record.ended_at);
+                    search.after_task(idle_for, idle_since);
+                    if !may_leave || idle_since < leave_at() {
+                        WorkerEvent::Finished { park: false }
+                    } else {
+                        WorkerEvent::Leaving
+                    }
+                }
+                WorkerCommand::Search => {
+                    let has_work = || self.core.has_work();
+                    let found = search.run(&self.spinner, &self.clock, has_work);
+                    WorkerEvent::Searched { gave_up: !found }
+                }
+                WorkerCommand::Park(sleep_seq, _) if slot.has_chores() => {
+                    // Chores are user code, which may be slow or use up a wake-up that is meant for us.
+                    self.step(|scheduler| scheduler.stand_aside(sleep_seq));
+                    slot.do_chores();
+                    WorkerEvent::Started(None)
+                }
+                WorkerCommand::Park(sleep_seq, keep_alive) => {
+                    let until = keep_alive.map_or(Timestamp::NEVER, |limit| idle_since.plus(limit));
+                    let now = self.clock.now();
+                    if now < until.min(leave_at()) {
+                        parker.park(until.min(leave_at()).timeout_from(now));
+                    }
+                    let now = self.clock.now();
+                    search.after_park(now);
+                    let idle_for = if now < leave_at() {
+                        now.since(idle_since)
+                    } else {
+                        Duration::MAX
+                    };
+                    WorkerEvent::Woke(sleep_seq, idle_for)
+                }
+                WorkerCommand::HandOver if self.backend.start_worker(self, None).is_err() => {
+                    // The runtime is shutting down, and no one else will run the queued tasks.
+                    may_leave = false;
+                    WorkerEvent::Started(None)
+                }
+                WorkerCommand::HandOver | WorkerCommand::Exit => return,
+            };
+        }
+    }
+}

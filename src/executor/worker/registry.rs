@@ -1,0 +1,156 @@
+//! The list of a pool's workers, and the totals of those that have exited.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use slab::Slab;
+
+use super::WorkerSlot;
+use crate::config::Key;
+use crate::executor::threads::SystemThread;
+use crate::metrics::{HighWater, Metrics, NameMetrics, Outcomes, Timings, duration_from_nanos};
+use crate::raw_task::TaskRef;
+use crate::util::sync::Mutex;
+use crate::util::{TaskId, Timestamp};
+
+/// What the workers have done so far, and what they are doing.
+#[derive(Default)]
+pub(crate) struct Activity {
+    /// How many tasks they have run to their end, and how long those took in all.
+    pub(crate) completed: u64,
+    pub(crate) run_time: Duration,
+    /// When each busy worker began its task.
+    pub(crate) starts: Vec<Timestamp>,
+    pub(crate) busy_threads: Vec<SystemThread>,
+}
+
+#[derive(Default)]
+pub(crate) struct WorkerRegistry {
+    /// Shared by the tasks that run outside the workers.
+    pub(crate) external_slot: Arc<WorkerSlot>,
+    state: Mutex<RegistryState>,
+    reported_busy_time: HighWater,
+}
+
+#[derive(Default)]
+struct RegistryState {
+    slots: Slab<Arc<WorkerSlot>>,
+    exited_outcomes: Outcomes,
+    exited_timings: Timings,
+}
+
+impl WorkerRegistry {
+    /// Adds a slot, and returns the key that removes it.
+    pub(crate) fn add(&self, name: String) -> (usize, Arc<WorkerSlot>) {
+        let slot = Arc::new(WorkerSlot::new(name));
+        (self.state.lock().slots.insert(Arc::clone(&slot)), slot)
+    }
+
+    pub(crate) fn remove(&self, key: usize) {
+        let mut state = self.state.lock();
+        let slot = state.slots.remove(key);
+        state.exited_outcomes.add(&slot.counters);
+        state.exited_timings.add(&slot.state.lock().timings);
+    }
+
+    /// Every task that has been taken and is not finished, each with its worker.
+    pub(crate) fn tasks(&self) -> Vec<(TaskRef, Arc<WorkerSlot>)> {
+        let mut tasks = Vec::new();
+        self.for_each_slot(|slot| {
+            let with_slot = |task| (Arc::clone(task), Arc::clone(slot));
+            tasks.extend(slot.state.lock().tasks.iter().map(with_slot));
+        });
+        tasks
+    }
+
+    /// The tenants of the tasks that wait for the worker of `slot`, through any chain of joins.
+    pub(crate) fn tenants_waiting_for(&self, slot: &WorkerSlot) -> Vec<Key> {
+        let mut joiners = Vec::new();
+        self.for_each_slot(|other| {
+            let state = other.state.lock();
+            joiners.extend(state.joined.map(|joined| (joined, state.tasks.clone())));
+        });
+        let (mut waiting, mut tenants) = (slot.state.lock().tasks.clone(), Vec::new());
+        while let Some(task) = waiting.pop() {
+            let task = task.header();
+            tenants.extend(task.options().tenant_key().cloned());
+            // The join of an aborted task has returned, although the task is still running.
+            let waits = |(joined, _): &mut (TaskId, _)| *joined == task.id && !task.is_aborted();
+            waiting.extend(joiners.extract_if(.., waits).flat_map(|(_, tasks)| tasks));
+        }
+        tenants
+    }
+
+    pub(crate) fn slots(&self) -> Vec<Arc<WorkerSlot>> {
+        let state = self.state.lock();
+        Vec::from_iter(state.slots.iter().map(|(_, slot)| Arc::clone(slot)))
+    }
+
+    fn for_each_slot(&self, mut f: impl FnMut(&Arc<WorkerSlot>)) {
+        self.state.lock().slots.iter().for_each(|(_, slot)| f(slot));
+        f(&self.external_slot);
+    }
+
+    /// Returns once every task that the scheduler has seen finish is published. That happens under
+    /// the slot's lock.
+    pub(crate) fn wait_for_publishing(&self) {
+        self.for_each_slot(|slot| drop(slot.state.lock()));
+    }
+
+    /// The part of the metrics that the slots hold.
+    pub(crate) fn snapshot(&self, now: Timestamp, by_name: Vec<NameMetrics>) -> Metrics {
+        // Copied in one step, so that a worker that leaves meanwhile is counted exactly once.
+        let state = self.state.lock();
+        let slots = Vec::from_iter(state.slots.iter().map(|(_, slot)| Arc::clone(slot)));
+        let mut metrics = Metrics {
+            outcomes: state.exited_outcomes.clone(),
+            timings: state.exited_timings.clone(),
+            by_name,
+            ..Metrics::default()
+        };
+        drop(state);
+        self.external_slot.snapshot(now, &mut metrics);
+        for slot in slots {
+            let worker = slot.snapshot(now, &mut metrics);
+            metrics.active += usize::from(worker.current_task.is_some());
+            metrics.workers.push(worker);
+        }
+        metrics.busy_time += duration_from_nanos(metrics.timings.busy_nanos);
+        self.reported_busy_time.raise(&mut metrics.busy_time);
+        metrics
+    }
+
+    /// The outcomes that the workers have counted.
+    pub(crate) fn outcomes(&self) -> Outcomes {
+        let state = self.state.lock();
+        let mut outcomes = state.exited_outcomes.clone();
+        outcomes.add(&self.external_slot.counters);
+        for (_, slot) in &state.slots {
+            outcomes.add(&slot.counters);
+        }
+        outcomes
+    }
+
+    pub(crate) fn activity(&self) -> Activity {
+        let state = self.state.lock();
+        let mut activity = Activity::default();
+        activity.add(&state.exited_timings);
+        for (_, slot) in &state.slots {
+            let state = slot.state.lock();
+            activity.add(&state.timings);
+            let task = state.tasks.first().map(|task| task.header());
+            if let Some(task) = task.filter(|task| task.has_started()) {
+                activity.starts.push(task.started_at());
+                activity.busy_threads.extend(slot.thread.get());
+            }
+        }
+        activity
+    }
+}
+
+impl Activity {
+    fn add(&mut self, timings: &Timings) {
+        self.completed += timings.run_time.count();
+        self.run_time = self.run_time.saturating_add(timings.run_time.sum());
+    }
+}

@@ -1,0 +1,134 @@
+//! What one worker is running and has run, on cache lines that only it writes.
+
+use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use crate::config::Key;
+use crate::executor::threads::SystemThread;
+use crate::metrics::{Counters, Metrics, TaskInfo, Timings, WorkerInfo};
+use crate::raw_task::{FinishedTask, TaskRef, Unstarted};
+use crate::util::sync::Mutex;
+use crate::util::{TaskId, Timestamp};
+use crate::worker_local::storage;
+
+/// One worker's tasks and statistics.
+///
+/// Locks are taken in this order: registry, slot, and then the scheduler's or a task's.
+#[derive(Default)]
+pub(crate) struct WorkerSlot {
+    pub(crate) name: String,
+    pub(crate) counters: Counters,
+    /// The system's id of the worker's thread, where the system has a use for one.
+    pub(crate) thread: OnceLock<SystemThread>,
+    pub(crate) state: Mutex<SlotState>,
+    /// Work that must run on this very thread, and whether there is any.
+    chores: Mutex<Vec<Unstarted>>,
+    has_chores: AtomicBool,
+}
+
+#[derive(Default)]
+pub(crate) struct SlotState {
+    /// The tasks taken here and not yet finished, outermost first.
+    pub(crate) tasks: Vec<TaskRef>,
+    /// The task that this worker last waited for in `blocking_join`.
+    pub(crate) joined: Option<TaskId>,
+    pub(super) timings: Timings,
+}
+
+impl SlotState {
+    /// The tenants of the tasks that this worker is in the middle of.
+    pub(crate) fn tenants(&self) -> impl Iterator<Item = Key> {
+        let tenant = |task: &TaskRef| task.header().options().tenant_key().cloned();
+        self.tasks.iter().filter_map(tenant)
+    }
+
+    /// Removes a task, and records its times if it ran.
+    pub(crate) fn remove(&mut self, finished: &FinishedTask, is_external: bool) {
+        let is_it = |task: &TaskRef| Arc::ptr_eq(task, &finished.task);
+        if let Some(index) = self.tasks.iter().rposition(is_it) {
+            self.tasks.remove(index);
+        }
+        if let Some(record) = &finished.record {
+            self.timings.queue_wait.record(record.queue_wait_nanos);
+            self.timings.run_time.record(record.run_nanos);
+            // The time of a task that ran inside another is part of that other's.
+            if is_external || self.tasks.is_empty() {
+                self.timings.busy_nanos += u128::from(record.run_nanos);
+            }
+            if let Some(name) = finished.task.header().name_entry() {
+                *name.busy_time.lock() += Duration::from_nanos(record.run_nanos);
+            }
+        }
+    }
+}
+
+impl WorkerSlot {
+    pub(super) fn new(name: String) -> WorkerSlot {
+        WorkerSlot {
+            name,
+            ..WorkerSlot::default()
+        }
+    }
+
+    pub(crate) fn add_chore(&self, chore: Unstarted) {
+        self.chores.lock().push(chore);
+        self.has_chores.store(true, SeqCst);
+    }
+
+    pub(crate) fn has_chores(&self) -> bool {
+        self.has_chores.load(SeqCst) || storage::has_orphans()
+    }
+
+    /// The worker calls this before each task, and instead of parking.
+    pub(crate) fn do_chores(&self) {
+        storage::drop_orphans();
+        if self.has_chores.load(SeqCst) && self.has_chores.swap(false, SeqCst) {
+            let chores = mem::take(&mut *self.chores.lock());
+            chores.into_iter().for_each(Unstarted::run);
+        }
+    }
+
+    pub(super) fn snapshot(&self, now: Timestamp, metrics: &mut Metrics) -> WorkerInfo {
+        metrics.outcomes.add(&self.counters);
+        let state = self.state.lock();
+        metrics.timings.add(&state.timings);
+        let mut tasks = state.tasks.clone();
+        drop(state);
+
+        tasks.retain(|task| task.header().has_started());
+        for (depth, task) in tasks.iter().enumerate() {
+            metrics.running_cancelled += usize::from(task.header().is_aborted());
+            let run_time = now.since(task.header().started_at());
+            metrics.longest_running = metrics.longest_running.max(run_time);
+            if depth == 0 || self.is_external() {
+                metrics.busy_time += run_time;
+            }
+            let (index, names) = (task.header().name_index(), &mut metrics.by_name);
+            if let Ok(at) = names.binary_search_by_key(&index, |name| Some(name.index)) {
+                names[at].busy_time += run_time;
+            }
+        }
+        self.describe(tasks.last(), now)
+    }
+
+    /// Describes this worker, with `task` as its current one.
+    pub(crate) fn describe(&self, task: Option<&TaskRef>, now: Timestamp) -> WorkerInfo {
+        let current_task = task.map(|task| TaskInfo {
+            run_time: Some(now.since(task.header().started_at())),
+            outcome: task.abort_reason().map(|reason| Err(reason.kind())),
+            ..task.header().info()
+        });
+        WorkerInfo {
+            name: self.name.clone(),
+            completed: self.state.lock().timings.run_time.count(),
+            current_task,
+        }
+    }
+
+    /// Whether this is the slot that tasks outside the workers share. It alone has no name.
+    pub(crate) fn is_external(&self) -> bool {
+        self.name.is_empty()
+    }
+}
