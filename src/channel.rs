@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::executor::Spinner;
 use crate::util::sync::{self, Condvar, Mutex, MutexGuard};
-use crate::util::{Clock, Timestamp, unwind};
+use crate::util::{Clock, Timestamp, mark, unwind};
 
 /// A sender that finds the channel full waits until it is half empty, or for this long. If it went
 /// on at the first free place, the two threads would take turns, or fight for the lock, at every item.
@@ -161,6 +161,7 @@ impl<T> Channel<T> {
         until: Timestamp,
     ) -> Locked<'a, T> {
         while !is_met(&state) {
+            mark("blocked");
             state.awaited = Some(is_met);
             state = match until.timeout_from(Clock::default().now()) {
                 None => sync::wait(&self.changed, state),

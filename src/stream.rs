@@ -97,7 +97,8 @@ impl Pool {
         let task = cancellable(move |token| {
             let on_cancel = Arc::clone(&shared);
             let _wake = token.wake_on_cancel(move || on_cancel.close());
-            let (channel, token) = (shared, token.clone());
+            let channel = shared;
+            let token = token.clone();
             produce(&Sender { channel, token })
         });
         TaskStream {

@@ -26,7 +26,8 @@ impl Error for ConfigError {}
 
 impl ConfigError {
     pub(crate) fn new(pool: &str, message: impl Into<String>) -> ConfigError {
-        let (pool, message) = (pool.to_owned(), message.into());
+        let pool = pool.to_owned();
+        let message = message.into();
         ConfigError { pool, message }
     }
 

@@ -1,7 +1,7 @@
 //! The one way to end a task early: for a cancel, a timeout, a refusal or a shutdown.
 
 use super::Executor;
-use super::threads::Job;
+use super::threads::DeferredCall;
 use crate::error::AbortReason;
 use crate::raw_task::{CancelOutcome, Cleanup, Flag, TaskHost, TaskRef};
 use crate::scheduler::Actions;
@@ -9,13 +9,14 @@ use crate::scheduler::Actions;
 impl Executor {
     /// Makes `reason` the task's outcome, unless it has one, and frees its deadline and its place.
     /// The caller must apply the actions. If they defer user code, it must then call `clean_up`.
-    pub(super) fn terminate_task(
+    pub(super) fn abort_task(
         &self,
         task: TaskRef,
         reason: AbortReason,
         out: &mut Actions,
     ) -> Cleanup {
-        let (kind, is_rejection) = (reason.kind(), matches!(reason, AbortReason::Rejected(_)));
+        let kind = reason.kind();
+        let is_rejection = matches!(reason, AbortReason::Rejected(_));
         let mut cleanup = task.abort(reason);
         let header = cleanup.task.header();
         let was_unstarted = cleanup.outcome == CancelOutcome::BeforeStart;
@@ -24,7 +25,7 @@ impl Executor {
         self.clear_deadline(header);
         if was_unstarted && header.flags.has(Flag::Submitted) {
             let is_deferred = out.defers_user_code() && cleanup.has_user_code;
-            let was_early = self.core.step(out, |scheduler| {
+            let was_early = self.lock.step(out, |scheduler| {
                 if is_deferred {
                     scheduler.begin_cleanup(header.options().tenant_key());
                 }
@@ -43,14 +44,15 @@ impl Executor {
         cleanup
     }
 
-    /// Reports the task if it was refused and runs its clean-up, or returns a job that does so.
-    pub(super) fn clean_up(&self, mut cleanup: Cleanup, out: &Actions) -> Option<Job> {
+    /// Reports the task if it was refused and runs its clean-up, or returns a call that does so.
+    pub(super) fn clean_up(&self, mut cleanup: Cleanup, out: &Actions) -> Option<DeferredCall> {
         if !(out.defers_user_code() && cleanup.has_user_code) {
             self.report_if_rejected(&cleanup);
             return None;
         }
-        let (pool, is_urgent) = (self.arc(), cleanup.outcome == CancelOutcome::WhileRunning);
-        Some(Job::new(is_urgent, move || {
+        let pool = self.arc();
+        let is_urgent = cleanup.outcome == CancelOutcome::WhileRunning;
+        Some(DeferredCall::new(is_urgent, move || {
             pool.report_if_rejected(&cleanup);
             let tenant = cleanup.task.header().options().tenant_key().cloned();
             cleanup.run(|| pool.step(|scheduler| scheduler.end_cleanup(tenant.as_ref())));

@@ -198,7 +198,8 @@ pub(crate) struct Throttle(AtomicU64);
 impl Throttle {
     /// Returns true to one caller in each interval.
     pub(crate) fn claim(&self, now: Timestamp, interval: Duration) -> bool {
-        let (next, after) = (self.0.load(Relaxed), now.plus(interval).0);
+        let next = self.0.load(Relaxed);
+        let after = now.plus(interval).0;
         next <= now.0 && (self.0.compare_exchange(next, after, Relaxed, Relaxed)).is_ok()
     }
 }

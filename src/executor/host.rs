@@ -13,7 +13,7 @@ use crate::util::TaskId;
 
 impl TaskHost for Executor {
     fn cancel(&self, task: TaskRef, reason: AbortReason) -> CancelOutcome {
-        let cleanup = self.with_actions(|out| self.terminate_task(task, reason, out));
+        let cleanup = self.with_actions(|out| self.abort_task(task, reason, out));
         cleanup.outcome
     }
 

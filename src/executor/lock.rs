@@ -7,14 +7,14 @@ use crate::util::sync::{AtomicBool, CachePadded, Mutex};
 
 /// The only way to the [`Scheduler`]. So every change of the scheduler ends in its `rebalance`, and
 /// its invariants hold whenever it is unlocked.
-pub(crate) struct Core {
+pub(crate) struct SchedulerLock {
     scheduler: CachePadded<Mutex<Scheduler>>,
     has_work: CachePadded<AtomicBool>,
 }
 
-impl Core {
-    pub(crate) fn new(scheduler: Scheduler) -> Core {
-        Core {
+impl SchedulerLock {
+    pub(crate) fn new(scheduler: Scheduler) -> SchedulerLock {
+        SchedulerLock {
             scheduler: CachePadded::new(Mutex::new(scheduler)),
             has_work: CachePadded::new(AtomicBool::new(false)),
         }

@@ -19,7 +19,8 @@ impl TimedStep {
 
 impl Drop for TimedStep {
     fn drop(&mut self) {
-        let (held, mut times) = (self.0.elapsed(), TIMES.take());
+        let held = self.0.elapsed();
+        let mut times = TIMES.take();
         times.push(held);
         if times.len() == STEPS_PER_REPORT {
             times.sort();

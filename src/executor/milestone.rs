@@ -30,7 +30,8 @@ impl Future for MilestoneWait {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let (milestone, waiting) = (self.milestone, self.waiting);
+        let milestone = self.milestone;
+        let waiting = self.waiting;
         if milestone == Milestone::Idle && waiting.is_none() {
             self.executor.queue_due_tasks();
         }

@@ -51,7 +51,7 @@ pub(crate) use crate::scheduler::{
 use self::autosize::Autosizer;
 use self::events::Events;
 use self::hooks::Hooks;
-use self::lock::Core;
+use self::lock::SchedulerLock;
 use self::recorder::Recorder;
 use self::threads::{Helpers, Spawner, ThreadFactory, ThreadSet};
 use self::timer::{Deadlines, QueueLimit, SlowTaskHook, Timer, Watchdog};
@@ -98,7 +98,7 @@ impl Parts {
 
 /// Joins a pool's parts. No part refers back to the executor, so each can be read on its own.
 pub(crate) struct Executor {
-    core: Core,
+    lock: SchedulerLock,
     pub(crate) name: Arc<str>,
     pub(crate) config: Config,
     pub(crate) clock: Clock,
@@ -148,7 +148,7 @@ impl Executor {
         );
         let events = Arc::new(Events::new(Arc::clone(&name)));
         Arc::new_cyclic(|this| Executor {
-            core: Core::new(scheduler),
+            lock: SchedulerLock::new(scheduler),
             name,
             config,
             clock: parts.clock,
@@ -192,12 +192,12 @@ impl Executor {
     }
 
     pub(crate) fn state(&self) -> State {
-        self.core.read(Scheduler::state)
+        self.lock.read(Scheduler::state)
     }
 
     pub(crate) fn metrics(&self) -> Metrics {
         let now = self.clock.now();
-        self.recorder.snapshot(&self.core, &self.registry, now)
+        self.recorder.snapshot(&self.lock, &self.registry, now)
     }
 
     /// How many tasks have panicked so far.
@@ -211,7 +211,7 @@ impl Executor {
 
     /// Takes one step, and applies its actions.
     fn step<R>(&self, f: impl FnOnce(&mut Scheduler) -> R) -> R {
-        self.with_actions(|out| self.core.step(out, f))
+        self.with_actions(|out| self.lock.step(out, f))
     }
 
     /// Calls `f`, and then applies the actions that it has left.
@@ -231,15 +231,16 @@ impl Executor {
     /// Applies every action, and only then runs the clean-ups, so that slow user code delays no
     /// wake-up. An action may add more, so a long run of spawn failures does not recurse.
     fn apply_then_clean_up(&self, out: &mut Actions, mut cleanups: Vec<Cleanup>) {
-        let (mut must_terminate, mut jobs) = (false, Vec::new());
+        let mut must_terminate = false;
+        let mut calls = Vec::new();
         while !out.list.is_empty() {
             for action in mem::take(&mut out.list) {
                 match action {
                     Action::Unpark(token) => self.backend.wake(self, token),
                     Action::Recheck(worker) => worker.unpark(),
-                    Action::StartWorker(first) => jobs.extend(self.start_worker(first, out)),
+                    Action::StartWorker(first) => calls.extend(self.start_worker(first, out)),
                     Action::Wake(waker) => unwind::wake(Some(waker)),
-                    Action::Abort(task, why) => cleanups.push(self.terminate_task(task, why, out)),
+                    Action::Abort(task, why) => cleanups.push(self.abort_task(task, why, out)),
                     Action::ArmTimer(at) => {
                         if let Err(rejected) = self.start_timer(at) {
                             self.reject_timers(&rejected, out);
@@ -253,9 +254,9 @@ impl Executor {
             }
         }
         for cleanup in cleanups {
-            jobs.extend(self.clean_up(cleanup, out));
+            calls.extend(self.clean_up(cleanup, out));
         }
-        self.defer(jobs);
+        self.defer(calls);
         if must_terminate {
             self.terminate_pool(out);
         }

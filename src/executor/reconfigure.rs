@@ -4,13 +4,13 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use super::Executor;
-use super::timer::{Limit, QueueLimit};
+use super::timer::{DeadlineKind, QueueLimit};
 use crate::config::{Settings, check_limits};
 use crate::error::ConfigError;
 
 impl Executor {
     pub(crate) fn settings(&self) -> Settings {
-        let limits = self.core.read(|scheduler| *scheduler.limits());
+        let limits = self.lock.read(|scheduler| *scheduler.limits());
         Settings {
             core_threads: Some(limits.core),
             max_threads: Some(limits.max),
@@ -30,12 +30,14 @@ impl Executor {
 
     /// Makes every change in one step, or none if the result would be invalid.
     pub(crate) fn reconfigure(&self, settings: &Settings) -> Result<(), ConfigError> {
-        let (order, priority) = (self.config.order, self.config.thread_priority);
+        let order = self.config.order;
+        let priority = self.config.thread_priority;
         self.check_unchanged("order", order, settings.order)?;
         self.check_unchanged("thread_priority", priority, settings.thread_priority)?;
         let old_limit = self.queue_limit.get();
         let tasks = self.step(|scheduler| {
-            let (old, mut new) = (*scheduler.limits(), *scheduler.limits());
+            let old = *scheduler.limits();
+            let mut new = *scheduler.limits();
             settings.apply_to(&mut new);
             if !new.has_own_core {
                 new.core = new.core.min(new.max);
@@ -54,7 +56,8 @@ impl Executor {
             let is_new_limit = self.queue_limit.update(settings.max_queue_wait);
             Ok(is_new_limit.then(|| scheduler.stored_tasks()))
         })?;
-        let (tasks, now) = (tasks.unwrap_or_default(), self.clock.now());
+        let tasks = tasks.unwrap_or_default();
+        let now = self.clock.now();
         for task in tasks
             .into_iter()
             .filter(|task| QueueLimit::applies_to(task.header()))
@@ -62,7 +65,7 @@ impl Executor {
             let since = || QueueLimit::counts_from(task.header(), old_limit, now);
             let (at, _) = self.queue_limit.first_deadline(task.header(), since);
             // The task may start meanwhile, and must then keep the entry for its own timeout.
-            if let Err(rejected) = self.set_deadline(&task, at, Limit::Start)
+            if let Err(rejected) = self.set_deadline(&task, at, DeadlineKind::Start)
                 && task.forbid_start()
             {
                 task.cancel(rejected.into());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::lock::Core;
+use super::lock::SchedulerLock;
 use super::worker::WorkerRegistry;
 use crate::config::{Cpus, KeyMap};
 use crate::error::JoinErrorKind;
@@ -51,7 +51,7 @@ impl Recorder {
 
     pub(crate) fn snapshot(
         &self,
-        core: &Core,
+        lock: &SchedulerLock,
         workers: &WorkerRegistry,
         now: Timestamp,
     ) -> Metrics {
@@ -67,14 +67,14 @@ impl Recorder {
         // The submissions are read after the outcomes, so that the outcomes never outnumber them.
         metrics.submitted = self.counters.iter().map(|shard| shard.submitted()).sum();
         metrics.abandoned_wait = self.abandoned_wait.lock().clone();
-        read_gauges(core, now, &mut metrics);
+        read_gauges(lock, now, &mut metrics);
         metrics
     }
 }
 
 /// Reads the gauges. With many tenants or keys it takes the lock several times, so that tasks go on.
-fn read_gauges(core: &Core, now: Timestamp, metrics: &mut Metrics) {
-    let mut survey = core.read(|scheduler| {
+fn read_gauges(lock: &SchedulerLock, now: Timestamp, metrics: &mut Metrics) {
+    let mut survey = lock.read(|scheduler| {
         scheduler.write_gauges(now, metrics);
         scheduler.survey(usize::MAX)
     });
@@ -86,7 +86,7 @@ fn read_gauges(core: &Core, now: Timestamp, metrics: &mut Metrics) {
         if survey.rest == 0 {
             break;
         }
-        survey = core.read(|scheduler| scheduler.survey(survey.rest));
+        survey = lock.read(|scheduler| scheduler.survey(survey.rest));
     }
     metrics.tenants = tenants.into_values().rev().collect();
 }

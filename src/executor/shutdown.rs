@@ -44,7 +44,7 @@ impl Executor {
         let mut out = Actions::new(user_code);
         let now = self.clock.now();
         let shut_down = |scheduler: &mut Scheduler| scheduler.shutdown(now);
-        if self.core.step(&mut out, shut_down) {
+        if self.lock.step(&mut out, shut_down) {
             self.finish_closing(&mut out, Vec::new());
         }
         self.apply(&mut out);
@@ -54,7 +54,7 @@ impl Executor {
     /// code is deferred, the helpers drop those tasks, and none is returned.
     pub(crate) fn stop(&self, user_code: UserCode) -> (Vec<Unstarted>, ShutdownReport) {
         let mut out = Actions::new(user_code);
-        let stored = self.core.step(&mut out, Scheduler::stop);
+        let stored = self.lock.step(&mut out, Scheduler::stop);
         // A task that a worker has taken but not begun is returned like any other.
         let mut taken = Vec::from_iter(self.registry.tasks().into_iter().map(|(task, _)| task));
         taken.sort_by_key(|task| task.header().seq());
@@ -62,7 +62,7 @@ impl Executor {
             task.header().has_started() && !task.header().flags.has(Flag::Stopped)
         };
         let mut report = ShutdownReport {
-            refused: self.core.read(|scheduler| scheduler.refused),
+            refused: self.lock.read(|scheduler| scheduler.refused),
             still_running: taken.iter().filter(is_running).count(),
             ..ShutdownReport::default()
         };
@@ -71,14 +71,16 @@ impl Executor {
             return (Vec::new(), report);
         };
 
-        let (mut unstarted, mut cleanups) = (Vec::new(), Vec::new());
+        let mut unstarted = Vec::new();
+        let mut cleanups = Vec::new();
         for task in taken.into_iter().chain(stored) {
             let header = task.header();
             if let Some(job) = header.job() {
                 job.interrupt(AbortReason::SHUTDOWN);
             } else if task.mark_returned() {
                 report.never_started += 1;
-                let (kind, now) = (JoinErrorKind::Shutdown, self.clock.now());
+                let kind = JoinErrorKind::Shutdown;
+                let now = self.clock.now();
                 self.recorder.record_abandoned(header, kind, now);
                 if !out.defers_user_code() {
                     self.clear_deadline(header);
@@ -86,7 +88,7 @@ impl Executor {
                     continue;
                 }
             }
-            let cleanup = self.terminate_task(task, AbortReason::SHUTDOWN, &mut out);
+            let cleanup = self.abort_task(task, AbortReason::SHUTDOWN, &mut out);
             report.interrupted += usize::from(cleanup.outcome == CancelOutcome::WhileRunning);
             cleanups.push(cleanup);
         }
@@ -99,7 +101,7 @@ impl Executor {
     /// Applies what closing the pool has left, and only then lets the pool terminate.
     fn finish_closing(&self, out: &mut Actions, cleanups: Vec<Cleanup>) {
         self.apply_then_clean_up(out, cleanups);
-        self.core
+        self.lock
             .step(out, |scheduler| scheduler.end_external(External::Caller));
         self.apply(out);
     }
@@ -145,7 +147,7 @@ impl Executor {
             if self.spawner.threads.is_empty() {
                 break;
             }
-            // The timer's last tick started a helper, whose job may take any time.
+            // The timer's last tick started a helper, whose call may take any time.
             self.timer.reopen();
             self.arm_timer(self.clock.now());
             self.spawner.threads.join_all();

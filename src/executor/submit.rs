@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::timer::Limit;
+use super::timer::DeadlineKind;
 use super::worker::PoolLoad;
 use super::{Executor, runtime};
 use crate::config::RejectionPolicy;
@@ -80,7 +80,7 @@ impl Executor {
         let since = || ready_at.max(self.clock.now());
         let (at, limit) = match self.queue_limit.of(header) {
             // That deadline would have passed already, so `admit` applies this limit instead.
-            Some(Duration::ZERO) => (header.expires_at(), Limit::End),
+            Some(Duration::ZERO) => (header.expires_at(), DeadlineKind::End),
             _ => self.queue_limit.first_deadline(header, since),
         };
         if at == Timestamp::NEVER {
@@ -104,7 +104,7 @@ impl Executor {
         let impatient =
             (self.queue_limit.of(task.header()) == Some(Duration::ZERO)).then(|| Arc::clone(&task));
         let mut out = Actions::default();
-        let (result, load, too_late) = self.core.step(&mut out, |scheduler| {
+        let (result, load, too_late) = self.lock.step(&mut out, |scheduler| {
             let before = impatient.as_ref().map(|_| scheduler.backlog());
             let result = scheduler.admit(task, when, now);
             let load = PoolLoad {
@@ -156,7 +156,7 @@ impl Executor {
     #[cold]
     fn apply_policy(&self, full: RejectedTask) -> Result<(), RejectedTask> {
         self.report(&full.task, &full.rejected);
-        let policy = self.core.read(|scheduler| scheduler.limits().rejection);
+        let policy = self.lock.read(|scheduler| scheduler.limits().rejection);
         let ask_hook = || Some(self.hooks.choose_policy.as_ref()?(&full.rejected));
         let policy = policy.or_else(|| unwind::contain("a rejection_with hook", ask_hook)?);
         let now = self.clock.now();
@@ -179,7 +179,7 @@ impl Executor {
     #[cold]
     pub(crate) fn reject(&self, RejectedTask { task, rejected }: RejectedTask) -> Cleanup {
         self.report(&task, &rejected);
-        self.with_actions(|out| self.terminate_task(task, rejected.into(), out))
+        self.with_actions(|out| self.abort_task(task, rejected.into(), out))
     }
 
     /// Logs a refusal and calls the `on_reject` hooks, at most once for each task.

@@ -16,7 +16,7 @@ impl Executor {
     /// Whether every worker is parked and no scheduled task is due.
     #[cfg(not(coremax_model))]
     pub(crate) fn is_at_rest(&self) -> bool {
-        self.core
+        self.lock
             .read(|scheduler| scheduler.is_at_rest(self.clock.now()))
     }
 }

@@ -79,7 +79,8 @@ impl PoolList {
             self.prune_at = 2 * self.by_name.len();
             self.by_name.shrink_to(self.prune_at);
         }
-        let (clones, executor) = (pool.downgrade(), Arc::downgrade(pool.executor()));
+        let clones = pool.downgrade();
+        let executor = Arc::downgrade(pool.executor());
         let name = Arc::clone(&pool.executor().name);
         self.by_name.shift_remove(&name);
         self.by_name
@@ -238,7 +239,8 @@ impl Source {
 fn encode_histogram(mut encoder: MetricEncoder, histogram: &Histogram) -> fmt::Result {
     let is_exported = |nanos: u128| nanos.is_power_of_two() && BOUNDS_NANOS.contains(&nanos);
     // The encoder does the accumulating itself.
-    let (mut buckets, mut below) = (Vec::new(), 0);
+    let mut buckets = Vec::new();
+    let mut below = 0;
     for (bound, count) in histogram.buckets() {
         if is_exported(bound.as_nanos()) {
             buckets.push((bound.as_secs_f64(), count - below));

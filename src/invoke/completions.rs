@@ -54,7 +54,8 @@ impl<T> Completions<T> {
     }
 
     pub(crate) fn push(&mut self, handle: JoinHandle<T>) {
-        let (number, report) = (self.added, self.finished.0.clone());
+        let number = self.added;
+        let report = self.finished.0.clone();
         self.added += 1;
         let waker = Waker::from(Arc::new(CompletionWaker { number, report }));
         let mut cx = Context::from_waker(&waker);

@@ -73,7 +73,8 @@ impl<T> BatchSubmitter<T> {
             }
             let next = self.pending.pop_front();
             if self.pending.is_empty() {
-                (self.draining, self.waiting) = (None, None);
+                self.draining = None;
+                self.waiting = None;
             }
             Poll::Ready(next.map(|(_, handle)| handle))
         })
@@ -132,7 +133,9 @@ impl<T> BatchSubmitter<T> {
 
     /// Ends the tasks that the pool has yet to take.
     pub(super) fn cancel_all(&mut self, reason: &AbortReason) {
-        (self.waiter, self.draining, self.waiting) = (None, None, None);
+        self.waiter = None;
+        self.draining = None;
+        self.waiting = None;
         self.has_ended = true;
         for (_, handle) in &self.pending {
             handle.cancel_with(reason);

@@ -86,7 +86,8 @@ pub(crate) struct NameEntry {
 impl NameTable {
     pub(crate) fn index_of(&self, name: &str) -> NameIndex {
         let names = self.names.read().unwrap_or_else(PoisonError::into_inner);
-        let (mut known, has_room) = (names.get_index_of(name), names.len() < MAX_NAMES);
+        let mut known = names.get_index_of(name);
+        let has_room = names.len() < MAX_NAMES;
         drop(names);
         if known.is_none() && has_room && name != OTHER {
             // Threads that race for the last place may add a few names too many. Those get no place.
@@ -107,7 +108,8 @@ impl NameTable {
     /// The metrics of each name. Their busy times leave out the tasks that are still running.
     pub(crate) fn snapshot(&self) -> Vec<NameMetrics> {
         let metrics = |position: usize| {
-            let ((name, entry), mut outcomes) = (self.places[position].get()?, Outcomes::default());
+            let (name, entry) = self.places[position].get()?;
+            let mut outcomes = Outcomes::default();
             outcomes.add(&entry.counters);
             Some(NameMetrics {
                 name: name.to_string(),

@@ -49,8 +49,11 @@ impl PeriodicJob {
     pub(super) fn advance_to(&self, run: &TaskRef) -> bool {
         let mut guard = self.join.lock();
         let is_live = guard.state.stage == Stage::Live;
-        let _previous = is_live.then(|| guard.state.run.replace(Arc::clone(run)));
-        drop(guard);
+        if is_live {
+            let previous = guard.state.run.replace(Arc::clone(run));
+            drop(guard);
+            drop(previous);
+        }
         is_live
     }
 
@@ -117,7 +120,8 @@ impl JobListener for PeriodicJob {
         };
         self.abort(last.abort_reason().unwrap_or(AbortReason::SHUTDOWN));
         let mut guard = self.join.lock();
-        (guard.state.stage, guard.state.run) = (Stage::Stopped, None);
+        guard.state.stage = Stage::Stopped;
+        guard.state.run = None;
         let wakers = mem::take(&mut guard.wakers);
         drop(guard);
         wakers.wake();

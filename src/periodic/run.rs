@@ -63,7 +63,8 @@ pub(super) struct PeriodicOptions {
 type JobFn = Box<dyn FnMut(&Tick) + Send>;
 
 pub(super) fn start(pool: &Pool, mut options: PeriodicOptions, body: JobFn) -> JoinHandle<()> {
-    let (job, executor) = (Arc::new(PeriodicJob::new()), pool.executor());
+    let job = Arc::new(PeriodicJob::new());
+    let executor = pool.executor();
     let settings = options.task.settings_mut();
     settings.timeout = settings.timeout.filter(|_| options.timeout.is_none());
     settings.job = Some(Arc::clone(&job) as _);
@@ -105,14 +106,18 @@ impl PeriodicRun {
             None => Waker::noop().clone(),
         };
         let has_timer = self.executor.arm_timer(self.executor.clock.now());
-        // If the time has passed already, the next run times out before it starts.
-        let _ = has_timer.then(|| self.deadline.poll(&mut Context::from_waker(&waker)));
+        if has_timer {
+            // If the time has passed already, the next run times out before it starts.
+            let _ = self.deadline.poll(&mut Context::from_waker(&waker));
+        }
         has_timer
     }
 
     fn submit(self, when: When) {
-        let (executor, job) = (Arc::clone(&self.executor), Arc::clone(&self.job));
-        let (shard, options) = (Arc::clone(&self.shard), self.options.task.clone());
+        let executor = Arc::clone(&self.executor);
+        let job = Arc::clone(&self.job);
+        let shard = Arc::clone(&self.shard);
+        let options = self.options.task.clone();
         let kind = TaskKind::Scheduled(if executor.config.periodic_after_shutdown {
             OnShutdown::Keep
         } else {
@@ -133,7 +138,8 @@ impl PeriodicRun {
         if !self.job.begin_run() {
             return;
         }
-        let (run, header) = (&token.task, token.task.header());
+        let run = &token.task;
+        let header = token.task.header();
         if let Some(timeout) = self.options.timeout {
             let at = header.started_at().plus(timeout);
             self.executor.limit_run_time(run, at);
@@ -158,7 +164,8 @@ impl PeriodicRun {
         if tick.stopped.into_inner() {
             return self.end(Ok(()));
         }
-        let (schedule, now) = (self.options.schedule, self.executor.clock.now());
+        let schedule = self.options.schedule;
+        let now = self.executor.clock.now();
         let due = schedule.next(header.ready_at(), header.started_at(), now);
         self.submit(When::Again(due));
     }
@@ -175,7 +182,8 @@ impl PeriodicRun {
         let Some(run) = self.job.live_run() else {
             return;
         };
-        let (schedule, now) = (self.options.schedule, self.executor.clock.now());
+        let schedule = self.options.schedule;
+        let now = self.executor.clock.now();
         let deadline = self.options.task.settings().and_then(|set| set.deadline);
         let goes_on = match run.abort_reason() {
             Some(AbortReason::Rejected(rejected)) => rejected.reason() == RejectReason::SpawnFailed,

@@ -387,7 +387,8 @@ impl Builder {
         mut self,
         backend: Box<dyn Backend>,
     ) -> Result<Arc<Executor>, ConfigError> {
-        let (name, sizes) = (Arc::clone(&self.parts.name), self.sizes());
+        let name = Arc::clone(&self.parts.name);
+        let sizes = self.sizes();
         let limits = &mut self.parts.limits;
         (limits.core, limits.max) = sizes;
         limits.has_own_core = self.core.is_some();

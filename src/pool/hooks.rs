@@ -133,7 +133,8 @@ impl Builder {
     ) -> Self {
         let enter = Arc::new(enter);
         self.add_reader(move || {
-            let (value, enter) = (Arc::new(capture()), Arc::clone(&enter));
+            let value = Arc::new(capture());
+            let enter = Arc::clone(&enter);
             Some(Box::new(move |body: &mut dyn FnMut()| {
                 let _guard = enter(&value);
                 body();

@@ -30,7 +30,8 @@ impl Pool {
     ///
     /// Dropping the future loses only its place in the line. Room that it was given passes on.
     pub fn reserve(&self) -> Reserve {
-        let (pool, mut request) = (self.clone(), PermitRequest::default());
+        let pool = self.clone();
+        let mut request = PermitRequest::default();
         request.options = self.options.clone();
         Reserve { pool, request }
     }

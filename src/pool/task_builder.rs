@@ -157,7 +157,8 @@ impl<T: Task> TaskBuilder<'_, T> {
     }
 
     pub(crate) fn build(self, kind: TaskKind) -> NewTask<T::Output> {
-        let (id, shard) = (TaskId::next(), self.pool.shard());
+        let id = TaskId::next();
+        let shard = self.pool.shard();
         let header = Header::new(id, kind, self.location, shard, self.options);
         new_boxed_task(header, self.task)
     }

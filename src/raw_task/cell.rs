@@ -69,7 +69,8 @@ impl<T: Task> TaskCell<T> {
     }
 
     fn start(&self, env: &RunEnv<'_>) -> Option<(T, TaskContext)> {
-        let (mut guard, flags) = (self.join.lock(), &self.header.flags);
+        let mut guard = self.join.lock();
+        let flags = &self.header.flags;
         if flags.has(Flag::Forbidden) || flags.has(Flag::Returned) != env.is_returned {
             return None;
         }
@@ -100,16 +101,24 @@ impl<T: Task> TaskCell<T> {
 
     /// Stores the closure's output unless an abort came first, and returns the outcome that stands.
     fn set_outcome(&self, output: Output<T>, counters: &Counters) -> Result<(), JoinErrorKind> {
-        let outcome = output.is_ok().then_some(()).ok_or(JoinErrorKind::Panicked);
+        let outcome = match output {
+            Ok(_) => Ok(()),
+            Err(_) => Err(JoinErrorKind::Panicked),
+        };
         let mut guard = self.join.lock();
         match guard.state.finish(output) {
             Ok(callbacks) => {
                 self.count(counters, outcome);
-                let is_unwanted = self.header.flags.has(Flag::HandleDone);
-                let unwanted = is_unwanted.then(|| guard.state.take_output());
+                let unwanted = if self.header.flags.has(Flag::HandleDone) {
+                    guard.state.take_output()
+                } else {
+                    None
+                };
                 drop(guard);
-                callbacks.into_iter().for_each(unwind::dispose);
-                self.drop_unwanted(unwanted.flatten());
+                if let Some(unused) = callbacks {
+                    unwind::dispose(unused);
+                }
+                self.drop_unwanted(unwanted);
                 outcome
             }
             Err(output) => {
@@ -172,20 +181,14 @@ impl<T: Task> RawTask for TaskCell<T> {
     fn abort(self: Arc<Self>, reason: AbortReason) -> Cleanup {
         let kind = reason.kind();
         let mut guard = self.join.lock();
-        let (outcome, captures, callbacks) = match guard.state.abort(reason) {
-            Some(Stage::Unstarted(task, context)) => {
-                (CancelOutcome::BeforeStart, Some((task, context)), None)
-            }
-            Some(Stage::Running(callbacks)) => (CancelOutcome::WhileRunning, None, callbacks),
-            _ => (CancelOutcome::AlreadyFinished, None, None),
-        };
-        let (mut waker, mut exit) = (None, None);
-        if outcome != CancelOutcome::AlreadyFinished {
+        let previous = guard.state.abort(reason);
+        let mut waker = None;
+        let mut exit = None;
+        if let Some(previous) = &previous {
             self.count(&self.header.shard.counters, Err(kind));
             // A running task is published now, before its token is signalled. One that has not
-            // started must drop its captures first (P4), and one that has returned must finish its
-            // hooks.
-            if outcome == CancelOutcome::WhileRunning {
+            // started must drop its captures first (P4).
+            if !previous.is_unstarted() {
                 self.header.flags.set(Flag::Published);
                 waker = guard.wakers.handle.take();
             }
@@ -195,24 +198,29 @@ impl<T: Task> RawTask for TaskCell<T> {
         let is_unawaited = self.header.flags.has(Flag::HandleDone) || self.header.job().is_some();
         drop(guard);
         drop(exit);
-        let callbacks = callbacks.map_or_else(Vec::new, |mut list| {
-            let (wakers, others): (Vec<_>, _) =
-                list.drain().partition(|callback| callback.only_wakes);
-            wakers.into_iter().for_each(CancelCallback::call);
-            others
-        });
-        unwind::wake(waker);
-        Cleanup {
-            has_user_code: !callbacks.is_empty()
-                || captures.as_ref().is_some_and(|(_, context)| {
-                    mem::needs_drop::<T>() || !context.is_trivial_to_drop()
-                }),
-            is_unawaited,
-            task: self,
-            outcome,
-            captures: captures.map(|(task, context)| (Box::new(task) as _, context)),
-            callbacks,
+
+        let mut cleanup = Cleanup::new(self, is_unawaited);
+        match previous {
+            Some(Stage::Unstarted(task, context)) => {
+                cleanup.outcome = CancelOutcome::BeforeStart;
+                cleanup.has_user_code = mem::needs_drop::<T>() || !context.is_trivial_to_drop();
+                cleanup.captures = Some((Box::new(task), context));
+            }
+            Some(Stage::Running(callbacks)) => {
+                cleanup.outcome = CancelOutcome::WhileRunning;
+                for callback in callbacks.into_iter().flat_map(|mut list| list.drain()) {
+                    if callback.only_wakes {
+                        callback.call();
+                    } else {
+                        cleanup.callbacks.push(callback);
+                    }
+                }
+                cleanup.has_user_code = !cleanup.callbacks.is_empty();
+            }
+            _ => {}
         }
+        unwind::wake(waker);
+        cleanup
     }
 
     fn publish(&self) -> Wakers {
@@ -300,7 +308,8 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
     fn take_outcome(&self) -> Result<T::Output, JoinError> {
         let is_first = self.header.flags.set(Flag::HandleDone);
         assert!(is_first, "a task's handle was polled after it resolved");
-        let (id, stage) = (self.header.id, &mut self.join.lock().state);
+        let id = self.header.id;
+        let stage = &mut self.join.lock().state;
         if let Some(reason) = stage.abort_reason() {
             let mut error = JoinError::aborted(id, self.header.has_started(), reason.clone());
             error.counts_as_cancel = self.header.flags.has(Flag::LikeTokio);
@@ -316,7 +325,8 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
         }
         let mut guard = self.join.lock();
         self.header.flags.set(Flag::HandleDone);
-        let (unwanted, waker) = (guard.state.take_output(), guard.wakers.handle.take());
+        let unwanted = guard.state.take_output();
+        let waker = guard.wakers.handle.take();
         let aborted = guard.state.abort_reason().map(AbortReason::kind);
         drop(guard);
         if let Some(kind) = aborted.filter(|_| !self.header.has_started()) {

@@ -172,7 +172,8 @@ impl TaskContext {
 
     /// Calls `body`, which must not panic, in this context. If entering fails, it is called anyway.
     pub(crate) fn run<R>(self, nesting: Nesting, body: impl FnOnce() -> R) -> R {
-        let (mut body, mut result) = (Some(body), None);
+        let mut body = Some(body);
+        let mut result = None;
         let mut call_once = || {
             if let Some(body) = body.take() {
                 result = Some(body());

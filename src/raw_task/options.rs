@@ -188,7 +188,7 @@ impl TaskOptions {
     }
 
     /// Whether a task has a tenant or a serial key.
-    pub(crate) fn is_shared(&self) -> bool {
+    pub(crate) fn has_tenant_or_key(&self) -> bool {
         self.keys.is_some()
     }
 

@@ -121,8 +121,10 @@ impl FinishedTask {
 
     /// See [`RawTask::publish`]. A task that did not start is published by whoever aborted it (I1).
     pub(crate) fn publish(&self) -> Wakers {
-        let wakers = self.record.is_some().then(|| self.task.publish());
-        wakers.unwrap_or_default()
+        match self.record {
+            Some(_) => self.task.publish(),
+            None => Wakers::default(),
+        }
     }
 }
 
@@ -141,6 +143,18 @@ pub(crate) struct Cleanup {
 }
 
 impl Cleanup {
+    /// The clean-up of a task that had its outcome already, which is nothing.
+    pub(super) fn new(task: TaskRef, is_unawaited: bool) -> Cleanup {
+        Cleanup {
+            task,
+            outcome: CancelOutcome::AlreadyFinished,
+            captures: None,
+            callbacks: Vec::new(),
+            has_user_code: false,
+            is_unawaited,
+        }
+    }
+
     /// Does what dropping does, and calls `before_publish` once the captures are gone.
     pub(crate) fn run(&mut self, before_publish: impl FnOnce()) {
         self.callbacks.drain(..).for_each(CancelCallback::call);

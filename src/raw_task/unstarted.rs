@@ -47,7 +47,8 @@ impl Unstarted {
     ///
     /// In a very long chain of tasks that each run the next, it goes on in a new thread.
     pub fn run(self) {
-        let (link, task) = (Link::enter(), &self.task);
+        let link = Link::enter();
+        let task = &self.task;
         let env = RunEnv {
             clock: &Clock::default(),
             now: Timestamp::ZERO,

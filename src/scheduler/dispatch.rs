@@ -10,7 +10,7 @@ use crate::config::{Growth, Key, Limits, State};
 use crate::error::{AbortReason, RejectReason, Rejected};
 use crate::raw_task::TaskKind::{Enqueued, Scheduled};
 use crate::raw_task::{Flag, Header, TaskRef};
-use crate::util::{Seq, Timestamp};
+use crate::util::{Seq, Timestamp, mark};
 
 /// What a worker has just done.
 #[derive(Clone, Copy)]
@@ -90,6 +90,7 @@ impl Scheduler {
                 }
                 // The worker still looks at the queue, since a task may have been admitted counting on it.
                 self.workers.expire(sleep_seq);
+                mark("expired");
                 expired = true;
             }
         }
@@ -99,6 +100,9 @@ impl Scheduler {
             self.workers.become_busy();
             WorkerCommand::Run(task)
         } else if is_excess || expired || self.is_drained() {
+            if is_excess {
+                mark("excess");
+            }
             self.workers.exit();
             WorkerCommand::Exit
         } else if let WorkerEvent::Searched { gave_up: true } = event {
@@ -184,7 +188,9 @@ impl Scheduler {
     }
 
     pub(super) fn add_missing_workers(&mut self) {
-        (0..self.missing_workers()).for_each(|_| self.start_idle_worker());
+        for _ in 0..self.missing_workers() {
+            self.start_idle_worker();
+        }
     }
 
     pub(super) fn start_idle_worker(&mut self) {
@@ -267,7 +273,9 @@ impl Scheduler {
 
     /// Has excess workers exit, and starts missing ones, after the limit has changed.
     pub(super) fn adjust_workers(&mut self) {
-        (0..self.workers.excess()).for_each(|_| self.workers.unpark_one(&mut self.actions));
+        for _ in 0..self.workers.excess() {
+            self.workers.unpark_one(&mut self.actions);
+        }
         self.add_missing_workers();
     }
 

@@ -138,7 +138,8 @@ impl Scheduler {
 
     /// Checks those invariants that take constant time.
     fn check_invariants(&mut self) {
-        let (runnable, threads) = (self.queue.runnable(), self.workers.len());
+        let runnable = self.queue.runnable();
+        let threads = self.workers.len();
         let stored = runnable + self.queue.held() + self.waiters.len() + self.scheduled.len();
         assert!(self.workers.counts_agree(), "the worker counts disagree");
         assert!(!self.workers.needs_searcher(runnable), "I4");

@@ -27,7 +27,8 @@ impl Scheduler {
         }
         let mut scheduled = mem::take(&mut self.scheduled);
         while let Some(task) = scheduled.pop_first() {
-            let (due, seq) = (task.header().ready_at(), task.header().seq());
+            let due = task.header().ready_at();
+            let seq = task.header().seq();
             if due <= now && !is_cancelled(&task) {
                 self.place_last(task);
             } else if self.outlives_shutdown(&task) {
@@ -66,7 +67,8 @@ impl Scheduler {
 
     /// Moves to `state`, and refuses the waiters that may not stay.
     fn close(&mut self, state: State) -> bool {
-        let (held_up_drain, was_idle) = (!self.lifecycle.is_running(), self.idle_permits);
+        let held_up_drain = !self.lifecycle.is_running();
+        let was_idle = self.idle_permits;
         if !self.lifecycle.advance(state, &mut self.actions) {
             return false;
         }
@@ -76,7 +78,9 @@ impl Scheduler {
             if held_up_drain {
                 self.refused += self.permits - was_idle;
             }
-            (self.permits, self.service_permits, self.idle_permits) = (0, 0, 0);
+            self.permits = 0;
+            self.service_permits = 0;
+            self.idle_permits = 0;
             self.queue.void_permits();
             self.refuse_waiters();
         }
@@ -124,7 +128,9 @@ impl Scheduler {
         if !self.is_drained() {
             return;
         }
-        (0..self.workers.parked()).for_each(|_| self.workers.unpark_one(&mut self.actions));
+        for _ in 0..self.workers.parked() {
+            self.workers.unpark_one(&mut self.actions);
+        }
         let is_unused = self.workers.len() == 0 && !self.lifecycle.has_external_work(DrainingBatch);
         if is_unused && self.lifecycle.advance(State::Tidying, &mut self.actions) {
             self.actions.push(Action::Terminate);
@@ -167,7 +173,10 @@ impl Scheduler {
             Milestone::Terminated => self.state() == State::Terminated,
         };
         let wakers = &mut self.lifecycle.wakers[milestone as usize];
-        (waiting.is_some() || !is_reached).then(|| wakers.register(waiting, waker))?
+        if is_reached && waiting.is_none() {
+            return None;
+        }
+        wakers.register(waiting, waker)
     }
 
     pub(crate) fn stop_waiting(&mut self, milestone: Milestone, seq: Seq) -> Option<Waker> {

@@ -43,9 +43,11 @@ impl Scheduler {
 
     /// Takes out a task that is waiting for its time.
     pub(super) fn unschedule(&mut self, task: &Header) -> Option<TaskRef> {
-        let (due, out) = (task.ready_at(), &mut self.actions);
-        task.is_scheduled()
-            .then(|| self.scheduled.cancel(due, task.seq(), out))?
+        if !task.is_scheduled() {
+            return None;
+        }
+        self.scheduled
+            .cancel(task.ready_at(), task.seq(), &mut self.actions)
     }
 
     /// Handles the first timers that are due, and returns the time of the next one.

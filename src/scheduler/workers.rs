@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::action::{Action, Actions, WakeToken};
 use crate::config::{Growth, Limits};
 use crate::raw_task::TaskRef;
-use crate::util::{Seq, SeqQueue};
+use crate::util::{Seq, SeqQueue, mark};
 
 /// A backlog gets one searching worker per task, up to this many. With few, a large pool ramps up
 /// slowly and runs CPU-bound tasks a quarter slower. With no limit, one step could have thousands
@@ -171,6 +171,7 @@ impl WorkerSet {
     pub(super) fn unpark_one(&mut self, out: &mut Actions) {
         if let Some(token) = self.parked.pop_newest() {
             self.start_search();
+            mark("unparked");
             out.push(Action::Unpark(token));
         }
     }

@@ -1,7 +1,7 @@
 //! The tests that need the manual clock or a model checker.
 
 #[cfg(coremax_model)]
-mod models;
+pub(crate) mod models;
 
 #[cfg(not(coremax_model))]
 mod operating;

@@ -3,6 +3,7 @@
 mod clock;
 mod coop;
 pub(crate) mod dispatch;
+mod mark;
 mod seq_queue;
 mod sorted;
 pub(crate) mod stack;
@@ -13,6 +14,7 @@ mod wait_group;
 
 pub(crate) use clock::{AtomicTimestamp, Clock, Timestamp, nanos};
 pub(crate) use coop::{budgeted, poll_again_soon};
+pub(crate) use mark::mark;
 pub(crate) use seq_queue::{Seq, SeqQueue};
 pub(crate) use sorted::{DeadlineQueue, Sorted, merge};
 pub use task_id::TaskId;

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::task::Waker;
 
+use super::mark;
+
 /// This many holes are never swept, so that a short queue is not swept at every removal. The models
 /// allow none, to reach a sweep with few tasks.
 const SPARE_HOLES: usize = if cfg!(coremax_model) { 0 } else { 32 };
@@ -154,7 +156,7 @@ impl<T, K: Copy + Ord> SeqQueue<T, K> {
     }
 
     /// The first entries, whose keys are `is_before`, and the others.
-    pub(crate) fn split(
+    pub(crate) fn partition(
         &self,
         is_before: impl Fn(K) -> bool,
     ) -> [impl DoubleEndedIterator<Item = (K, &T)>; 2] {
@@ -196,6 +198,7 @@ impl<T, K: Copy + Ord> SeqQueue<T, K> {
         let live = self.len();
         let is_hole = |(_, entry): &(K, Option<T>)| entry.is_none();
         if self.holes > live + SPARE_HOLES {
+            mark("swept");
             self.slots.retain(|slot| !is_hole(slot));
         }
         while self.slots.front().is_some_and(is_hole) {

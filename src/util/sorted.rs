@@ -80,13 +80,13 @@ impl<K: Copy + Ord + From<L>, T, L: Copy + Ord + TryFrom<K>> Sorted<K, T, L> {
 
     /// The entries from `start` on, in order.
     pub(crate) fn iter_from(&self, start: K) -> impl Iterator<Item = (K, &T)> {
-        let [_, listed] = self.list.split(move |short| K::from(short) < start);
+        let [_, listed] = self.list.partition(move |short| K::from(short) < start);
         merge(listed.map(widen), self.map.range(start..).map(copy_key))
     }
 
     /// The last entry before `end` that is `wanted`.
     pub(crate) fn last_before(&self, end: K, wanted: impl Fn(&T) -> bool) -> Option<(K, &T)> {
-        let [listed, _] = self.list.split(|short| K::from(short) < end);
+        let [listed, _] = self.list.partition(|short| K::from(short) < end);
         let is_wanted = |(_, entry): &(K, &T)| wanted(entry);
         let listed = listed.map(widen).rfind(is_wanted);
         let mapped = self.map.range(..end).map(copy_key).rfind(is_wanted);
@@ -108,7 +108,10 @@ impl<I: Copy + Ord, T> DeadlineQueue<I, T> {
     /// Removes the first entry if it is due. An entry for `NEVER` is never due.
     pub(crate) fn pop_due(&mut self, now: Timestamp) -> Option<T> {
         let at = self.next_deadline();
-        (at <= now && at != Timestamp::NEVER).then(|| self.pop_first())?
+        if now < at || at == Timestamp::NEVER {
+            return None;
+        }
+        self.pop_first()
     }
 }
 
@@ -117,7 +120,8 @@ pub(crate) fn merge<K: Ord, T>(
     a: impl Iterator<Item = (K, T)>,
     b: impl Iterator<Item = (K, T)>,
 ) -> impl Iterator<Item = (K, T)> {
-    let (mut a, mut b) = (a.peekable(), b.peekable());
+    let mut a = a.peekable();
+    let mut b = b.peekable();
     iter::from_fn(move || {
         a.next_if(|(a, _)| b.peek().is_none_or(|(b, _)| a < b))
             .or_else(|| b.next())

@@ -98,7 +98,8 @@ impl Pool {
     ) -> impl Future<Output = Result<Result<Lease<V>, E>, JoinError>> + Send + use<V, E> {
         let (report, built) = oneshot::channel();
         let requests = Channel::new(usize::MAX, &self.executor().spinner);
-        let (local, received) = (local.clone(), Arc::clone(&requests));
+        let local = local.clone();
+        let received = Arc::clone(&requests);
         let task = cancellable(move |token| serve(&local, report, &received, token));
         let mut lease = Lease {
             run: Run::new(self, self.new_task(task, TaskKind::Interactive), on_full),

@@ -223,11 +223,13 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     where
         E: Send,
     {
-        let (local, pool) = (self.clone(), pool.clone());
+        let local = self.clone();
+        let pool = pool.clone();
         let should_hold = pool.executor().config.hold_paused_clock;
         hold_clock_during(should_hold, async move {
             let build = || {
-                let (local, context) = (local.clone(), pool.current_context());
+                let local = local.clone();
+                let context = pool.current_context();
                 cancellable(move |token| {
                     // On a work-stealing pool this may run inside a task that is using the value.
                     let build = || match storage::has_loans() {

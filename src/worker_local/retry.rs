@@ -27,7 +27,8 @@ impl Retry {
         token: Option<&CancelToken>,
     ) -> Result<V, E> {
         let clock = Clock::default();
-        let (give_up_at, mut error) = (clock.now().plus(self.limit), None);
+        let give_up_at = clock.now().plus(self.limit);
+        let mut error = None;
         loop {
             let now = clock.now();
             let is_over = give_up_at <= now || token.is_some_and(CancelToken::is_cancelled);

@@ -183,7 +183,8 @@ impl Controller {
     fn search(&mut self, sample: &Sample, long_lived: usize) -> Option<Decision> {
         let sample = sample.without(long_lived);
         let (threads, reason) = self.search.update(&sample, &self.pace)?;
-        (self.allowance, self.is_explored) = (long_lived, false);
+        self.allowance = long_lived;
+        self.is_explored = false;
         let threads = (threads.round() as usize).max(sample.min);
         Some((threads + long_lived, reason))
     }

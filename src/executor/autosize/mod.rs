@@ -19,7 +19,7 @@ use self::controller::Controller;
 use self::cpu_time::cpu_time;
 use self::sample::Sample;
 use super::events::Events;
-use super::lock::Core;
+use super::lock::SchedulerLock;
 use super::threads::SystemThread;
 use super::worker::WorkerRegistry;
 use crate::config::Cpus;
@@ -106,7 +106,7 @@ impl Autosizer {
     /// Takes a sample if one is due, and returns when to call this again.
     pub(crate) fn tick(
         &self,
-        core: &Core,
+        lock: &SchedulerLock,
         workers: &WorkerRegistry,
         events: &Events,
         clock: &Clock,
@@ -117,7 +117,8 @@ impl Autosizer {
         if state.due.is_none_or(|due| clock.now() < due) {
             return state.due.unwrap_or(Timestamp::NEVER);
         }
-        let (load, activity) = (core.read(Scheduler::load), workers.activity());
+        let load = lock.read(Scheduler::load);
+        let activity = workers.activity();
         let reading = Reading {
             // The clock is read again, since the locks above may have taken a while.
             at: clock.now(),
@@ -139,13 +140,14 @@ impl Autosizer {
         }
         // The lock is held across this step, so that a start that follows it is not overwritten.
         if (state.quiet_for >= Some(QUIET_BEFORE_STOP) || !load.is_adjustable)
-            && core.step(out, Scheduler::try_stop_autosizing)
+            && lock.step(out, Scheduler::try_stop_autosizing)
         {
-            (state.due, state.quiet_for) = (None, None);
+            state.due = None;
+            state.quiet_for = None;
             // A pool that only lacks room to adjust may still need its threads.
             if load.is_adjustable {
                 let limit = state.controller.suspend(load.limit, load.busy);
-                core.step(out, |scheduler| scheduler.set_thread_limit(limit));
+                lock.step(out, |scheduler| scheduler.set_thread_limit(limit));
             }
             return Timestamp::NEVER;
         }
@@ -159,7 +161,7 @@ impl Autosizer {
         drop(state);
         if let Some((limit, reason)) = decision {
             // Even an unchanged limit is set, as that tries again for threads that were refused.
-            core.step(out, |scheduler| scheduler.set_thread_limit(limit));
+            lock.step(out, |scheduler| scheduler.set_thread_limit(limit));
             if limit != load.limit {
                 events.limit_moved(&load, limit, reason.as_str());
             }

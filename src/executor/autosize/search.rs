@@ -117,7 +117,9 @@ impl Search {
 
     /// Notes that a resize may have moved the limit in the middle of a measurement.
     pub(super) fn interrupt(&mut self) {
-        (self.window, self.trial, self.pause) = (Window::default(), None, None);
+        self.window = Window::default();
+        self.trial = None;
+        self.pause = None;
     }
 
     /// Drops what was measured during a stall. If a trial was on, returns the limit from before it.
@@ -211,7 +213,8 @@ impl Search {
             (result, trial.baseline)
         };
         // Busy threads count and not limits, which a light load or a refusal leaves unreached.
-        let (few, many) = (small.busy(), large.busy());
+        let few = small.busy();
+        let many = large.busy();
         // Doubt counts for more threads while there is CPU time to spare, and else against.
         let doubt = 1.0 + small.error().hypot(large.error());
         let bias = if small.cpus_are_free() && trial.is_larger {

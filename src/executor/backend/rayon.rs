@@ -25,7 +25,8 @@ impl RayonBackend {
         let threads = ThreadPoolBuilder::new()
             .num_threads(max)
             .spawn_handler(|thread| {
-                let (started, lost) = (report.clone(), report.clone());
+                let started = report.clone();
+                let lost = report.clone();
                 executor.spawn_worker(
                     move |_, _| {
                         let _ = started.send(Ok(()));
@@ -73,8 +74,11 @@ impl Backend for RayonBackend {
     fn wake_all(&self, pool: &Executor) {
         let pool = pool.arc();
         if let Some(threads) = &*self.0.read().unwrap_or_else(PoisonError::into_inner) {
-            threads
-                .spawn_broadcast(move |_| slot_in(&pool).iter().for_each(|slot| slot.do_chores()));
+            threads.spawn_broadcast(move |_| {
+                if let Some(slot) = slot_in(&pool) {
+                    slot.do_chores();
+                }
+            });
         }
     }
 

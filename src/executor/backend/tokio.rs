@@ -42,7 +42,9 @@ impl Backend for TokioBackend {
     }
 
     fn start_worker(&self, pool: &Executor, _: Option<Seq>) -> io::Result<()> {
-        let (pool, lost_pool, unstarted) = (pool.arc(), pool.arc(), Arc::clone(&self.unstarted));
+        let lost_pool = pool.arc();
+        let pool = pool.arc();
+        let unstarted = Arc::clone(&self.unstarted);
         unstarted.fetch_add(1, Relaxed);
         let body = move || {
             unstarted.fetch_sub(1, Relaxed);

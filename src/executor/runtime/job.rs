@@ -55,7 +55,9 @@ pub(super) struct JobSlot {
 impl JobSlot {
     pub(super) fn wake(&self) {
         let waker = self.waker.lock().take();
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
     }
 }
 
@@ -77,7 +79,8 @@ impl RuntimeState {
         let _change = self.job.change.lock();
         if !self.job.is_filled.load(SeqCst) {
             // A thread that tokio starts for the job must not inherit a low priority.
-            let (state, runtime) = (Arc::clone(self), runtime.clone());
+            let state = Arc::clone(self);
+            let runtime = runtime.clone();
             let spawned = priority::call_at_normal(move || state.spawn_job(&runtime, None));
             self.job.is_filled.store(spawned.is_ok(), SeqCst);
         }
@@ -102,7 +105,8 @@ impl RuntimeState {
 
     /// The job's life, on one of tokio's threads.
     fn run_job(self: &Arc<Self>, predecessor: Option<mpsc::Sender<()>>) {
-        let (clock, is_paused) = (Clock::default(), is_clock_paused());
+        let clock = Clock::default();
+        let is_paused = is_clock_paused();
         let has_spare_thread = predecessor.is_some_and(|predecessor| {
             let is_waiting = predecessor.send(()).is_ok();
             if !is_waiting {

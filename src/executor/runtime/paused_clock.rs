@@ -104,6 +104,7 @@ impl Wake for HoldingWaker {
 
 /// Awaits `future` under a [`ClockWait`].
 pub(crate) async fn hold_clock_during<F: Future>(should_hold: bool, future: F) -> F::Output {
-    let (mut wait, mut future) = (ClockWait::default(), pin!(future));
+    let mut wait = ClockWait::default();
+    let mut future = pin!(future);
     poll_fn(|cx| wait.poll(should_hold, cx, |cx| future.as_mut().poll(cx))).await
 }

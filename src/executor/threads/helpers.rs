@@ -7,11 +7,11 @@ use super::LINGER;
 use crate::util::sync::{Mutex, Parker, Unparker};
 use crate::util::{Clock, SeqQueue, Timestamp, unwind};
 
-/// Once a job has waited this long, more helpers start. So a few quick jobs need one thread, and a
-/// stuck job delays the next by about this much.
+/// Once a call has waited this long, more helpers start. So a few quick calls need one thread, and a
+/// stuck call delays the next by about this much.
 const STALL: Duration = Duration::from_millis(1);
 
-/// While jobs are being finished, the helpers double up to this many. More would mostly take CPU
+/// While calls are being finished, the helpers double up to this many. More would mostly take CPU
 /// time from the timer thread.
 const MAX_BUSY_HELPERS: usize = 16;
 
@@ -22,17 +22,17 @@ const MAX_HELPERS: usize = 512;
 const RETRY: Duration = Duration::from_millis(100);
 
 /// User code that a thread which must not be delayed has left for a helper.
-pub(crate) struct Job {
+pub(crate) struct DeferredCall {
     is_urgent: bool,
     run: Box<dyn FnOnce() + Send>,
 }
 
-impl Job {
-    /// An urgent job interrupts a task, starts a worker or raises an alarm, and so goes before all
-    /// the jobs that only run destructors.
-    pub(crate) fn new(is_urgent: bool, run: impl FnOnce() + Send + 'static) -> Job {
+impl DeferredCall {
+    /// An urgent call interrupts a task, starts a worker or raises an alarm, and so goes before all
+    /// the calls that only run destructors.
+    pub(crate) fn new(is_urgent: bool, run: impl FnOnce() + Send + 'static) -> DeferredCall {
         let run = Box::new(run);
-        Job { is_urgent, run }
+        DeferredCall { is_urgent, run }
     }
 }
 
@@ -41,32 +41,32 @@ pub(crate) struct Helpers(Mutex<HelperState>);
 
 #[derive(Default)]
 struct HelperState {
-    /// The ordinary jobs, and the urgent ones. Of each, the newest runs first, so that a backlog does
+    /// The ordinary calls, and the urgent ones. Of each, the newest runs first, so that a backlog does
     /// not delay the tasks that time out after it.
-    jobs: [Vec<Job>; 2],
+    calls: [Vec<DeferredCall>; 2],
     running: usize,
     helpers: usize,
     idle: SeqQueue<Unparker>,
-    /// When to start more helpers, if jobs are still waiting then.
+    /// When to start more helpers, if calls are still waiting then.
     grow_at: Option<Timestamp>,
-    has_finished_a_job: bool,
+    has_finished_a_call: bool,
     closed: bool,
 }
 
 impl HelperState {
     fn queued(&self) -> usize {
-        self.jobs.iter().map(Vec::len).sum()
+        self.calls.iter().map(Vec::len).sum()
     }
 }
 
 impl Helpers {
-    pub(crate) fn push(&self, jobs: Vec<Job>, now: Timestamp) {
+    pub(crate) fn push(&self, calls: Vec<DeferredCall>, now: Timestamp) {
         let mut state = self.0.lock();
         if state.queued() == 0 {
             state.grow_at = Some(now.plus(STALL));
         }
-        for job in jobs {
-            state.jobs[usize::from(job.is_urgent)].push(job);
+        for call in calls {
+            state.calls[usize::from(call.is_urgent)].push(call);
         }
     }
 
@@ -75,20 +75,21 @@ impl Helpers {
         state.queued() + state.running == 0
     }
 
-    /// Wakes helpers for the queued jobs, and has `start` start any more that they need. Such a
+    /// Wakes helpers for the queued calls, and has `start` start any more that they need. Such a
     /// thread must call [`run`](Self::run). Returns when to call this again.
     pub(crate) fn tick(&self, now: Timestamp, start: impl Fn() -> io::Result<()>) -> Timestamp {
         let mut state = self.0.lock();
-        let (jobs, next_check) = (state.queued(), now.plus(STALL));
-        if jobs == 0 {
+        let calls = state.queued();
+        let next_check = now.plus(STALL);
+        if calls == 0 {
             return Timestamp::NEVER;
         }
-        let woken = Vec::from_iter(iter::from_fn(|| state.idle.pop_newest()).take(jobs));
+        let woken = Vec::from_iter(iter::from_fn(|| state.idle.pop_newest()).take(calls));
         let mut wanted = usize::from(state.helpers == 0);
         if woken.is_empty() && state.grow_at.is_some_and(|at| at <= now) {
             state.grow_at = Some(next_check);
             let all_are_stuck =
-                !mem::take(&mut state.has_finished_a_job) && state.running == state.helpers;
+                !mem::take(&mut state.has_finished_a_call) && state.running == state.helpers;
             let limit = if all_are_stuck {
                 MAX_HELPERS
             } else {
@@ -97,10 +98,12 @@ impl Helpers {
             let allowed = limit.saturating_sub(state.helpers);
             wanted = state.helpers.clamp(1, MAX_BUSY_HELPERS).min(allowed);
         }
-        let helpers_to_start = wanted.min(jobs);
+        let helpers_to_start = wanted.min(calls);
         state.helpers += helpers_to_start;
         drop(state);
-        woken.iter().for_each(|helper| helper.unpark());
+        for helper in woken {
+            helper.unpark();
+        }
         if let Some(started) = (0..helpers_to_start).find(|_| start().is_err()) {
             self.undo_start(helpers_to_start - started, now);
         }
@@ -111,7 +114,7 @@ impl Helpers {
     pub(crate) fn run(&self, clock: &Clock) {
         let parker = Parker::new();
         loop {
-            self.run_jobs();
+            self.run_calls();
             let exit_at = clock.now().plus(LINGER);
             let mut state = self.0.lock();
             while state.queued() == 0 {
@@ -130,18 +133,18 @@ impl Helpers {
     }
 
     /// Stops counting helpers whose threads did not start. If there is no other, this thread runs
-    /// the jobs. That may delay timeouts, but no job is lost.
+    /// the calls. That may delay timeouts, but no call is lost.
     fn undo_start(&self, helpers: usize, now: Timestamp) {
         let mut state = self.0.lock();
         state.helpers -= helpers;
         state.grow_at = Some(now.plus(RETRY));
         if state.helpers == 0 {
             drop(state);
-            self.run_jobs();
+            self.run_calls();
         }
     }
 
-    /// Has the helpers exit as soon as no job is left.
+    /// Has the helpers exit as soon as no call is left.
     pub(crate) fn close(&self) {
         let mut state = self.0.lock();
         state.closed = true;
@@ -150,17 +153,17 @@ impl Helpers {
         idle.for_each(|helper| helper.unpark());
     }
 
-    fn run_jobs(&self) {
+    fn run_calls(&self) {
         let mut state = self.0.lock();
-        while let Some(job) = state.jobs.iter_mut().rev().find_map(Vec::pop) {
+        while let Some(call) = state.calls.iter_mut().rev().find_map(Vec::pop) {
             state.running += 1;
             drop(state);
-            unwind::contain("a clean-up", job.run);
+            unwind::contain("a clean-up", call.run);
             state = self.0.lock();
             state.running -= 1;
-            state.has_finished_a_job = true;
+            state.has_finished_a_call = true;
         }
         // A flood's buffer is not kept.
-        state.jobs = Default::default();
+        state.calls = Default::default();
     }
 }

@@ -9,7 +9,7 @@ mod thread_set;
 
 use std::time::Duration;
 
-pub(crate) use self::helpers::{Helpers, Job};
+pub(crate) use self::helpers::{DeferredCall, Helpers};
 pub(crate) use self::spawner::{Spawner, ThreadFactory, start_once};
 pub(crate) use self::system_thread::SystemThread;
 pub(crate) use self::thread_set::{ThreadMain, ThreadSet};

@@ -12,7 +12,7 @@ use crate::util::{DeadlineQueue, TaskId, Timestamp};
 
 /// What a task's deadline is for.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Limit {
+pub(crate) enum DeadlineKind {
     /// The task must have ended by then.
     End,
     /// The task must have started by then, because of `max_queue_wait`.
@@ -20,7 +20,7 @@ pub(crate) enum Limit {
 }
 
 enum Entry {
-    Task(TaskRef, Limit),
+    Task(TaskRef, DeadlineKind),
     Wake(Waker),
 }
 
@@ -40,9 +40,11 @@ pub(crate) struct Deadlines(Mutex<DeadlineQueue<Owner, Entry>>);
 
 impl Deadlines {
     /// Replaces the entry of `task`, unless the task is past the stage that `limit` applies to.
-    pub(crate) fn set(&self, task: &TaskRef, at: Timestamp, limit: Limit) -> bool {
-        let (header, mut entries) = (task.header(), self.0.lock());
-        let is_past = || header.is_aborted() || (limit == Limit::Start && header.has_started());
+    pub(crate) fn set(&self, task: &TaskRef, at: Timestamp, limit: DeadlineKind) -> bool {
+        let header = task.header();
+        let mut entries = self.0.lock();
+        let is_past =
+            || header.is_aborted() || (limit == DeadlineKind::Start && header.has_started());
         if is_past() {
             return false;
         }
@@ -80,7 +82,8 @@ impl Deadlines {
 
     pub(crate) fn clear_waker(&self, (at, id): WakerKey) -> bool {
         let mut entries = self.0.lock();
-        let (removed, is_empty) = (entries.remove((at, (id, 0))), entries.len() == 0);
+        let removed = entries.remove((at, (id, 0)));
+        let is_empty = entries.len() == 0;
         drop(entries);
         removed.is_some() && is_empty
     }
@@ -94,11 +97,12 @@ impl Deadlines {
                 None => return,
                 Some(Entry::Wake(waker)) => out.push(Action::Wake(waker)),
                 // The task has started just in time, so only its timeout is left.
-                Some(Entry::Task(task, Limit::Start)) if !task.forbid_start() => {
-                    let (header, at) = (task.header(), task.header().expires_at());
+                Some(Entry::Task(task, DeadlineKind::Start)) if !task.forbid_start() => {
+                    let header = task.header();
+                    let at = task.header().expires_at();
                     header.next_deadline.replace(at);
                     if at != Timestamp::NEVER {
-                        let entry = Entry::Task(Arc::clone(&task), Limit::End);
+                        let entry = Entry::Task(Arc::clone(&task), DeadlineKind::End);
                         entries.insert((at, owner(header)), entry);
                     }
                 }

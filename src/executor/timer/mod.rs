@@ -9,13 +9,13 @@ mod watchdog;
 use std::io;
 use std::sync::Arc;
 
-pub(crate) use self::deadlines::{Deadlines, Limit, WakerKey};
+pub(crate) use self::deadlines::{DeadlineKind, Deadlines, WakerKey};
 pub(crate) use self::queue_limit::QueueLimit;
 pub(crate) use self::sleep::Sleep;
 pub(crate) use self::thread::Timer;
 pub(crate) use self::watchdog::{SlowTaskHook, Watchdog};
 use super::Executor;
-use super::threads::{Job, ThreadSet};
+use super::threads::{DeferredCall, ThreadSet};
 use crate::error::{AbortReason, Rejected};
 use crate::raw_task::{Header, TaskRef};
 use crate::scheduler::{Action, Actions, UserCode};
@@ -29,9 +29,9 @@ impl Executor {
         &self,
         task: &TaskRef,
         at: Timestamp,
-        limit: Limit,
+        limit: DeadlineKind,
     ) -> Result<(), Rejected> {
-        if at == Timestamp::NEVER && limit == Limit::End {
+        if at == Timestamp::NEVER && limit == DeadlineKind::End {
             self.clear_deadline(task.header());
         } else if self.deadlines.set(task, at, limit) {
             self.start_timer(at).inspect_err(|rejected| {
@@ -46,7 +46,7 @@ impl Executor {
     /// Times a running task out at `at`, unless its own timeout comes first.
     pub(crate) fn limit_run_time(&self, task: &TaskRef, at: Timestamp) {
         let at = at.min(task.header().expires_at());
-        if let Err(rejected) = self.set_deadline(task, at, Limit::End) {
+        if let Err(rejected) = self.set_deadline(task, at, DeadlineKind::End) {
             Arc::clone(task).cancel(rejected.into());
         }
     }
@@ -80,22 +80,29 @@ impl Executor {
 
     /// With no timer thread, a refusal is the only way to keep anyone from waiting for ever.
     pub(crate) fn reject_timers(&self, rejected: &Rejected, out: &mut Actions) {
-        self.watchdog.iter().for_each(|watchdog| watchdog.disarm());
+        if let Some(watchdog) = &self.watchdog {
+            watchdog.disarm();
+        }
         self.wake_batch.pause(self.clock.now());
         let reason = rejected.clone().into();
-        self.core
+        self.lock
             .step(out, |scheduler| scheduler.reject_timers(rejected));
         self.deadlines.expire(Timestamp::NEVER, &reason, out);
     }
 
     /// Has each timed part handle what is due, and returns when the first of them is due again.
     fn tick(&self, now: Timestamp) -> Timestamp {
-        let (mut out, mut reports) = (Actions::new(UserCode::OnHelpers), Vec::new());
-        let (core, workers, events) = (&self.core, &self.registry, &self.events);
+        let mut out = Actions::new(UserCode::OnHelpers);
+        let mut reports = Vec::new();
+        let lock = &self.lock;
+        let workers = &self.registry;
+        let events = &self.events;
         let mut next = self.wake_batch.tick(now);
-        next = next.min(core.step(&mut out, |scheduler| scheduler.tick(now)));
-        let (autosizer, clock, cpus) = (&self.autosizer, &self.clock, self.config.cpus);
-        next = next.min(autosizer.tick(core, workers, events, clock, cpus, &mut out));
+        next = next.min(lock.step(&mut out, |scheduler| scheduler.tick(now)));
+        let autosizer = &self.autosizer;
+        let clock = &self.clock;
+        let cpus = self.config.cpus;
+        next = next.min(autosizer.tick(lock, workers, events, clock, cpus, &mut out));
         self.deadlines
             .expire(now, &AbortReason::TIMED_OUT, &mut out);
         self.apply(&mut out);
@@ -109,22 +116,23 @@ impl Executor {
 
     /// Queues the scheduled tasks that are due, which the timer may not have noticed yet.
     pub(crate) fn queue_due_tasks(&self) {
-        let (now, mut out) = (self.clock.now(), Actions::new(UserCode::OnHelpers));
-        while self.core.step(&mut out, |scheduler| scheduler.tick(now)) <= now {}
+        let now = self.clock.now();
+        let mut out = Actions::new(UserCode::OnHelpers);
+        while self.lock.step(&mut out, |scheduler| scheduler.tick(now)) <= now {}
         self.apply(&mut out);
     }
 
     /// Gives user code to the helper threads.
-    pub(crate) fn defer(&self, jobs: Vec<Job>) {
-        if !jobs.is_empty() {
-            self.helpers.push(jobs, self.clock.now());
+    pub(crate) fn defer(&self, calls: Vec<DeferredCall>) {
+        if !calls.is_empty() {
+            self.helpers.push(calls, self.clock.now());
             let mut out = Actions::new(UserCode::OnHelpers);
             out.push(Action::ArmTimer(self.start_helpers()));
             self.apply(&mut out);
         }
     }
 
-    /// Starts any helpers that the queued jobs need, and returns when to look again.
+    /// Starts any helpers that the queued calls need, and returns when to look again.
     fn start_helpers(&self) -> Timestamp {
         let run = |pool: &Executor| pool.helpers.run(&pool.clock);
         let start = || self.spawn_service(&self.spawner.threads, "helper", run);

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::Limit;
+use super::DeadlineKind;
 use crate::raw_task::{Header, TaskKind};
 use crate::util::{Timestamp, nanos};
 
@@ -53,10 +53,10 @@ impl QueueLimit {
         &self,
         task: &Header,
         since: impl FnOnce() -> Timestamp,
-    ) -> (Timestamp, Limit) {
+    ) -> (Timestamp, DeadlineKind) {
         match self.of(task).map(|limit| since().plus(limit)) {
-            Some(at) if at < task.expires_at() => (at, Limit::Start),
-            _ => (task.expires_at(), Limit::End),
+            Some(at) if at < task.expires_at() => (at, DeadlineKind::Start),
+            _ => (task.expires_at(), DeadlineKind::End),
         }
     }
 

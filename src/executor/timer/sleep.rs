@@ -34,7 +34,8 @@ impl Sleep {
     }
 
     pub(crate) fn until(executor: &Arc<Executor>, at: Timestamp) -> Sleep {
-        let (executor, key) = (Arc::clone(executor), (at, TaskId::next()));
+        let executor = Arc::clone(executor);
+        let key = (at, TaskId::next());
         Sleep { executor, key }
     }
 
@@ -46,7 +47,8 @@ impl Sleep {
         if self.is_elapsed() {
             return Poll::Ready(());
         }
-        let (pool, at) = (&self.executor, self.key.0);
+        let pool = &self.executor;
+        let at = self.key.0;
         if at != Timestamp::NEVER
             && pool.deadlines.set_waker(self.key, cx.waker().clone())
             && !pool.arm_timer(at)

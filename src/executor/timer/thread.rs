@@ -40,7 +40,8 @@ impl Timer {
             self.bring_forward(state, at);
             return Ok(());
         }
-        (state.next, state.thread) = (at, TimerThread::Running);
+        state.next = at;
+        state.thread = TimerThread::Running;
         drop(state);
         start().inspect_err(|_| {
             let mut state = self.state.lock();
@@ -76,9 +77,11 @@ impl Timer {
 
     /// The thread's body. `tick` handles what is due, and returns when to call it next.
     pub(crate) fn run(&self, clock: &Clock, tick: impl Fn(Timestamp) -> Timestamp) {
-        let (mut state, mut exit_at) = (self.state.lock(), Timestamp::ZERO);
+        let mut state = self.state.lock();
+        let mut exit_at = Timestamp::ZERO;
         while state.thread != TimerThread::Closed {
-            let (now, is_idle) = (clock.now(), state.next == Timestamp::NEVER);
+            let now = clock.now();
+            let is_idle = state.next == Timestamp::NEVER;
             if state.next <= now {
                 // Cleared first, so that a deadline set during the tick is not lost.
                 state.next = Timestamp::NEVER;

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::executor::events::Events;
-use crate::executor::threads::Job;
+use crate::executor::threads::DeferredCall;
 use crate::executor::worker::WorkerRegistry;
 use crate::metrics::WorkerInfo;
 use crate::raw_task::Header;
@@ -71,12 +71,12 @@ impl Watchdog {
         }
     }
 
-    /// Adds a job for each report that is due, and returns when to call this again.
+    /// Adds a call for each report that is due, and returns when to call this again.
     pub(crate) fn tick(
         &self,
         now: Timestamp,
         workers: &WorkerRegistry,
-        jobs: &mut Vec<Job>,
+        calls: &mut Vec<DeferredCall>,
     ) -> Timestamp {
         if !self.is_armed.load(Relaxed) {
             return Timestamp::NEVER;
@@ -85,7 +85,8 @@ impl Watchdog {
             return self.next_look.get();
         }
         self.disarm();
-        let (running, mut next_look) = (workers.tasks(), now.plus(self.interval));
+        let running = workers.tasks();
+        let mut next_look = now.plus(self.interval);
         for (task, worker) in &running {
             let header = task.header();
             if !header.has_started() {
@@ -97,7 +98,7 @@ impl Watchdog {
             let due = passed.try_into().unwrap_or(ENDED);
             let told = header.slow_reports.fetch_max(due, Relaxed);
             let report = |hook| self.report(hook, worker.describe(Some(task), now));
-            jobs.extend((told.into()..passed).map(report));
+            calls.extend((told.into()..passed).map(report));
         }
         let next_look = next_look.max(now.plus(MIN_INTERVAL));
         self.next_look.replace(next_look);
@@ -108,12 +109,12 @@ impl Watchdog {
         next_look
     }
 
-    fn report(&self, index: usize, worker: WorkerInfo) -> Job {
+    fn report(&self, index: usize, worker: WorkerInfo) -> DeferredCall {
         let (limit, hook) = self.hooks[index].clone();
         // Hooks that have the same limit share one warning.
         let should_warn = index == 0 || self.hooks[index - 1].0 != limit;
         let events = Arc::clone(&self.events);
-        Job::new(true, move || {
+        DeferredCall::new(true, move || {
             if should_warn && let Some(task) = worker.current_task() {
                 events.slow_task(worker.name(), task);
             }

@@ -29,7 +29,7 @@ impl Executor {
         if let Some(finished) = &finished {
             state.remove(finished, slot.is_external());
         }
-        let (command, work_ahead) = self.core.step(&mut out, |scheduler| {
+        let (command, work_ahead) = self.lock.step(&mut out, |scheduler| {
             if let Some(finished) = &finished {
                 let ended_at = finished.record.as_ref().map(|record| record.ended_at);
                 scheduler.on_finish(finished.task.header(), ended_at.unwrap_or(Timestamp::ZERO));
@@ -58,7 +58,8 @@ impl Executor {
         work_ahead: Option<usize>,
         out: &mut Actions,
     ) {
-        let (waker, header) = (wakers.handle.take(), finished.task.header());
+        let waker = wakers.handle.take();
+        let header = finished.task.header();
         wakers.wake();
         let Some(record) = &finished.record else {
             return self.wake_batch.flush();

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub(crate) use self::registry::WorkerRegistry;
 pub(crate) use self::slot::WorkerSlot;
-use self::spin::Search;
+use self::spin::TaskSearch;
 pub(crate) use self::spin::{Backoff, PoolLoad, Spinner};
 pub(crate) use self::wake_batch::WakeBatch;
 use super::Executor;
@@ -32,10 +32,11 @@ impl Executor {
         leave_at: impl Fn() -> Timestamp,
     ) {
         let parker = Parker::new();
-        let mut search = Search::default();
+        let mut search = TaskSearch::default();
         let mut idle_since = self.clock.now();
         let mut may_leave = true;
-        let (mut event, mut finished) = (WorkerEvent::Started(first), None);
+        let mut event = WorkerEvent::Started(first);
+        let mut finished = None;
         loop {
             let command = self.next_task(slot, finished.take(), |scheduler| {
                 scheduler.next(event, || Some(parker.unparker()))
@@ -55,7 +56,7 @@ impl Executor {
                     }
                 }
                 WorkerCommand::Search => {
-                    let has_work = || self.core.has_work();
+                    let has_work = || self.lock.has_work();
                     let found = search.run(&self.spinner, &self.clock, has_work);
                     WorkerEvent::Searched { gave_up: !found }
                 }

@@ -21,14 +21,15 @@ const LOOK_AGAIN: Duration = Duration::from_millis(10);
 impl Executor {
     /// See [`TaskHost::run_inline`](crate::raw_task::TaskHost::run_inline).
     pub(crate) fn join_inline(&self, task: &Header) -> Option<Duration> {
-        let (slot, now) = (role::slot_in(self)?, self.clock.now());
+        let slot = role::slot_in(self)?;
+        let now = self.clock.now();
         if task.is_waiting() && task.ready_at() > now {
             return task.ready_at().timeout_from(now);
         }
         let run_for = |waiting: &[Key]| {
             let claim = |scheduler: &mut Scheduler| scheduler.claim(task, waiting, now);
             while task.is_waiting() && self.run_one(&slot, Nesting::Nested, task.id, claim) {}
-            task.options().is_shared() && task.is_waiting()
+            task.options().has_tenant_or_key() && task.is_waiting()
         };
         let own = Vec::from_iter(slot.state.lock().tenants());
         let is_held = run_for(&own) && run_for(&self.registry.tenants_waiting_for(&slot));

@@ -70,7 +70,8 @@ impl WorkerRegistry {
             let state = other.state.lock();
             joiners.extend(state.joined.map(|joined| (joined, state.tasks.clone())));
         });
-        let (mut waiting, mut tenants) = (slot.state.lock().tasks.clone(), Vec::new());
+        let mut waiting = slot.state.lock().tasks.clone();
+        let mut tenants = Vec::new();
         while let Some(task) = waiting.pop() {
             let task = task.header();
             tenants.extend(task.options().tenant_key().cloned());

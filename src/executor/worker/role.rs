@@ -43,8 +43,10 @@ pub(crate) fn as_external(task: TaskRef, run: impl FnOnce()) {
 
 /// This thread's slot, if the thread is one of the workers of `pool`.
 pub(crate) fn slot_in(pool: &Executor) -> Option<Arc<WorkerSlot>> {
-    let is_of_pool = |(own, _): &&(Weak<_>, _)| own.ptr_eq(&pool.this);
-    with(|role| Some(Arc::clone(&role.worker.as_ref().filter(is_of_pool)?.1)))?
+    with(|role| match &role.worker {
+        Some((own, slot)) if own.ptr_eq(&pool.this) => Some(Arc::clone(slot)),
+        _ => None,
+    })?
 }
 
 /// The pool that owns this thread, if this is one of its workers.

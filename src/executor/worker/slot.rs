@@ -105,7 +105,8 @@ impl WorkerSlot {
             if depth == 0 || self.is_external() {
                 metrics.busy_time += run_time;
             }
-            let (index, names) = (task.header().name_index(), &mut metrics.by_name);
+            let index = task.header().name_index();
+            let names = &mut metrics.by_name;
             if let Ok(at) = names.binary_search_by_key(&index, |name| Some(name.index)) {
                 names[at].busy_time += run_time;
             }

@@ -7,7 +7,7 @@ use super::{WorkerSlot, role};
 use crate::config::{State, ThreadPriority};
 use crate::error::{RejectReason, Rejected};
 use crate::executor::threads::priority::Starter;
-use crate::executor::threads::{Job, SystemThread};
+use crate::executor::threads::{DeferredCall, SystemThread};
 use crate::executor::{Executor, RejectedTask, hooks};
 use crate::raw_task::{Nesting, TaskRef, Unstarted};
 use crate::scheduler::{Actions, External, Scheduler};
@@ -42,7 +42,7 @@ impl Executor {
     ) -> Result<(), Rejected> {
         let refuse = |reason, source| Rejected {
             source,
-            ..self.core.read(|scheduler| scheduler.rejection(reason))
+            ..self.lock.read(|scheduler| scheduler.rejection(reason))
         };
         let started = self.start_idle_workers(|scheduler| scheduler.load().limit);
         started.map_err(|error| refuse(RejectReason::SpawnFailed, Some(error)))?;
@@ -57,12 +57,16 @@ impl Executor {
     }
 
     /// Starts a worker that the scheduler has counted. The thread factory is user code, so this may
-    /// instead return a job that does so.
-    pub(crate) fn start_worker(&self, first: Option<Seq>, out: &mut Actions) -> Option<Job> {
+    /// instead return a call that does so.
+    pub(crate) fn start_worker(
+        &self,
+        first: Option<Seq>,
+        out: &mut Actions,
+    ) -> Option<DeferredCall> {
         if out.defers_user_code() && self.spawner.has_factory() {
             let pool = self.arc();
             let start = move || _ = pool.with_actions(|out| pool.start_worker(first, out));
-            return Some(Job::new(true, start));
+            return Some(DeferredCall::new(true, start));
         }
         let error = self.backend.start_worker(self, first).err()?;
         self.lose_worker(first, error, out);
@@ -80,7 +84,7 @@ impl Executor {
         if !self.borrows_threads() {
             self.events.spawn_failed(error);
         }
-        self.core
+        self.lock
             .step(out, |scheduler| scheduler.undo_add_worker(first, error))
     }
 
@@ -99,7 +103,8 @@ impl Executor {
     ) -> io::Result<()> {
         let name = self.spawner.next_name(&self.name);
         let (key, slot) = self.registry.add(name.clone());
-        let (pool, lost_pool) = (self.arc(), self.arc());
+        let pool = self.arc();
+        let lost_pool = self.arc();
         let body = move || {
             // The hooks run as the worker too, so that its values can be cleared.
             role::set_worker(Some((&pool, &slot)));
@@ -119,7 +124,9 @@ impl Executor {
     /// Calls `body` as the worker of `slot`, and then removes that slot, whose key is `key`.
     pub(crate) fn as_worker(&self, key: usize, slot: &Arc<WorkerSlot>, body: impl FnOnce()) {
         role::set_worker(Some((self, slot)));
-        _ = SystemThread::current().map(|thread| slot.thread.set(thread));
+        if let Some(thread) = SystemThread::current() {
+            let _ = slot.thread.set(thread);
+        }
         body();
         role::set_worker(None);
         self.registry.remove(key);
@@ -133,7 +140,8 @@ impl Executor {
         lost: impl FnOnce(io::Error) + Send + 'static,
     ) -> io::Result<()> {
         let is_low = self.config.thread_priority == ThreadPriority::Low;
-        let (starter, events) = (is_low.then(Starter::get), Arc::clone(&self.events));
+        let starter = is_low.then(Starter::get);
+        let events = Arc::clone(&self.events);
         let body = move || {
             let starter = starter.map(|starter| starter.and_then(Starter::lower_this_thread));
             if let Some(Err(error)) = &starter {
@@ -147,14 +155,17 @@ impl Executor {
     /// Runs a task on a thread of its own, for `NewThread`.
     pub(crate) fn spawn_overflow(&self, task: TaskRef) -> Result<(), RejectedTask> {
         let name = self.spawner.next_name(&self.name);
-        let (pool, own_task, own_name) = (self.arc(), Arc::clone(&task), name.clone());
+        let pool = self.arc();
+        let own_task = Arc::clone(&task);
+        let own_name = name.clone();
         let body = move || {
             pool.with_thread_hooks(&own_name, || {
                 pool.run_external(own_task, Nesting::Outermost)
             });
             pool.step(|scheduler| scheduler.end_external(External::Overflow));
         };
-        let (pool, lost_task) = (self.arc(), Arc::clone(&task));
+        let pool = self.arc();
+        let lost_task = Arc::clone(&task);
         let lost = move |error| drop(pool.reject(pool.undo_overflow(lost_task, error)));
         let spawned = self.spawn_thread(name, body, lost);
         spawned.map_err(|error| self.undo_overflow(task, error))

@@ -13,7 +13,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 
 use crate::util::sync::{AtomicBool, CachePadded, Mutex, MutexGuard};
-use crate::util::{Timestamp, nanos, unwind};
+use crate::util::{Timestamp, mark, nanos, unwind};
 
 /// A worker that finishes a task wakes a batch that is this old. A task that ran for longer is not
 /// batched, since one wake-up costs little beside it.
@@ -81,6 +81,7 @@ impl WakeBatch {
             self.wake_all(state);
             return None;
         }
+        mark("batched");
         if state.timer.is_some() {
             return None;
         }
@@ -91,6 +92,7 @@ impl WakeBatch {
     #[inline]
     pub(crate) fn flush(&self) {
         if self.has_wakers.load(Relaxed) {
+            mark("batch woken by a worker");
             self.wake_all(self.state.lock());
         }
     }
@@ -100,6 +102,9 @@ impl WakeBatch {
         let mut state = self.state.lock();
         if state.timer.take_if(|at| *at <= now).is_none() {
             return state.timer.unwrap_or(Timestamp::NEVER);
+        }
+        if !state.wakers.is_empty() {
+            mark("batch woken by the timer");
         }
         self.wake_all(state);
         Timestamp::NEVER
@@ -144,7 +149,8 @@ impl WakeBatch {
         {
             // The last task that a poll wakes can run only on that poll's thread, and only after it.
             // So the caller does not wake the others itself, since it may go on for long.
-            let (batch, helper) = (Arc::clone(self), Arc::clone(&self.helper));
+            let batch = Arc::clone(self);
+            let helper = Arc::clone(&self.helper);
             runtime.spawn(async move {
                 drop(helper);
                 let due = Vec::from_iter(batch.state.lock().due.drain(..));

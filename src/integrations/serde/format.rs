@@ -168,7 +168,8 @@ fn parse_duration(mut text: &str) -> Option<Duration> {
             .strip_suffix(rest)
             .filter(|_| unit.strip_suffix(rest) != Some("M"))?;
         let time = humantime::parse_duration(term).ok()?;
-        (total, text) = (Some(time.checked_add(total.unwrap_or_default())?), rest);
+        total = Some(time.checked_add(total.unwrap_or_default())?);
+        text = rest;
     }
     total
 }

@@ -78,7 +78,8 @@ macro_rules! fields {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Settings, A::Error> {
-                let (mut read, mut seen) = (Settings::default(), HashSet::new());
+                let mut read = Settings::default();
+                let mut seen = HashSet::new();
                 while let Some(field) = map.next_key::<Field>()? {
                     let name = FIELDS[field as usize];
                     match field {

@@ -12,7 +12,7 @@ use super::{Action, External, Scheduler};
 use crate::config::{MAX_THREADS, State};
 use crate::error::{AbortReason, RejectReason, Rejected};
 use crate::raw_task::{Flag, OnShutdown, TaskKind, TaskOptions, TaskRef};
-use crate::util::{Seq, Timestamp};
+use crate::util::{Seq, Timestamp, mark};
 
 /// When a task is to be queued.
 #[derive(Clone, Copy)]
@@ -77,9 +77,11 @@ impl Scheduler {
         self.admit_any(task, when, now)
     }
 
-    /// Whether a new task gets a queue slot and needs no new worker. A no decides nothing.
+    /// Whether a new task gets a queue slot and needs no new worker. `false` means only that the
+    /// full check must run.
     fn is_sure_to_queue(&self, options: &TaskOptions) -> bool {
-        let (limits, reserved) = (self.limits(), self.cleanups + self.permits);
+        let limits = self.limits();
+        let reserved = self.cleanups + self.permits;
         let slots = limits.queue.capacity();
         self.lifecycle.is_running()
             && self.workers.len() >= limits.max
@@ -163,6 +165,7 @@ impl Scheduler {
                 if (kind == External::Caller || threads < MAX_THREADS)
                     && self.queue.try_claim(&task, Cap::Enforce) =>
             {
+                mark("run externally");
                 self.lifecycle.begin_external(kind);
                 return AdmitResult::RunExternal(task, kind);
             }
@@ -173,7 +176,8 @@ impl Scheduler {
 
     /// Queues an accepted task that has its number. Returns that if it gets a new worker instead.
     fn place(&mut self, task: TaskRef) -> Option<Seq> {
-        let (seq, options) = (task.header().seq(), task.header().options());
+        let seq = task.header().seq();
+        let options = task.header().options();
         let needs_worker = self.needs_new_worker(options);
         if needs_worker && !self.borrows_threads && self.queue.try_claim(&task, Cap::Enforce) {
             self.workers.add(Some(task), &mut self.actions);

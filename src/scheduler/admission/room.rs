@@ -42,9 +42,11 @@ impl Scheduler {
     /// The room that is left beside so many `runnable` tasks and `permits` (I5).
     #[inline]
     pub(super) fn room(&self, runnable: usize, permits: usize) -> Room {
-        let (idle, capacity) = (self.workers.available(), self.limits().queue.capacity());
+        let idle = self.workers.available();
+        let capacity = self.limits().queue.capacity();
         let unstarted = self.workers.limit().saturating_sub(self.workers.len());
-        let (unserved, overhang) = (runnable.saturating_sub(idle), self.queue.overhang());
+        let unserved = runnable.saturating_sub(idle);
+        let overhang = self.queue.overhang();
         let runnable = runnable.saturating_sub(overhang.runnable);
         let workers = idle.saturating_sub(runnable) + unstarted;
         let others = self.queue.held() - overhang.held + self.cleanups - overhang.cleanups;
@@ -70,7 +72,8 @@ impl Scheduler {
 
     /// Whether an accepted task should get a new worker, if it may start. Otherwise it is queued.
     pub(super) fn needs_new_worker(&self, options: &TaskOptions) -> bool {
-        let (threads, limits) = (self.workers.len(), self.limits());
+        let threads = self.workers.len();
+        let limits = self.limits();
         let may_grow = threads < self.workers.limit() && !self.has_idle_worker();
         threads < limits.core.max(1)
             || (may_grow && (limits.growth != Growth::QueueFirst || !self.has_slot_for(options)))

@@ -10,7 +10,7 @@ use crate::config::Order;
 use crate::error::{RejectReason, Rejected};
 use crate::raw_task::{Flag, TaskOptions, TaskRef};
 use crate::scheduler::{Action, Scheduler};
-use crate::util::{Seq, Timestamp};
+use crate::util::{Seq, Timestamp, mark};
 
 pub(crate) enum Waiter {
     /// A caller of `reserve`, who is given a permit and woken.
@@ -116,6 +116,7 @@ impl Scheduler {
 
     fn admit_waiters(&mut self) {
         while let Some(seq) = self.next_waiter() {
+            mark("waiter served");
             // A waiter gets its room before it stops waiting, so that it keeps its turn throughout.
             match self.waiters.get(seq).expect("the queue lists only waiters") {
                 Waiter::Task { task, .. } => {

@@ -17,7 +17,7 @@ use super::key_table::KeyTable;
 use super::tenant::{Overhang, Rank, Tenant, Wants};
 use crate::config::{Key, Order, TenantLimits};
 use crate::raw_task::Header;
-use crate::util::Timestamp;
+use crate::util::{Timestamp, mark};
 
 /// A named tenant's index in the table plus one, or [`NO_TENANT`].
 #[derive(Clone, Copy, PartialEq)]
@@ -94,7 +94,8 @@ impl Tenants {
         if !self.has_named() {
             self.rank(NO_TENANT);
         }
-        let (order, defaults) = (self.order, self.defaults);
+        let order = self.order;
+        let defaults = self.defaults;
         let debts = &mut self.debts;
         let new = || {
             let mut tenant = Tenant::new(order, defaults);
@@ -123,7 +124,8 @@ impl Tenants {
     #[inline]
     pub(super) fn first(&mut self, wants: Wants) -> Option<TenantId> {
         loop {
-            let (line, clock) = (&self.lines[wants as usize], self.clock);
+            let line = &self.lines[wants as usize];
+            let clock = self.clock;
             let id = TenantId(line.first()?);
             // A rank only grows as tasks run, so one that is up to date is truly the first.
             if line.len() == 1 || self[id].is_charged(clock) {
@@ -190,7 +192,9 @@ impl Tenants {
     /// in line, and retires the tenant if it has nothing left.
     #[inline(never)]
     fn update_ranked<R>(&mut self, id: TenantId, change: impl FnOnce(&mut Tenant) -> R) -> R {
-        let (clock, floor, next_turn) = (self.clock, self.floor, self.last_turn + 1);
+        let clock = self.clock;
+        let floor = self.floor;
+        let next_turn = self.last_turn + 1;
         let tenant = &mut self[id];
         tenant.charge(clock);
         let had_tasks = tenant.has_tasks();
@@ -198,11 +202,15 @@ impl Tenants {
             tenant.came_without_debt = tenant.virtual_time <= floor;
             tenant.virtual_time = tenant.virtual_time.max(floor);
         }
-        let (was_competing, was_running) = (tenant.is_competing(), tenant.running);
-        let (was_runnable, was_held) = (tenant.runnable(), tenant.held());
+        let was_competing = tenant.is_competing();
+        let was_running = tenant.running;
+        let was_runnable = tenant.runnable();
+        let was_held = tenant.held();
         let old_overhang = tenant.overhang();
         let result = change(tenant);
-        let (runnable, held, overhang) = (tenant.runnable(), tenant.held(), tenant.overhang());
+        let runnable = tenant.runnable();
+        let held = tenant.held();
+        let overhang = tenant.overhang();
 
         let has_come_back = !was_competing && tenant.is_competing();
         if has_come_back || tenant.running > was_running {
@@ -212,7 +220,10 @@ impl Tenants {
         if id != NO_TENANT {
             self.named_runnable = self.named_runnable + runnable - was_runnable;
             self.named_held = self.named_held + held - was_held;
-            self.has_released |= held < was_held;
+            if held < was_held {
+                mark("held task released");
+                self.has_released = true;
+            }
             if overhang != old_overhang {
                 self.overhang.replace_part(old_overhang, overhang);
             }
@@ -281,8 +292,10 @@ impl Tenants {
         if !self[id].is_unused() {
             return;
         }
-        let (last, capacity) = (self.named.len(), self.named.capacity());
-        let (debts, floor) = (&mut self.debts, self.floor);
+        let last = self.named.len();
+        let capacity = self.named.capacity();
+        let debts = &mut self.debts;
+        let floor = self.floor;
         let may_remove = |key: &Key, tenant: &Tenant| {
             if tenant.is_unused() {
                 debts.insert(key, tenant.virtual_time, floor);
@@ -296,7 +309,9 @@ impl Tenants {
         if self.named.capacity() < capacity / 2 {
             // The table has given memory back, and new lines do the same.
             self.lines = Default::default();
-            (0..=self.named.len()).for_each(|id| self.rank(TenantId(id)));
+            for id in 0..=self.named.len() {
+                self.rank(TenantId(id));
+            }
         }
     }
 }

@@ -53,7 +53,8 @@ impl<V> KeyTable<V> {
     #[inline]
     pub(super) fn id_or_insert(&mut self, key: &Key, new: impl FnOnce() -> V) -> usize {
         self.id(key).unwrap_or_else(|| {
-            let (value, is_spare) = (new(), false);
+            let value = new();
+            let is_spare = false;
             let entry = Box::new(Entry { value, is_spare });
             self.entries.insert_full(key.clone(), entry).0
         })
@@ -83,10 +84,16 @@ impl<V> KeyTable<V> {
         if !mem::replace(&mut entry.is_spare, true) {
             self.spare.push_back(key.clone());
         }
-        let oldest = (self.spare.len() > SPARE_ENTRIES).then(|| self.spare.pop_front())??;
+        if self.spare.len() <= SPARE_ENTRIES {
+            return None;
+        }
+        let oldest = self.spare.pop_front()?;
         let (freed, _, entry) = self.entries.get_full_mut(&oldest)?;
         entry.is_spare = false;
-        may_remove(&oldest, &entry.value).then(|| self.entries.swap_remove_index(freed))?;
+        if !may_remove(&oldest, &entry.value) {
+            return None;
+        }
+        self.entries.swap_remove_index(freed);
         if self.entries.capacity() > RETAINED_CAPACITY.max(SPARSE * self.len()) {
             self.entries.shrink_to(2 * self.len());
         }

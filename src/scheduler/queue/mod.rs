@@ -27,7 +27,7 @@ pub(crate) use self::survey::Survey;
 use self::tenant::{Overhang, Tenant};
 use crate::config::{Key, Order, TenantLimits};
 use crate::raw_task::{Header, TaskRef};
-use crate::util::{Seq, Timestamp};
+use crate::util::{Seq, Timestamp, mark};
 
 /// The number of a task that has not been stored yet, and so comes after all that have.
 const NEWCOMER: Seq = Seq::MAX;
@@ -90,7 +90,8 @@ impl RunQueue {
 
     /// `None` restores the defaults.
     pub(super) fn set_tenant(&mut self, key: &Key, limits: Option<TenantLimits>) {
-        let (defaults, tenants) = (self.tenants.defaults, &mut self.tenants);
+        let defaults = self.tenants.defaults;
+        let tenants = &mut self.tenants;
         let max_queued = limits.unwrap_or(defaults).max_queued;
         tenants.lowest_max_queued = tenants.lowest_max_queued.min(max_queued);
         tenants.update(Some(key), |tenant| tenant.set_limits(limits, defaults));
@@ -104,7 +105,7 @@ impl RunQueue {
 
     #[inline]
     pub(super) fn push(&mut self, task: TaskRef) {
-        if self.tenants.has_named() || task.header().options().is_shared() {
+        if self.tenants.has_named() || task.header().options().has_tenant_or_key() {
             return self.push_keyed(task);
         }
         let now = self.tenants.now;
@@ -113,7 +114,8 @@ impl RunQueue {
 
     /// `push` for a task with a serial key, or a pool with tenants.
     fn push_keyed(&mut self, task: TaskRef) {
-        let (header, options) = (task.header(), task.header().options());
+        let header = task.header();
+        let options = task.header().options();
         if let Some(serial) = options.serial_key() {
             if options.priority_or_default() != 0 {
                 self.has_keyed_priorities = true;
@@ -132,7 +134,8 @@ impl RunQueue {
     /// Starts the next runnable task.
     #[inline]
     pub(super) fn pop(&mut self) -> Option<TaskRef> {
-        let (tenant, now) = (self.tenants.next_to_start()?, self.tenants.now);
+        let tenant = self.tenants.next_to_start()?;
+        let now = self.tenants.now;
         self.start(tenant, |tenant| tenant.queue.pop(now))
     }
 
@@ -140,14 +143,17 @@ impl RunQueue {
     pub(super) fn take(&mut self, task: &Header, cap: Cap) -> Option<TaskRef> {
         let place = SortKey::of(task);
         self.start(self.tenants.id(task.options().tenant_key())?, |tenant| {
-            let may_start = cap == Cap::Ignore || tenant.runnable() > 0;
-            may_start.then(|| tenant.queue.remove(place))?
+            if cap == Cap::Enforce && tenant.runnable() == 0 {
+                return None;
+            }
+            tenant.queue.remove(place)
         })
     }
 
     /// Asks to start a task that is not in the queue.
     pub(super) fn try_claim(&mut self, task: &TaskRef, cap: Cap) -> bool {
-        let (header, tenant_key) = (task.header(), task.header().options().tenant_key());
+        let header = task.header();
+        let tenant_key = task.header().options().tenant_key();
         let tenant = self.tenants.get(tenant_key);
         if cap == Cap::Enforce && tenant.is_some_and(|tenant| !tenant.is_under_cap(0)) {
             return false;
@@ -176,7 +182,8 @@ impl RunQueue {
 
     /// Removes a task that will not run.
     pub(super) fn remove(&mut self, task: &Header) -> Option<TaskRef> {
-        let (tenant, place) = (task.options().tenant_key(), SortKey::of(task));
+        let tenant = task.options().tenant_key();
+        let place = SortKey::of(task);
         if let Some(Some(held)) = self.update_key_of(task, |key| key.held.remove(place.seq)) {
             self.tenants.update(tenant, |tenant| tenant.release(task));
             return Some(held);
@@ -306,13 +313,15 @@ impl RunQueue {
         if let Some((seq, (tenant, place))) = key.waiters.oldest()
             && key.first_waiter != FirstWaiter::Listed(seq)
         {
-            let (serial, now) = (Some(serial.clone()), self.tenants.now);
+            let serial = Some(serial.clone());
+            let now = self.tenants.now;
             self.tenants.update(tenant.as_ref(), |tenant| {
                 tenant.queue.add_waiter(*place, serial, now)
             });
             key.first_waiter = FirstWaiter::Listed(seq);
         }
         if let Some(next) = key.release() {
+            mark("key passed on");
             self.tenants.has_released = true;
             self.push_to_tenant(next, Tenant::release);
             self.note_busy_key(id);

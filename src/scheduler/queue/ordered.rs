@@ -134,17 +134,20 @@ impl OrderedQueue {
         let Some(overload) = self.overload.as_deref() else {
             return self.remove(oldest);
         };
-        let (mut key, mut is_newest) = (oldest, false);
+        let mut key = oldest;
+        let mut is_newest = false;
         if overload.is_newest_first() {
             let header = task.header();
             let is_abandoned = header.flags.has(Flag::Abandoned);
             let is_owed = overload.owes_start(now.since(header.ready_at()), is_abandoned);
             let other = other_than_newest(overload, &overload.keyed_tasks, oldest, is_owed);
             let newest = lists.into_iter().filter_map(|list| last_of(list, oldest));
-            (key, is_newest) = (other.or(newest.max())?, other.is_none());
+            key = other.or(newest.max())?;
+            is_newest = other.is_none();
         }
         let task = self.remove(key)?;
-        let (backlog, overload) = (self.len() + self.waiters.len(), self.overload.as_mut()?);
+        let backlog = self.len() + self.waiters.len();
+        let overload = self.overload.as_mut()?;
         if !is_newest && overload.is_too_late(task.header(), now) {
             // This is no start, so the key's next task gets this turn.
             task.header().flags.set(Flag::TooLate);
@@ -181,7 +184,8 @@ impl OrderedQueue {
 
     /// Keeps the newest from shutting out a task or a waiter whose serial key is in demand.
     pub(super) fn note_busy_key(&mut self, key: SortKey) {
-        let (is_task, is_waiter) = (self.contains(key), self.waiters.get(key).is_some());
+        let is_task = self.contains(key);
+        let is_waiter = self.waiters.get(key).is_some();
         match &mut self.overload {
             Some(overload) if !overload.is_newest_first() => {}
             Some(overload) if is_task => _ = overload.keyed_tasks.insert(key),
@@ -204,7 +208,8 @@ impl OrderedQueue {
     /// The oldest task of the lowest priority, unless `newcomer` has a lower one still. The first
     /// `spared` tasks stay, because idle workers are about to take them.
     pub(super) fn victim_for(&self, newcomer: &Header, spared: usize) -> Option<&TaskRef> {
-        let (submitted, due) = (&self.submitted, &self.due);
+        let submitted = &self.submitted;
+        let due = &self.due;
         let (lowest, _) = submitted.last_before(SortKey::LAST, is_evictable)?;
         if SortKey::of(newcomer).priority > lowest.priority {
             return None;

@@ -77,7 +77,8 @@ impl Overload {
 
     /// Notes that a task has started, with `backlog` tasks and waiters left.
     pub(super) fn on_start(&mut self, now: Timestamp, was_newest: bool, backlog: usize) {
-        (self.last_start, self.counts_failure) = (now, true);
+        self.last_start = now;
+        self.counts_failure = true;
         self.newest_in_a_row = if was_newest {
             self.newest_in_a_row + 1
         } else {
@@ -89,10 +90,14 @@ impl Overload {
         if self.turn_left == 0 {
             self.waste = self.waste.saturating_sub(1);
         } else if self.turn_left % TRIAL_LENGTH == 1 && self.is_futile(backlog) {
-            (self.futile_at, self.turn_left) = (Some(backlog), 1);
+            self.futile_at = Some(backlog);
+            self.turn_left = 1;
         }
         match (self.turn_left, self.evidence) {
-            (0, 0) => (self.peak, self.longest_failed_wait) = (backlog, Duration::ZERO),
+            (0, 0) => {
+                self.peak = backlog;
+                self.longest_failed_wait = Duration::ZERO;
+            }
             (0, _) => self.evidence -= 1,
             (1, _) => {
                 // An overload that has lasted this long has probably not ended just now.
@@ -140,7 +145,7 @@ impl Overload {
         self.turn_left > 0
     }
 
-    /// Whether the next start is for work that the newest would shut out. Every other start is.
+    /// While the newest go first, every second start goes to an older or keyed task.
     pub(super) fn is_others_turn(&self) -> bool {
         self.turn_left > 0 && self.newest_in_a_row > 0
     }
@@ -162,7 +167,9 @@ impl Overload {
     }
 
     fn end_turn(&mut self) {
-        (self.turn_left, self.evidence, self.newest_in_a_row) = (0, 0, 0);
+        self.turn_left = 0;
+        self.evidence = 0;
+        self.newest_in_a_row = 0;
         self.longest_failed_wait = Duration::ZERO;
         self.keyed_tasks.clear();
         self.keyed_waiters.clear();

@@ -27,7 +27,7 @@ impl RunQueue {
     /// own. This looks up no tenant and no key, and so may say no when there is room.
     pub(crate) fn has_ample_room(&self, task: &TaskOptions, reserved: usize, slots: usize) -> bool {
         let taken = self.runnable() + self.held() + reserved;
-        if task.is_shared() {
+        if task.has_tenant_or_key() {
             // The tenant or the key could take another slot even if it held all that are taken.
             return taken < slots / 2 && taken < self.tenants.lowest_max_queued;
         }
@@ -166,7 +166,8 @@ impl RunQueue {
 
     #[inline]
     pub(crate) fn add_waiter(&mut self, seq: Seq, options: &TaskOptions) {
-        let (tenant, now) = (options.tenant_key(), self.tenants.now);
+        let tenant = options.tenant_key();
+        let now = self.tenants.now;
         let place = SortKey::new(options, seq);
         self.tenants.update(tenant, |tenant| {
             tenant.waiters += usize::from(options.tenant_key().is_some());
@@ -195,7 +196,8 @@ impl RunQueue {
 
     /// Notes that a waiter has failed. It is removed next.
     pub(crate) fn note_failed_waiter(&mut self, seq: Seq, waiter: &Waiter) {
-        let (options, now) = (waiter.options(), self.tenants.now);
+        let options = waiter.options();
+        let now = self.tenants.now;
         let place = SortKey::new(options, seq);
         if let Some(id) = self.tenants.id(options.tenant_key()) {
             self.tenants[id].queue.note_gave_up(place, waiter, now);

@@ -40,7 +40,10 @@ impl SerialQueue {
 
     /// The waiter that is next in line for the key, if no task has the key.
     pub(crate) fn next_waiter(&self) -> Option<Seq> {
-        self.owner.is_none().then_some(self.waiters.oldest()?.0)
+        if self.owner.is_some() {
+            return None;
+        }
+        self.waiters.oldest().map(|(seq, _)| seq)
     }
 
     /// Gives the key to `task`, which is numbered `seq`, if it is free for it.

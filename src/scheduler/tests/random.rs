@@ -345,7 +345,7 @@ proptest! {
         steps.into_iter().for_each(|step| checker.take(step));
         checker.drain();
         (0..NAMES).for_each(|name| checker.take(Step::SetTenant(name, None)));
-        prop_assert_eq!(checker.stored(), []);
+        prop_assert!(checker.stored().is_empty());
         prop_assert_eq!(checker.sim.scheduler.queue.entries(), 0);
         prop_assert_eq!(checker.sim.scheduler.next_deadline(), Timestamp::NEVER);
         checker.take(Step::Shutdown);

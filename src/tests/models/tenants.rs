@@ -12,7 +12,7 @@ fn cap(threads: usize) -> TenantLimits {
 #[test]
 fn a_cap_holds_and_strands_nothing_when_it_is_raised_during_a_cancel() {
     let builder = || workers::<3>().tenant_defaults(cap(1));
-    check(builder, |pool| {
+    check(builder, &["held task released"], |pool| {
         // How many tasks are running, and the most that may be.
         let counts = Arc::new(Mutex::new((0, 1)));
         let is_passed = Arc::new(Mutex::new(false));

@@ -5,7 +5,7 @@ use std::pin::pin;
 use futures_core::Stream;
 
 use super::*;
-use crate::{CancelHandle, JoinError, TaskOptions, WorkerLocal};
+use crate::{CancelHandle, TaskOptions, WorkerLocal};
 
 fn wait<F: Future>(future: F) -> F::Output {
     let mut future = pin!(future);
@@ -64,7 +64,9 @@ fn stopped(pool: &Pool, end: End) {
     wait(handle.stopped());
     assert_eq!(Arc::strong_count(&steps), 1, "the captures are still there");
     assert!(handle.is_finished());
-    assert!(wait(handle).err().is_none_or(|error| end.explains(&error)));
+    let outcome = wait(handle);
+    saw_outcome(&outcome);
+    assert!(outcome.err().is_none_or(|error| end.explains(&error)));
     rival.join().unwrap();
 }
 
@@ -77,6 +79,7 @@ fn idle(pool: &Pool, end: End) {
     let seen = *steps.lock();
     rival.join().unwrap();
     pool.shutdown().blocking_wait();
+    saw(format_args!("{seen} steps"));
     assert_eq!(seen, *steps.lock(), "a task ran after the pool was idle");
     assert!(end != End::Shutdown || seen == 4, "a task was lost");
 }
@@ -128,6 +131,7 @@ fn a_leases_end(pool: &Pool, end: End) {
     let calls = Arc::new(AtomicUsize::new(0));
     let count = Arc::clone(&calls);
     let begun = wait(lease.call(move |_| count.fetch_add(1, SeqCst)));
+    saw_outcome(&begun);
     assert!(begun.err().is_none_or(|error| end.explains(&error)));
     match end {
         End::Shutdown => wait(lease.finish()).unwrap(),
@@ -149,42 +153,42 @@ fn a_leases_end(pool: &Pool, end: End) {
     rival.into_iter().for_each(|rival| rival.join().unwrap());
 }
 
-/// One test for each line. A line that ends in a reason runs under shuttle only.
+/// One test for each line, with the cases that must occur. A line that ends in a reason runs under shuttle only.
 macro_rules! models {
-    ($($name:ident: $model:ident, $end:ident $(, $why_not_loom:literal)?;)+) => {$(
+    ($($name:ident: $model:ident, $end:ident, $cases:expr $(, $why_not_loom:literal)?;)+) => {$(
         #[test]
         $(#[cfg_attr(coremax_model = "loom", ignore = $why_not_loom)])?
         fn $name() {
-            check(one_slot, |pool| $model(pool, End::$end));
+            check(one_slot, &$cases, |pool| $model(pool, End::$end));
         }
     )+};
 }
 
 models! {
-    stopped_against_cancel: stopped, Cancel, "slow";
-    stopped_against_a_timeout: stopped, Timeout, "too many threads";
-    stopped_against_shutdown: stopped, Shutdown;
-    stopped_against_shutdown_now: stopped, ShutdownNow, "slow";
+    stopped_against_cancel: stopped, Cancel, ["ok", "cancelled unstarted", "cancelled running"], "slow";
+    stopped_against_a_timeout: stopped, Timeout, ["ok", "timed_out unstarted", "timed_out running"], "too many threads";
+    stopped_against_shutdown: stopped, Shutdown, ["ok"];
+    stopped_against_shutdown_now: stopped, ShutdownNow, ["ok", "shutdown unstarted", "shutdown running"], "slow";
 
-    idle_against_cancel: idle, Cancel, "slow";
-    idle_against_a_timeout: idle, Timeout, "too many threads";
-    idle_against_shutdown: idle, Shutdown, "slow";
-    idle_against_shutdown_now: idle, ShutdownNow, "slow";
+    idle_against_cancel: idle, Cancel, ["waiter served", "4 steps", "2 steps"], "slow";
+    idle_against_a_timeout: idle, Timeout, ["waiter served", "4 steps", "2 steps"], "too many threads";
+    idle_against_shutdown: idle, Shutdown, ["waiter served", "4 steps"], "slow";
+    idle_against_shutdown_now: idle, ShutdownNow, ["waiter served", "4 steps", "2 steps"], "slow";
 
-    a_blocked_send_against_cancel: a_blocked_send, Cancel;
-    a_blocked_send_against_a_timeout: a_blocked_send, Timeout, "too many threads";
-    a_blocked_send_against_shutdown: a_blocked_send, Shutdown, "slow";
-    a_blocked_send_against_shutdown_now: a_blocked_send, ShutdownNow;
+    a_blocked_send_against_cancel: a_blocked_send, Cancel, ["blocked"];
+    a_blocked_send_against_a_timeout: a_blocked_send, Timeout, ["blocked"], "too many threads";
+    a_blocked_send_against_shutdown: a_blocked_send, Shutdown, ["blocked"], "slow";
+    a_blocked_send_against_shutdown_now: a_blocked_send, ShutdownNow, ["blocked"];
 
-    a_leases_end_against_cancel: a_leases_end, Cancel, "slow";
-    a_leases_end_against_a_timeout: a_leases_end, Timeout, "too many threads";
-    a_leases_end_against_shutdown: a_leases_end, Shutdown, "slow";
-    a_leases_end_against_shutdown_now: a_leases_end, ShutdownNow, "slow";
+    a_leases_end_against_cancel: a_leases_end, Cancel, ["blocked", "ok"], "slow";
+    a_leases_end_against_a_timeout: a_leases_end, Timeout, ["blocked", "ok", "timed_out running"], "too many threads";
+    a_leases_end_against_shutdown: a_leases_end, Shutdown, ["blocked", "ok"], "slow";
+    a_leases_end_against_shutdown_now: a_leases_end, ShutdownNow, ["blocked", "ok", "shutdown running"], "slow";
 }
 
 #[test]
 fn i1_cancel_if_unstarted_against_the_start() {
-    check(workers::<1>, |pool| {
+    check(workers::<1>, &["ok", "cancelled unstarted"], |pool| {
         let (task, verify) = counted();
         let handle = pool.submit(task);
         let expected = handle
@@ -199,15 +203,18 @@ fn i1_cancel_if_unstarted_against_the_start() {
 mod batched_wake_ups {
     use super::*;
 
+    /// More work ahead than a batch needs.
+    const BACKLOG: usize = 12;
+
     #[test]
     fn the_next_task_waits_for_the_caller() {
-        check(workers::<1>, |pool| {
+        check(workers::<1>, &["batch woken by the timer"], |pool| {
             let (start, caller, inner) = (barrier(2), barrier(2), pool.clone());
             pool.execute(start.clone()).unwrap();
             let (handle, meet) = (pool.submit(|| ()), caller.clone());
             // Only time that passes after the batch has begun can make it due.
             pool.enqueue(move || (inner.executor().advance(Duration::from_millis(1)), meet()));
-            (0..2).for_each(|_| _ = pool.enqueue(|| ()));
+            (0..BACKLOG).for_each(|_| _ = pool.enqueue(|| ()));
             start();
             wait(handle).unwrap();
             caller();
@@ -217,11 +224,18 @@ mod batched_wake_ups {
     /// The clock stands still, so only the workers can wake the batch.
     #[test]
     fn the_backlog_runs_out_or_is_taken_away() {
-        check(workers::<2>, |pool| {
-            let handles = [(); 7].map(|()| pool.submit(|| ()));
-            let rival = End::ShutdownNow.race(pool, None);
-            handles.into_iter().for_each(|handle| _ = wait(handle));
-            rival.join().unwrap();
-        });
+        check(
+            workers::<2>,
+            &["batched", "batch woken by a worker"],
+            |pool| {
+                let start = barrier(2);
+                pool.execute(start.clone()).unwrap();
+                let handles = [(); BACKLOG].map(|()| pool.submit(|| ()));
+                start();
+                let rival = End::ShutdownNow.race(pool, None);
+                handles.into_iter().for_each(|handle| _ = wait(handle));
+                rival.join().unwrap();
+            },
+        );
     }
 }

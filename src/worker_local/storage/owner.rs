@@ -19,12 +19,12 @@ static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 pub(crate) struct LocalId(u64);
 
 /// The pool that a thread is a worker of, if any.
-pub(crate) type Employer = Option<Weak<dyn TaskHost>>;
+pub(crate) type OwnPool = Option<Weak<dyn TaskHost>>;
 
 /// A thread that holds a value.
 struct Holder {
     thread: Sender<LocalId>,
-    pool: Employer,
+    pool: OwnPool,
     /// Dropped after the value.
     dropped: watch::Sender<()>,
 }
@@ -58,7 +58,7 @@ impl Owner {
     }
 
     /// Has `clear` send this owner's id to `thread`, for as long as the result lives.
-    pub(super) fn register(&self, thread: &Sender<LocalId>, pool: Employer) -> Registration {
+    pub(super) fn register(&self, thread: &Sender<LocalId>, pool: OwnPool) -> Registration {
         let holder = Holder {
             thread: thread.clone(),
             pool,
@@ -74,7 +74,8 @@ impl Owner {
     /// Has every thread drop its value.
     pub(crate) fn clear(&self) -> Clearing {
         self.generation.fetch_add(1, Relaxed);
-        let (mut signals, mut pools) = (Vec::new(), Vec::<Weak<dyn TaskHost>>::new());
+        let mut signals = Vec::new();
+        let mut pools = Vec::<Weak<dyn TaskHost>>::new();
         for (_, holder) in &*self.holders.lock() {
             // An error means that the thread has exited.
             let _ = holder.thread.send(self.id);

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use super::owner::{Employer, LocalId, Owner, Registration};
+use super::owner::{LocalId, OwnPool, Owner, Registration};
 use crate::util::dispatch;
 use crate::util::sync::thread_local;
 
@@ -57,7 +57,7 @@ fn with_table<R>(f: impl FnOnce(&mut Table) -> R) -> Option<R> {
 
 /// Marks the owner's slot as on loan, and returns the value if one has been built.
 #[track_caller]
-pub(crate) fn lend(owner: &Owner, pool: fn() -> Employer) -> Option<Box<dyn Any>> {
+pub(crate) fn lend(owner: &Owner, pool: fn() -> OwnPool) -> Option<Box<dyn Any>> {
     let lent = TABLE.try_with(|table| {
         let mut table = table.borrow_mut();
         let table = table.get_or_insert_with(Table::new);
@@ -84,7 +84,8 @@ pub(crate) fn lend(owner: &Owner, pool: fn() -> Employer) -> Option<Box<dyn Any>
 
 /// Ends a loan. The value is dropped if it was discarded, or if nothing would drop it later.
 pub(crate) fn give_back(key: LocalId, value: Box<dyn Any>) {
-    let (mut value, before_exit) = (Some(value), AT_EXIT.try_with(|_| ()).is_ok());
+    let mut value = Some(value);
+    let before_exit = AT_EXIT.try_with(|_| ()).is_ok();
     let _slot = with_table(|table| match table.slots.get_mut(&key) {
         Some(slot) if !slot.discarded && (before_exit || table.dropping_all) => {
             slot.value = value.take();

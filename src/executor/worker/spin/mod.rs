@@ -51,12 +51,15 @@ impl Rest {
         if start < self.until.get() {
             return;
         }
-        let (took, rest) = (end.since(start), self.nanos.load(Relaxed));
+        let took = end.since(start);
+        let rest = self.nanos.load(Relaxed);
         let is_slow = policy::is_slow_yield(took, end.since(progress));
         if is_slow || rest > 0 {
             let rest = policy::next_rest(Duration::from_nanos(rest), is_slow.then_some(took));
             self.nanos.store(nanos(rest), Relaxed);
-            is_slow.then(|| self.until.replace(end.plus(rest)));
+            if is_slow {
+                self.until.replace(end.plus(rest));
+            }
         }
     }
 }
@@ -181,7 +184,8 @@ impl Spinner {
         self.log.push(spin);
         let clock = Clock::default();
         let start = clock.now();
-        let (mut now, mut yields) = (start, 0);
+        let mut now = start;
+        let mut yields = 0;
         while !is_found() {
             let next = spin.next_move(Seen {
                 waited: now.since(start),
@@ -254,9 +258,11 @@ impl Backoff {
 
     /// Whether this spin is to be skipped, after a miss.
     fn take_skip(&self) -> bool {
-        let left = self.skips_left.load(Relaxed).checked_sub(1);
-        left.inspect(|left| self.skips_left.store(*left, Relaxed))
-            .is_some()
+        let left = self.skips_left.load(Relaxed);
+        if left > 0 {
+            self.skips_left.store(left - 1, Relaxed);
+        }
+        left > 0
     }
 
     fn record(&self, is_miss: bool) {
@@ -272,13 +278,13 @@ impl Backoff {
 
 /// Decides whether one worker searches for its next task before it parks.
 #[derive(Default)]
-pub(crate) struct Search {
+pub(crate) struct TaskSearch {
     /// When the present search ends, if there is to be one.
     until: Option<Timestamp>,
     tasks_since_search: u32,
 }
 
-impl Search {
+impl TaskSearch {
     /// Plans a search if the task that has just ended came only a short time after the last.
     pub(crate) fn after_task(&mut self, gap_nanos: u64, now: Timestamp) {
         self.tasks_since_search = self.tasks_since_search.saturating_add(1);
