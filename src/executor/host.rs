@@ -20,8 +20,8 @@ impl TaskHost for Executor {
     fn report_lost(&self, task: &Header, kind: JoinErrorKind) {
         // Whoever cancels a task, or drops one that `shutdown_now` has returned, knows of it.
         let is_known = kind == JoinErrorKind::Cancelled || task.flags.has(Flag::Returned);
-        // A batch's caller awaits the batch, and a shutdown is the usual end of a periodic job.
-        let is_usual = task.kind == TaskKind::InBatch
+        // A group's caller awaits the group, and a shutdown is the usual end of a periodic job.
+        let is_usual = task.kind == TaskKind::InGroup
             || (task.job().is_some() && kind == JoinErrorKind::Shutdown);
         if task.flags.has(Flag::Submitted) && !is_known && !is_usual {
             self.events.task_lost(task, kind, self.clock.now());

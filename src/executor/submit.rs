@@ -76,7 +76,7 @@ impl Executor {
         let holds_exit = self.config.wait_at_exit && header.kind.holds_exit();
         let exit = holds_exit.then(|| self.hold_exit(context.runtime()));
         task.prepare(context, exit, ready_at);
-        // The tasks of a batch are ready before they are submitted.
+        // The tasks of a group are ready before they are submitted.
         let since = || ready_at.max(self.clock.now());
         let (at, limit) = match self.queue_limit.of(header) {
             // That deadline would have passed already, so `admit` applies this limit instead.

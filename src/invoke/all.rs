@@ -9,17 +9,17 @@ use std::time::Duration;
 
 use pin_project_lite::pin_project;
 
-use super::submitter::BatchSubmitter;
+use super::submitter::GroupSubmitter;
 use crate::error::JoinError;
 use crate::pool::Pool;
 use crate::raw_task::{JoinHandle, Task};
 
-/// # Batches
+/// # Groups of tasks
 impl Pool {
     /// Runs every task, and gives their results in input order. One failure does not stop the rest.
     ///
     /// The iterator is collected at the call. The future is lazy, and waits for room one task at a
-    /// time, so a batch of any size fits a bounded pool.
+    /// time, so a group of any size fits a bounded pool.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
@@ -35,7 +35,7 @@ impl Pool {
     #[track_caller]
     #[doc(alias = "invokeAll")]
     pub fn invoke_all<T: Task>(&self, tasks: impl IntoIterator<Item = T>) -> InvokeAll<T::Output> {
-        InvokeAll::new(BatchSubmitter::new(self, tasks, None))
+        InvokeAll::new(GroupSubmitter::new(self, tasks, None))
     }
 
     /// [`invoke_all`](Pool::invoke_all) with a time limit that starts at the first poll. Finished
@@ -48,7 +48,7 @@ impl Pool {
         tasks: impl IntoIterator<Item = T>,
         timeout: Duration,
     ) -> InvokeAll<T::Output> {
-        InvokeAll::new(BatchSubmitter::new(self, tasks, Some(timeout)))
+        InvokeAll::new(GroupSubmitter::new(self, tasks, Some(timeout)))
     }
 }
 
@@ -59,8 +59,8 @@ pin_project! {
     /// # use coremax::{Pool};
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// # let pool = Pool::fixed(2);
-    /// let batch = pool.invoke_all([|| 7; 3]); // Nothing runs yet.
-    /// assert_eq!(batch.await.len(), 3);
+    /// let group = pool.invoke_all([|| 7; 3]); // Nothing runs yet.
+    /// assert_eq!(group.await.len(), 3);
     /// # Ok(()) }
     /// ```
     #[must_use = "no task is submitted until this is polled"]
@@ -68,7 +68,7 @@ pin_project! {
         results: Vec<Result<T, JoinError>>,
         // The tasks that come after the results, and before those in the submitter.
         submitted: VecDeque<JoinHandle<T>>,
-        submitter: BatchSubmitter<T>,
+        submitter: GroupSubmitter<T>,
     }
 
     impl<T> PinnedDrop for InvokeAll<T> {
@@ -88,7 +88,7 @@ impl<T> fmt::Debug for InvokeAll<T> {
 }
 
 impl<T> InvokeAll<T> {
-    fn new(submitter: BatchSubmitter<T>) -> Self {
+    fn new(submitter: GroupSubmitter<T>) -> Self {
         let results = Vec::with_capacity(submitter.len());
         InvokeAll {
             results,

@@ -11,7 +11,7 @@ use pin_project_lite::pin_project;
 
 use super::completions::Completions;
 use super::error::{Failure, InvokeAnyError, InvokeAnyErrorKind};
-use super::submitter::BatchSubmitter;
+use super::submitter::GroupSubmitter;
 use crate::error::{AbortReason, JoinErrorKind};
 use crate::pool::Pool;
 use crate::raw_task::Task;
@@ -39,7 +39,7 @@ impl Pool {
         &self,
         tasks: impl IntoIterator<Item = T>,
     ) -> InvokeAny<V, E> {
-        InvokeAny::new(BatchSubmitter::new(self, tasks, None))
+        InvokeAny::new(GroupSubmitter::new(self, tasks, None))
     }
 
     /// [`invoke_any`](Pool::invoke_any) with a time limit that starts at the first poll.
@@ -53,7 +53,7 @@ impl Pool {
         tasks: impl IntoIterator<Item = T>,
         timeout: Duration,
     ) -> InvokeAny<V, E> {
-        InvokeAny::new(BatchSubmitter::new(self, tasks, Some(timeout)))
+        InvokeAny::new(GroupSubmitter::new(self, tasks, Some(timeout)))
     }
 }
 
@@ -73,7 +73,7 @@ pin_project! {
         // The failures, by their tasks' places in the input.
         failures: BTreeMap<usize, Failure<E>>,
         submitted: Completions<Result<V, E>>,
-        submitter: BatchSubmitter<Result<V, E>>,
+        submitter: GroupSubmitter<Result<V, E>>,
     }
 }
 
@@ -86,7 +86,7 @@ impl<V, E> fmt::Debug for InvokeAny<V, E> {
 }
 
 impl<V, E> InvokeAny<V, E> {
-    fn new(submitter: BatchSubmitter<Result<V, E>>) -> Self {
+    fn new(submitter: GroupSubmitter<Result<V, E>>) -> Self {
         InvokeAny {
             failures: BTreeMap::new(),
             submitted: Completions::default(),

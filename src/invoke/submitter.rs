@@ -1,4 +1,4 @@
-//! Submits a batch one task at a time, as there is room and until its time is up.
+//! Submits a group one task at a time, as there is room and until its time is up.
 
 use std::collections::VecDeque;
 use std::panic::Location;
@@ -13,9 +13,9 @@ use crate::raw_task::{
 };
 use crate::util::{Timestamp, budgeted};
 
-/// A batch needs no timer of its own. Each task has the batch's timeout, and whenever the batch is
+/// A group needs no timer of its own. Each task has the group's timeout, and whenever the group is
 /// pending, it is waiting for one of its tasks.
-pub(super) struct BatchSubmitter<T> {
+pub(super) struct GroupSubmitter<T> {
     /// The tasks that the pool has yet to take, in input order.
     pending: VecDeque<(TaskRef, JoinHandle<T>)>,
     /// Set while the first of them is prepared and waiting for room. It waits for a permit and not
@@ -31,7 +31,7 @@ pub(super) struct BatchSubmitter<T> {
     pool: Pool,
 }
 
-impl<T> BatchSubmitter<T> {
+impl<T> GroupSubmitter<T> {
     #[track_caller]
     pub(super) fn new<K: Task<Output = T>>(
         pool: &Pool,
@@ -41,8 +41,8 @@ impl<T> BatchSubmitter<T> {
         let location = Location::caller();
         let options = timeout.map(|limit| TaskOptions::new().timeout(limit));
         let pool = pool.with(options.unwrap_or_default());
-        let prepare = |task| new_task(pool.new_header(TaskKind::InBatch, location), task);
-        BatchSubmitter {
+        let prepare = |task| new_task(pool.new_header(TaskKind::InGroup, location), task);
+        GroupSubmitter {
             pending: tasks.into_iter().map(prepare).collect(),
             waiter: None,
             origin: None,
@@ -64,7 +64,7 @@ impl<T> BatchSubmitter<T> {
         if self.origin.is_none() && !self.pending.is_empty() {
             self.origin = Some((executor.clock.now(), self.pool.current_context()));
             if executor.config.drain_on_shutdown {
-                self.draining = executor.begin_invoke(External::DrainingBatch);
+                self.draining = executor.begin_invoke(External::DrainingGroup);
             }
         }
         budgeted(cx, |cx| {
@@ -110,7 +110,7 @@ impl<T> BatchSubmitter<T> {
                     admitted => return Poll::Ready(admitted),
                 }
                 if self.waiting.is_none() {
-                    self.waiting = executor.begin_invoke(External::WaitingBatch);
+                    self.waiting = executor.begin_invoke(External::WaitingGroup);
                 }
                 let mut waiter = self.pool.reserve();
                 waiter.request.is_follow_up = is_follow_up;
@@ -143,7 +143,7 @@ impl<T> BatchSubmitter<T> {
     }
 }
 
-impl<T> Drop for BatchSubmitter<T> {
+impl<T> Drop for GroupSubmitter<T> {
     fn drop(&mut self) {
         self.cancel_all(&AbortReason::CANCELLED);
     }

@@ -312,7 +312,7 @@ impl Builder {
 
     /// Whether `shutdown` also finishes the work that is on its way in. Default false, as in the JDK.
     ///
-    /// Callers that were already waiting for room keep their places, permits stay valid, and a batch
+    /// Callers that were already waiting for room keep their places, permits stay valid, and a group
     /// that has begun submits the rest of its tasks. The pool's running tasks may still submit in
     /// every way, and not only with `enqueue`.
     /// Termination waits for all of that. Any other submission is refused.

@@ -89,7 +89,7 @@ impl Drop for PoolInner {
 impl Pool {
     /// A view of this pool: a clone whose tasks have these options.
     ///
-    /// They apply to every way of submitting: permits, batches, task sets, leases, streams, periodic
+    /// They apply to every way of submitting: permits, `invoke_all`, task sets, leases, streams, periodic
     /// jobs and tower services. An option that is set later, on a view of this view or on one task,
     /// replaces that option alone.
     ///

@@ -31,8 +31,7 @@ impl Pool {
     /// Dropping the future loses only its place in the line. Room that it was given passes on.
     pub fn reserve(&self) -> Reserve {
         let pool = self.clone();
-        let mut request = PermitRequest::default();
-        request.options = self.options.clone();
+        let request = PermitRequest::new(self.options.clone());
         Reserve { pool, request }
     }
 }

@@ -47,7 +47,7 @@ impl Pool {
     /// if they are run later. Periodic jobs end and are not handed back.
     ///
     /// Run or drop what is handed back before you wait for termination: a running task may be
-    /// waiting for one of those. They no longer time out, so their handles and batches wait too.
+    /// waiting for one of those. They no longer time out, so whoever awaits them waits too.
     ///
     /// ```
     /// # use coremax::{Pool};

@@ -22,8 +22,9 @@ pub(crate) enum TaskKind {
     Submitted,
     /// The task is from `enqueue`, and must not be lost.
     Enqueued,
-    /// The task is part of a batch, so it may have been ready long before it was submitted.
-    InBatch,
+    /// The task is one of a *group*, the tasks of one `invoke_all` or `invoke_any`. It may have been
+    /// ready long before it was submitted.
+    InGroup,
     /// The task has a time. Once due, it is queued whatever the bound and is never evicted.
     Scheduled(OnShutdown),
 }

@@ -91,7 +91,7 @@ impl TaskOptions {
     /// `TimedOut`, even when every worker is stuck.
     ///
     /// For a scheduled task or a periodic run, the time counts from when it is due. For the tasks of
-    /// a batch, it counts from the batch's first poll. It does not limit the wait for a permit.
+    /// `invoke_all` and `invoke_any`, it counts from their first poll. It does not limit the wait for a permit.
     pub fn timeout(mut self, d: Duration) -> Self {
         self.settings_mut().timeout = Some(d);
         self

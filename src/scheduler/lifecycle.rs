@@ -13,10 +13,10 @@ pub(crate) enum External {
     Overflow,
     /// A caller that is running a task under `CallerRuns`, or is shutting the pool down.
     Caller,
-    /// A batch that has more tasks for a pool that drains. Termination waits for it.
-    DrainingBatch,
-    /// A batch that has had to wait for room. It keeps the pool from being idle.
-    WaitingBatch,
+    /// A group that has more tasks for a pool that drains. Termination waits for it.
+    DrainingGroup,
+    /// A group that has had to wait for room. It keeps the pool from being idle.
+    WaitingGroup,
 }
 
 /// Something that a future can wait for.
@@ -97,10 +97,10 @@ impl Lifecycle {
         self.external[External::Overflow as usize]
     }
 
-    /// Whether there is an external task, or a batch of this kind whose tasks would be accepted.
-    pub(super) fn has_external_work(&self, batch: External) -> bool {
-        let has_batch = self.external[batch as usize] > 0;
+    /// Whether there is an external task, or a group of this kind whose tasks would be accepted.
+    pub(super) fn has_external_work(&self, group: External) -> bool {
+        let has_group = self.external[group as usize] > 0;
         let tasks = self.overflow_threads() + self.external[External::Caller as usize];
-        tasks > 0 || (has_batch && self.honours_waiters())
+        tasks > 0 || (has_group && self.honours_waiters())
     }
 }

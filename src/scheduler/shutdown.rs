@@ -3,7 +3,7 @@
 use std::task::Waker;
 use std::{iter, mem};
 
-use super::External::{DrainingBatch, WaitingBatch};
+use super::External::{DrainingGroup, WaitingGroup};
 use super::admission::Waiter;
 use super::{Action, External, Milestone, Scheduler};
 use crate::config::State;
@@ -116,7 +116,7 @@ impl Scheduler {
             && self.waiters.len() + self.permits == self.idle_permits
             && !(self.lifecycle.expects_follow_ups() && self.workers.busy() + self.cleanups > 0)
             && !(self.lifecycle.honours_waiters()
-                && self.lifecycle.has_external_work(DrainingBatch))
+                && self.lifecycle.has_external_work(DrainingGroup))
     }
 
     /// Wakes those who wait for idleness. Once the pool is drained, it wakes parked workers so that
@@ -131,13 +131,13 @@ impl Scheduler {
         for _ in 0..self.workers.parked() {
             self.workers.unpark_one(&mut self.actions);
         }
-        let is_unused = self.workers.len() == 0 && !self.lifecycle.has_external_work(DrainingBatch);
+        let is_unused = self.workers.len() == 0 && !self.lifecycle.has_external_work(DrainingGroup);
         if is_unused && self.lifecycle.advance(State::Tidying, &mut self.actions) {
             self.actions.push(Action::Terminate);
         }
     }
 
-    /// Counts a batch until `end_external`. Returns false if the pool is no longer running.
+    /// Counts a group until `end_external`. Returns false if the pool is no longer running.
     pub(crate) fn begin_invoke(&mut self, kind: External) -> bool {
         let is_running = self.lifecycle.is_running();
         if is_running {
@@ -157,7 +157,7 @@ impl Scheduler {
     /// Whether nothing is queued, waiting for room or running.
     fn is_idle(&self) -> bool {
         self.runnable() + self.slots_taken() + self.waiters.len() + self.workers.busy() == 0
-            && !self.lifecycle.has_external_work(WaitingBatch)
+            && !self.lifecycle.has_external_work(WaitingGroup)
     }
 
     /// Keeps `waker` until `milestone`, and returns its number. `None` means that the milestone is

@@ -7,7 +7,7 @@ use crate::raw_task::{Header, TaskRef};
 use crate::util::{DeadlineQueue, Seq, Timestamp};
 
 /// How many timers one step handles, so that many at once do not hold the lock for long.
-const TIMER_BATCH: usize = 256;
+const MAX_DUE_PER_STEP: usize = 256;
 
 /// The scheduler's deadlines. Equal ones keep the order of their numbers.
 pub(super) type Timers<T> = DeadlineQueue<Seq, T>;
@@ -53,7 +53,7 @@ impl Scheduler {
     /// Handles the first timers that are due, and returns the time of the next one.
     pub(crate) fn tick(&mut self, now: Timestamp) -> Timestamp {
         self.queue.set_time(now);
-        for _ in 0..TIMER_BATCH {
+        for _ in 0..MAX_DUE_PER_STEP {
             if let Some(task) = self.scheduled.pop_due(now) {
                 self.place_last(task);
             } else if let Some(task) = self.pop_expired_waiter(now) {

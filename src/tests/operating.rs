@@ -167,28 +167,28 @@ fn a_changed_max_queue_wait_counts_from_the_submission() {
 }
 
 #[test]
-fn a_longer_max_queue_wait_does_not_end_a_late_task_of_a_batch() {
+fn a_longer_max_queue_wait_does_not_end_a_late_task_of_a_group() {
     a_new_limit_spares_a_late_task(manual(bounded(1, 1).max_queue_wait(secs(5))));
 }
 
 #[test]
-fn a_first_max_queue_wait_does_not_end_a_late_task_of_a_batch() {
+fn a_first_max_queue_wait_does_not_end_a_late_task_of_a_group() {
     a_new_limit_spares_a_late_task(manual(bounded(1, 1)));
 }
 
 fn a_new_limit_spares_a_late_task(pool: Pool) {
     let (first, second) = (Gate::default(), Gate::default());
     let tasks = [&first, &first, &second, &second].map(Gate::wait);
-    let mut batch = task::spawn(pool.invoke_all(tasks));
-    assert_pending!(batch.poll());
+    let mut group = task::spawn(pool.invoke_all(tasks));
+    assert_pending!(group.poll());
     first.await_arrivals(1);
     advance(&pool, 4);
     first.open();
-    // The last task is submitted only now, four seconds into the batch.
-    until(|| batch.poll().is_pending() && second.arrived() == 1 && pool.metrics().queued() == 1);
+    // The last task is submitted only now, four seconds into the group.
+    until(|| group.poll().is_pending() && second.arrived() == 1 && pool.metrics().queued() == 1);
     advance(&pool, 4);
     set_max_queue_wait(&pool, secs(6));
     second.open();
-    until(|| batch.poll().is_ready());
+    until(|| group.poll().is_ready());
     assert_eq!(finish(&pool).succeeded(), 4);
 }

@@ -243,7 +243,7 @@ fn a_stuck_thread_factory_delays_no_timer() {
 }
 
 #[test]
-fn a_timed_batch_keeps_finished_neighbours_and_cancels_the_slow_one_even_between_polls() {
+fn a_timed_group_keeps_finished_neighbours_and_cancels_the_slow_one_even_between_polls() {
     let pool = with_threads(3);
     let tasks = [secs(0), HOUR, secs(0)].map(|delay| cancellable(move |token| token.sleep(delay)));
     let mut all = task::spawn(pool.invoke_all_timeout(tasks, secs(1)));

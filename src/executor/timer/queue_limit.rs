@@ -60,7 +60,7 @@ impl QueueLimit {
         }
     }
 
-    /// When a new limit begins to count for `task`, which was submitted under `old_limit`. A batch's
+    /// When a new limit begins to count for `task`, which was submitted under `old_limit`. A group's
     /// task is ready long before it is submitted, and a new limit must not hold that against it.
     pub(crate) fn counts_from(
         task: &Header,
@@ -69,7 +69,7 @@ impl QueueLimit {
     ) -> Timestamp {
         let deadline = task.next_deadline.get();
         match old_limit {
-            _ if task.kind != TaskKind::InBatch => task.ready_at(),
+            _ if task.kind != TaskKind::InGroup => task.ready_at(),
             Some(limit) if deadline < task.expires_at() => deadline.minus(limit),
             _ => now,
         }

@@ -63,6 +63,15 @@ pub(crate) struct PermitRequest {
     pub(crate) waiting: Option<Seq>,
 }
 
+impl PermitRequest {
+    pub(crate) fn new(options: TaskOptions) -> PermitRequest {
+        PermitRequest {
+            options,
+            ..PermitRequest::default()
+        }
+    }
+}
+
 impl Scheduler {
     /// Whether there may be one more waiter. Clean-ups that the queue has no slot for count too.
     /// As with slots, a tenant must hold fewer places than are free.

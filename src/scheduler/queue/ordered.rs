@@ -158,11 +158,11 @@ impl OrderedQueue {
     }
 
     /// Tells `Adaptive` of a task that was given up, if its wait was to blame. The task has left
-    /// the queue. A batch cancels the tasks that it no longer needs, so those say nothing.
+    /// the queue. A group cancels the tasks that it no longer needs, so those say nothing.
     #[inline]
     pub(super) fn note_if_failed(&mut self, task: &Header, now: Timestamp) {
         let overload = self.overload.as_mut();
-        let Some(overload) = overload.filter(|_| task.kind != TaskKind::InBatch) else {
+        let Some(overload) = overload.filter(|_| task.kind != TaskKind::InGroup) else {
             return;
         };
         let waited = now.since(task.ready_at());
