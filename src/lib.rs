@@ -73,6 +73,7 @@ mod pool;
 mod invoke;
 mod limit_latch;
 mod periodic;
+
 mod stream;
 pub mod task;
 mod worker_local;

@@ -69,8 +69,12 @@ impl LimitLatch {
     /// Dropping the future loses only its place in the line. A permit that it was given passes on.
     pub async fn acquire(&self) -> LatchPermit {
         coop::cooperative(async {
-            let place = self
-                .update(|state| (!state.take()).then(|| state.waiters.push(Waker::noop().clone())));
+            let place = self.update(|state| {
+                if state.take() {
+                    return None;
+                }
+                Some(state.waiters.push(Waker::noop().clone()))
+            });
             let mut permit = self.permit(place);
             poll_fn(|cx| permit.poll_granted(cx)).await;
             permit

@@ -17,7 +17,7 @@ use crate::raw_task::{CancelHandle, Flag, TaskKind};
 use crate::util::sync::Mutex;
 
 #[doc(no_inline)]
-pub use crate::{JoinError, JoinHandle};
+pub use crate::{error::JoinError, raw_task::JoinHandle};
 
 /// [`CancelHandle`], under tokio's name.
 pub type AbortHandle = CancelHandle;

@@ -88,11 +88,7 @@ fn the_settings_of_any_pool_survive_a_round_trip() {
     use RejectionPolicy::{Abort, CallerRuns, Discard, DiscardOldest, NewThread, Wait};
 
     let sized = || Pool::builder().core_threads(2).queue(Queue::Bounded(1));
-    let mut builders = vec![
-        Pool::builder(),
-        sized().queue(Queue::Rendezvous),
-        sized().rejection_with(|_| Abort),
-    ];
+    let mut builders = vec![Pool::builder(), sized().queue(Queue::Rendezvous)];
     let policies = [Abort, CallerRuns, Discard, DiscardOldest, NewThread];
     builders.extend(policies.map(|policy| sized().rejection(policy)));
     builders.extend([Order::Fifo, Order::Adaptive].map(|o| sized().order(o)));
@@ -111,6 +107,17 @@ fn the_settings_of_any_pool_survive_a_round_trip() {
     for builder in builders {
         assert_round_trip(&builder.build().unwrap().settings());
     }
+}
+
+#[test]
+fn a_file_has_every_setting_but_a_rejection_hook() {
+    let plain = Pool::builder().queue(Queue::Bounded(1));
+    let mut expected = plain.build().unwrap().settings();
+    expected.rejection = None;
+    let hooked = Pool::builder().queue(Queue::Bounded(1));
+    let hooked = hooked.rejection_with(|_| RejectionPolicy::Abort);
+    let file = toml::to_string(&hooked.build().unwrap().settings()).unwrap();
+    assert_eq!(toml::from_str(&file), Ok(expected));
 }
 
 #[test]

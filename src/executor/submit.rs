@@ -73,8 +73,10 @@ impl Executor {
         {
             context.set_paused_clock(hold);
         }
-        let holds_exit = self.config.wait_at_exit && header.kind.holds_exit();
-        let exit = holds_exit.then(|| self.hold_exit(context.runtime()));
+        let mut exit = None;
+        if self.config.wait_at_exit && header.kind.holds_exit() {
+            exit = Some(self.hold_exit(context.runtime()));
+        }
         task.prepare(context, exit, ready_at);
         // The tasks of a group are ready before they are submitted.
         let since = || ready_at.max(self.clock.now());

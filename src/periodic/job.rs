@@ -170,7 +170,10 @@ impl Cancel for PeriodicJob {
 
     fn stop_signal(&self) -> Option<StopSignal> {
         let mut guard = self.join.lock();
-        (guard.state.stage < Stage::Stopped).then(|| guard.wakers.stop_signal())
+        if guard.state.stage >= Stage::Stopped {
+            return None;
+        }
+        Some(guard.wakers.stop_signal())
     }
 }
 

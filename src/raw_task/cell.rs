@@ -285,7 +285,10 @@ impl<T: Task> Cancel for TaskCell<T> {
 
     fn stop_signal(&self) -> Option<StopSignal> {
         let mut guard = self.join.lock();
-        (!self.header.flags.has(Flag::Stopped)).then(|| guard.wakers.stop_signal())
+        if self.header.flags.has(Flag::Stopped) {
+            return None;
+        }
+        Some(guard.wakers.stop_signal())
     }
 }
 

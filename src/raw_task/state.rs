@@ -136,6 +136,9 @@ impl<T: Task> Stage<T> {
     }
 
     fn replace_if(&mut self, condition: bool, next: Stage<T>) -> Option<Stage<T>> {
-        condition.then(|| mem::replace(self, next))
+        if !condition {
+            return None;
+        }
+        Some(mem::replace(self, next))
     }
 }

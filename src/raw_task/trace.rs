@@ -78,7 +78,10 @@ impl TaskContext {
             (Some(_), Nesting::Nested) => !dispatch.is::<NoSubscriber>(),
             (Some(_), Nesting::Anywhere) => dispatch::is_safe_to_set(),
         };
-        must_set.then(|| dispatcher::set_default(dispatch))
+        if !must_set {
+            return None;
+        }
+        Some(dispatcher::set_default(dispatch))
     }
 }
 

@@ -4,10 +4,12 @@
 //! cannot see the current span. So the pool sets none for a task whose submitter had the global one.
 //!
 //! tracing has no call that tells the two apart. But it hides a scoped dispatcher from a nested call of
-//! `get_default`, so one that a nested call sees is the global one. Any other is treated as scoped.
-//! That is always right, and only slower.
+//! `get_default`, so one that a nested call sees is the global one. On the slower path it hides that
+//! too, so the global one is also known by the reference that it first came with. Any other is treated
+//! as scoped, which still gives a task the right subscriber.
 
 use std::cell::Cell;
+use std::ptr;
 use std::sync::OnceLock;
 
 use tracing::subscriber::NoSubscriber;
@@ -21,7 +23,13 @@ pub(crate) enum Current {
     Scoped(Dispatch),
 }
 
-static GLOBAL: OnceLock<Dispatch> = OnceLock::new();
+static GLOBAL: OnceLock<Global> = OnceLock::new();
+
+struct Global {
+    dispatch: Dispatch,
+    /// Where tracing keeps it.
+    address: usize,
+}
 
 thread_local! {
     static IS_SERVICE_THREAD: Cell<bool> = const { Cell::new(false) };
@@ -29,16 +37,20 @@ thread_local! {
 
 /// The global dispatcher, once [`current`] has found it on any thread.
 pub(crate) fn global() -> Option<&'static Dispatch> {
-    GLOBAL.get()
+    GLOBAL.get().map(|global| &global.dispatch)
 }
 
 #[inline]
 pub(crate) fn current() -> Current {
     dispatcher::get_default(|dispatch| {
-        if dispatch.is::<NoSubscriber>() {
+        let address = ptr::from_ref(dispatch).addr();
+        if let Some(global) = GLOBAL.get().filter(|global| global.address == address) {
+            Current::Global(&global.dispatch)
+        } else if dispatch.is::<NoSubscriber>() {
             Current::None
         } else if has_subscriber() {
-            Current::Global(GLOBAL.get_or_init(|| dispatch.clone()))
+            let dispatch = dispatch.clone();
+            Current::Global(&GLOBAL.get_or_init(|| Global { dispatch, address }).dispatch)
         } else {
             Current::Scoped(dispatch.clone())
         }

@@ -5,25 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::WorkerLocal;
-use super::interrupt::StopDriver;
 use super::retry::Retry;
+use super::shared::Shared;
 use super::storage::Owner;
-
-type Test<V> = Box<dyn Fn(&mut V) -> bool + Send + Sync>;
-type Prepare<V> = Box<dyn Fn(&V) -> StopDriver + Send + Sync>;
-
-/// What the clones of a `WorkerLocal` share.
-pub(super) struct Shared<V, E> {
-    pub(super) owner: Owner,
-    pub(super) init: Box<dyn Fn() -> Result<V, E> + Send + Sync>,
-    pub(super) check: Option<(Duration, Test<V>)>,
-    pub(super) reset: Test<V>,
-    /// A manager's test after every use.
-    pub(super) is_intact: Option<Test<V>>,
-    pub(super) interrupt: Option<Prepare<V>>,
-    pub(super) max_age: Option<Duration>,
-    pub(super) retry: Retry,
-}
 
 impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     /// A builder for values that can go bad, such as connections to a server. It needs a
@@ -61,7 +45,8 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
         /// A busy service never pays for the check, and a server takes longer than this to restart.
         const IDLE: Duration = Duration::from_millis(500);
         let manager = Arc::new(manager);
-        let [connects, checks] = [(); 2].map(|()| Arc::clone(&manager));
+        let connects = Arc::clone(&manager);
+        let checks = Arc::clone(&manager);
         let mut builder = Self::builder(move || connects.connect());
         builder.0.is_intact = Some(Box::new(move |value| !manager.has_broken(value)));
         builder.check(IDLE, move |value| checks.is_valid(value).is_ok())

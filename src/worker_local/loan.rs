@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use super::builder::Shared;
 use super::interrupt::Interrupter;
+use super::shared::Shared;
 use super::storage;
 use crate::executor::{current_token, own_pool};
 use crate::raw_task::{CancelToken, runtime_locals_are_gone};

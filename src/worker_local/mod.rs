@@ -5,15 +5,16 @@ mod interrupt;
 mod lease;
 mod loan;
 mod retry;
+mod shared;
 pub(crate) mod storage;
 
 use std::fmt;
 use std::sync::Arc;
 
-use self::builder::Shared;
 pub use self::builder::WorkerLocalBuilder;
 pub use self::lease::Lease;
 use self::loan::{Ending, Loan};
+use self::shared::Shared;
 use self::storage::Clearing;
 use crate::error::{JoinError, JoinErrorKind};
 use crate::executor::hold_clock_during;

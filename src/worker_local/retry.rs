@@ -15,8 +15,14 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub(super) struct Retry {
     pub(super) limit: Duration,
-    /// When the next attempt may begin, and the pause after that. Both are zero while `init` works.
-    next: Mutex<(Timestamp, Duration)>,
+    next: Mutex<NextAttempt>,
+}
+
+#[derive(Default)]
+struct NextAttempt {
+    at: Timestamp,
+    /// The pause after that attempt. It is zero while `init` succeeds.
+    pause: Duration,
 }
 
 impl Retry {
@@ -48,7 +54,7 @@ impl Retry {
     }
 
     fn take_turn(&self, now: Timestamp) -> bool {
-        let (at, pause) = &mut *self.next.lock();
+        let NextAttempt { at, pause } = &mut *self.next.lock();
         let is_due = *at <= now || pause.is_zero();
         if is_due {
             *at = now.plus(*pause);
@@ -57,7 +63,7 @@ impl Retry {
     }
 
     fn record(&self, has_worked: bool, now: Timestamp) {
-        let (at, pause) = &mut *self.next.lock();
+        let NextAttempt { at, pause } = &mut *self.next.lock();
         *pause = if has_worked {
             Duration::ZERO
         } else {

@@ -246,3 +246,28 @@ fn give_to_task(pool: Pool, submit: fn(&Pool, OnDrop) -> JoinHandle<()>) {
     give.send(pool).unwrap();
     resolve(handle.stopped());
 }
+
+/// A runtime that has begun to shut down takes no blocking job, so another way must hold it up.
+#[test]
+fn a_runtime_waits_for_what_its_async_tasks_enqueue_as_they_are_dropped() {
+    struct Flush(Pool, Option<Box<dyn FnOnce() + Send>>);
+
+    impl Drop for Flush {
+        fn drop(&mut self) {
+            self.0.enqueue(self.1.take().unwrap());
+        }
+    }
+
+    for runtime in runtimes() {
+        let (pool, gate) = (Pool::fixed(1), Gate::default());
+        let flush = Flush(pool.clone(), Some(Box::new(gate.wait())));
+        let (started, has_started) = tokio::sync::oneshot::channel();
+        runtime.spawn(async move {
+            let _flush = flush;
+            started.send(()).unwrap();
+            std::future::pending::<()>().await;
+        });
+        runtime.block_on(has_started).unwrap();
+        assert_drop_waits(runtime, || gate.open());
+    }
+}

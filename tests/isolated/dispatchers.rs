@@ -76,6 +76,24 @@ fn a_task_sets_no_dispatcher_for_the_global_one() {
     });
 }
 
+/// If it did, tasks that overlap would keep tracing on its slower path for ever.
+#[test]
+fn a_task_sets_no_dispatcher_for_the_global_one_while_a_scoped_one_lives_elsewhere() {
+    alone(|| {
+        let seen = Journal::default();
+        let shared = seen.clone();
+        set_global_default(on_event(move || shared.push(Span::current().id()))).unwrap();
+        let (pool, span) = (Pool::fixed(1), info_span!("request"));
+        join(pool.submit(|| ())).unwrap();
+        let (scope, thread) = scope_elsewhere();
+        let _gate = span.in_scope(|| occupy(&pool, 1));
+        scope.open();
+        thread.join().unwrap();
+        span.in_scope(|| info!("working"));
+        assert_eq!(seen.entries().last(), Some(&span.id()));
+    });
+}
+
 #[test]
 fn p8_a_task_has_its_global_span_while_a_scoped_dispatcher_lives_elsewhere() {
     alone(|| {

@@ -19,14 +19,34 @@ use super::RuntimeState;
 use super::paused_clock::is_clock_paused;
 use crate::executor::threads::priority;
 use crate::util::sync::{self, Mutex};
-use crate::util::{AtomicTimestamp, Clock, unwind};
+use crate::util::{AtomicTimestamp, Clock, PanicPayload, unwind};
 
-/// The turn of a job that may have tokio's last thread, and how long a job waits for its successor to
-/// start. A thread starts in a tenth of this.
+/// The turn of a job that may have tokio's last thread. `tokio::fs` may have to wait for it.
 const SHORT_TURN: Duration = Duration::from_millis(1);
 
 /// The turn of any other job. Handing over this seldom takes about a thousandth of a CPU.
 const LONG_TURN: Duration = Duration::from_millis(20);
+
+/// How long a job waits for its successor to start. A thread starts in a tenth of this.
+const SUCCESSOR_WAIT: Duration = Duration::from_millis(1);
+
+/// After tokio has had no thread to spare, no job tries to linger for this long, since each try keeps
+/// that thread for `SUCCESSOR_WAIT`.
+const NO_SPARE_THREAD_PAUSE: Duration = Duration::from_millis(20);
+
+/// The pause before a job asks again for a thread that the system has refused. Each refusal is logged.
+const SPAWN_RETRY: Duration = Duration::from_millis(20);
+
+/// What a job waits for during its turn.
+#[derive(Clone, Copy, PartialEq)]
+enum Turn {
+    /// The clock is paused, and the job waits for the holds on that.
+    Paused,
+    /// The job waits out its turn, even if no hold is left.
+    Lingering,
+    /// The job waits for the holds on the exit, and may have tokio's last thread.
+    Short,
+}
 
 thread_local! {
     /// How this thread's call of `spawn_blocking` is going.
@@ -44,12 +64,12 @@ enum Spawn {
 #[derive(Default)]
 pub(super) struct JobSlot {
     /// Whether tokio has accepted a job that will look at the holds again before it ends.
-    is_filled: AtomicBool,
-    /// Held while `is_filled` changes.
-    change: Mutex<()>,
+    has_job: AtomicBool,
+    /// Held while `has_job` changes.
+    start_lock: Mutex<()>,
     waker: Mutex<Option<Waker>>,
     /// Until then no job tries to linger, because tokio had no thread to spare.
-    is_crowded_until: AtomicTimestamp,
+    no_spare_thread_until: AtomicTimestamp,
 }
 
 impl JobSlot {
@@ -64,27 +84,35 @@ impl JobSlot {
 /// Why tokio did not take a job.
 enum SpawnError {
     ShuttingDown,
-    NoThread,
+    /// The system refused a thread, at which tokio panics.
+    NoThread(PanicPayload),
 }
 
 impl RuntimeState {
     /// Starts the job unless there is one, and returns whether there is one now. Take the hold first.
     #[inline]
     pub(super) fn ensure_job(self: &Arc<Self>, runtime: &Handle) -> bool {
-        self.job.is_filled.load(SeqCst) || self.start_job(runtime)
+        self.job.has_job.load(SeqCst) || self.start_job(runtime)
     }
 
     #[cold]
     fn start_job(self: &Arc<Self>, runtime: &Handle) -> bool {
-        let _change = self.job.change.lock();
-        if !self.job.is_filled.load(SeqCst) {
-            // A thread that tokio starts for the job must not inherit a low priority.
-            let state = Arc::clone(self);
-            let runtime = runtime.clone();
-            let spawned = priority::call_at_normal(move || state.spawn_job(&runtime, None));
-            self.job.is_filled.store(spawned.is_ok(), SeqCst);
+        let starting = self.job.start_lock.lock();
+        if self.job.has_job.load(SeqCst) {
+            return true;
         }
-        self.job.is_filled.load(SeqCst)
+        // A thread that tokio starts for the job must not inherit a low priority.
+        let state = Arc::clone(self);
+        let runtime = runtime.clone();
+        let spawned = priority::call_at_normal(move || state.spawn_job(&runtime, None));
+        let has_job = spawned.is_ok();
+        self.job.has_job.store(has_job, SeqCst);
+        // A subscriber may submit a task, so the lock is released before the log.
+        drop(starting);
+        if let Err(SpawnError::NoThread(panic)) = spawned {
+            unwind::report("tokio", panic);
+        }
+        has_job
     }
 
     fn spawn_job(
@@ -92,75 +120,77 @@ impl RuntimeState {
         runtime: &Handle,
         predecessor: Option<mpsc::Sender<()>>,
     ) -> Result<(), SpawnError> {
-        let job = QueuedJob(Some(Arc::clone(self)));
+        let unclaimed = Arc::new(Mutex::new(Some(Arc::clone(self))));
+        let job = QueuedJob(Arc::clone(&unclaimed));
         SPAWN.set(Spawn::UnderWay);
-        let spawn = || drop(runtime.spawn_blocking(move || job.run(predecessor)));
-        let returned = unwind::contain("tokio", spawn);
-        match (returned, SPAWN.replace(Spawn::None)) {
-            (None, _) => Err(SpawnError::NoThread),
-            (Some(()), Spawn::Refused) => Err(SpawnError::ShuttingDown),
-            (Some(()), _) => Ok(()),
+        let returned = unwind::catch(|| drop(runtime.spawn_blocking(move || job.run(predecessor))));
+        let spawn = SPAWN.replace(Spawn::None);
+        match returned {
+            // Before 1.55, tokio keeps the job in spite of its panic. That job must then do nothing.
+            Err(panic) if unclaimed.lock().take().is_some() || spawn == Spawn::Refused => {
+                Err(SpawnError::NoThread(panic))
+            }
+            _ if spawn == Spawn::Refused => Err(SpawnError::ShuttingDown),
+            _ => Ok(()),
         }
     }
 
     /// The job's life, on one of tokio's threads.
     fn run_job(self: &Arc<Self>, predecessor: Option<mpsc::Sender<()>>) {
-        let clock = Clock::default();
-        let is_paused = is_clock_paused();
-        let has_spare_thread = predecessor.is_some_and(|predecessor| {
-            let is_waiting = predecessor.send(()).is_ok();
-            if !is_waiting {
-                self.job
-                    .is_crowded_until
-                    .replace(clock.now().plus(LONG_TURN));
-            }
-            is_waiting
-        });
-        let turn = if has_spare_thread || is_paused {
-            LONG_TURN
-        } else {
-            SHORT_TURN
+        let has_spare_thread = self.notify_predecessor(predecessor);
+        let (turn, length) = match (is_clock_paused(), has_spare_thread) {
+            (true, _) => (Turn::Paused, LONG_TURN),
+            (false, true) => (Turn::Lingering, LONG_TURN),
+            (false, false) => (Turn::Short, SHORT_TURN),
         };
         let holds_before = self.exit.holds_taken();
-        sync::block_for(turn, |cx| self.poll_turn(cx, is_paused, has_spare_thread));
+        sync::block_for(length, |cx| self.poll_turn(cx, turn));
 
-        let should_linger = if is_paused || self.is_shutting_down() {
-            false
-        } else if has_spare_thread {
-            self.exit.holds_taken() != holds_before
-        } else {
-            self.job.is_crowded_until.get() <= clock.now()
+        let should_linger = match turn {
+            Turn::Paused => false,
+            Turn::Lingering => self.exit.holds_taken() != holds_before,
+            Turn::Short => self.job.no_spare_thread_until.get() <= Clock::default().now(),
         };
-        if should_linger || !self.try_end_job() {
+        if (should_linger && !self.is_shutting_down()) || !self.try_end_job() {
             self.hand_over();
         }
     }
 
+    /// Tells the last job that this one has started. Returns whether that still had its thread.
+    fn notify_predecessor(&self, predecessor: Option<mpsc::Sender<()>>) -> bool {
+        let Some(predecessor) = predecessor else {
+            return false;
+        };
+        let is_waiting = predecessor.send(()).is_ok();
+        if !is_waiting {
+            let until = Clock::default().now().plus(NO_SPARE_THREAD_PAUSE);
+            self.job.no_spare_thread_until.replace(until);
+        }
+        is_waiting
+    }
+
     /// Ready if the job may end before its turn does.
-    fn poll_turn(&self, cx: &mut Context<'_>, is_paused: bool, lingers: bool) -> Poll<()> {
+    fn poll_turn(&self, cx: &mut Context<'_>, turn: Turn) -> Poll<()> {
         *self.job.waker.lock() = Some(cx.waker().clone());
-        if self.is_shutting_down() {
-            self.exit.poll_empty(cx)
-        } else if is_paused {
-            self.clock.poll_empty(cx)
-        } else if lingers {
-            Poll::Pending
-        } else {
-            self.exit.poll_empty(cx)
+        match turn {
+            _ if self.is_shutting_down() => self.exit.poll_empty(cx),
+            Turn::Paused => self.clock.poll_empty(cx),
+            Turn::Lingering => Poll::Pending,
+            Turn::Short => self.exit.poll_empty(cx),
         }
     }
 
     /// Empties the job's slot, unless a hold still needs the job.
     fn try_end_job(&self) -> bool {
-        let _change = self.job.change.lock();
-        // The holds are read after this, so a hold that saw the slot filled is seen here.
-        self.job.is_filled.store(false, SeqCst);
+        let _starting = self.job.start_lock.lock();
+        // The holds are read after this, so a hold that saw a job is seen here.
+        self.job.has_job.store(false, SeqCst);
         let is_needed = if !self.is_shutting_down() && is_clock_paused() {
             !self.clock.is_empty()
         } else {
             !self.exit.is_empty()
         };
-        self.job.is_filled.store(is_needed, SeqCst);
+        self.job.has_job.store(is_needed, SeqCst);
         !is_needed
     }
 
@@ -170,12 +200,15 @@ impl RuntimeState {
             match self.spawn_job(&Handle::current(), Some(started.clone())) {
                 Ok(()) => break,
                 Err(SpawnError::ShuttingDown) => return self.wait_out_shutdown(),
-                Err(SpawnError::NoThread) if self.try_end_job() => return,
-                Err(SpawnError::NoThread) => std::thread::sleep(LONG_TURN),
+                Err(SpawnError::NoThread(panic)) => unwind::report("tokio", panic),
             }
+            if self.try_end_job() {
+                return;
+            }
+            std::thread::sleep(SPAWN_RETRY);
         }
         drop(started);
-        let _ = successor.recv_timeout(SHORT_TURN);
+        let _ = successor.recv_timeout(SUCCESSOR_WAIT);
     }
 
     /// Ends the job of a runtime that takes no further one. The runtime waits for this thread.
@@ -188,11 +221,15 @@ impl RuntimeState {
 }
 
 /// A job that tokio has yet to run. At shutdown, tokio may drop it instead.
-struct QueuedJob(Option<Arc<RuntimeState>>);
+struct QueuedJob(Arc<Mutex<Option<Arc<RuntimeState>>>>);
 
 impl QueuedJob {
-    fn run(mut self, predecessor: Option<mpsc::Sender<()>>) {
-        if let Some(state) = self.0.take() {
+    fn claim(&self) -> Option<Arc<RuntimeState>> {
+        self.0.lock().take()
+    }
+
+    fn run(self, predecessor: Option<mpsc::Sender<()>>) {
+        if let Some(state) = self.claim() {
             state.run_job(predecessor);
         }
     }
@@ -200,7 +237,7 @@ impl QueuedJob {
 
 impl Drop for QueuedJob {
     fn drop(&mut self) {
-        let Some(state) = self.0.take() else {
+        let Some(state) = self.claim() else {
             return;
         };
         if SPAWN.get() == Spawn::UnderWay {

@@ -25,6 +25,8 @@ static RUNTIMES: LazyLock<Mutex<HashMap<Id, Weak<RuntimeState>>>> = LazyLock::ne
 thread_local! {
     /// The runtimes that this thread has met, so that a task takes no global lock.
     static KNOWN: RefCell<Vec<Arc<RuntimeState>>> = const { RefCell::new(Vec::new()) };
+
+    static THREAD_EXIT: WaitOnDrop = WaitOnDrop(Arc::default());
 }
 
 /// One runtime, shared by all pools. It has no `Handle`, which would keep the runtime's files open.
@@ -40,10 +42,29 @@ struct RuntimeState {
 
 /// Makes dropping `runtime` wait until the hold is gone. `None` if it is too late for that.
 pub(crate) fn hold_exit(runtime: &Handle) -> Option<Hold> {
-    with_state(runtime, |state| {
+    let by_job = with_state(runtime, |state| {
         let hold = state.exit.hold();
         state.ensure_job(runtime).then_some(hold)
-    })
+    });
+    by_job.or_else(hold_this_thread)
+}
+
+/// Holds up the exit of this thread, if it is running or dropping one of tokio's tasks.
+///
+/// A runtime that is shutting down takes no job, but its tasks can still submit, as from their
+/// destructors. The runtime joins their threads.
+#[cold]
+fn hold_this_thread() -> Option<Hold> {
+    tokio::task::try_id()?;
+    THREAD_EXIT.try_with(|exit| exit.0.hold()).ok()
+}
+
+struct WaitOnDrop(Arc<WaitGroup>);
+
+impl Drop for WaitOnDrop {
+    fn drop(&mut self) {
+        self.0.wait();
+    }
 }
 
 /// Whether `runtime` has begun to shut down, so that its timers and I/O no longer work.

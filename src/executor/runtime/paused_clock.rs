@@ -83,7 +83,7 @@ impl ClockWait {
     #[inline]
     fn release(&mut self) {
         if let Some(waker) = self.0.take() {
-            waker.hold.lock().take();
+            waker.release();
         }
     }
 }
@@ -98,7 +98,14 @@ impl Wake for HoldingWaker {
     fn wake(self: Arc<Self>) {
         // The caller is woken first, so that its runtime is not idle when the clock is free.
         self.caller.wake_by_ref();
-        self.hold.lock().take();
+        self.release();
+    }
+}
+
+impl HoldingWaker {
+    fn release(&self) {
+        let hold = self.hold.lock().take();
+        drop(hold);
     }
 }
 

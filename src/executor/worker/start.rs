@@ -140,7 +140,7 @@ impl Executor {
         lost: impl FnOnce(io::Error) + Send + 'static,
     ) -> io::Result<()> {
         let is_low = self.config.thread_priority == ThreadPriority::Low;
-        let starter = is_low.then(Starter::get);
+        let starter = if is_low { Some(Starter::get()) } else { None };
         let events = Arc::clone(&self.events);
         let body = move || {
             let starter = starter.map(|starter| starter.and_then(Starter::lower_this_thread));

@@ -62,7 +62,7 @@ pub(crate) fn lend(owner: &Owner, pool: fn() -> OwnPool) -> Option<Box<dyn Any>>
         let mut table = table.borrow_mut();
         let table = table.get_or_insert_with(Table::new);
         if let Some(slot) = table.slots.get_mut(&owner.id) {
-            return Some(slot.value.take());
+            return slot.value.take().map_or(Found::OnLoan, Found::Value);
         }
         let slot = Slot {
             value: None,
@@ -71,15 +71,23 @@ pub(crate) fn lend(owner: &Owner, pool: fn() -> OwnPool) -> Option<Box<dyn Any>>
             _registration: owner.register(&table.orphans.0, pool()),
         };
         table.slots.insert(owner.id, slot);
-        None
+        Found::Nothing
     });
-    // A thread that is exiting may have no table, and then builds a value for each use.
-    let slot = lent.ok()??;
-    assert!(
-        slot.is_some(),
-        "`WorkerLocal::with` was re-entered; pass the value down instead"
-    );
-    slot
+    match lent {
+        Ok(Found::Value(value)) => Some(value),
+        Ok(Found::OnLoan) => {
+            panic!("`WorkerLocal::with` was re-entered; pass the value down instead")
+        }
+        // A thread that is exiting may have no table, and then builds a value for each use.
+        Ok(Found::Nothing) | Err(_) => None,
+    }
+}
+
+/// What an owner has in a thread's table.
+enum Found {
+    Value(Box<dyn Any>),
+    OnLoan,
+    Nothing,
 }
 
 /// Ends a loan. The value is dropped if it was discarded, or if nothing would drop it later.
@@ -149,12 +157,13 @@ pub(crate) fn drop_all() {
         }
         keys.into_iter().for_each(discard);
     }
-    with_table(|table| {
+    let left = with_table(|table| {
         table.dropping_all = false;
-        for (_, slot) in table.slots.extract_if(|_, slot| slot.value.is_some()) {
-            mem::forget(slot.value);
-        }
+        Vec::from_iter(table.slots.extract_if(|_, slot| slot.value.is_some()))
     });
+    for (_, slot) in left.into_iter().flatten() {
+        mem::forget(slot.value);
+    }
 }
 
 impl Table {
