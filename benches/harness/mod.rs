@@ -6,6 +6,7 @@
 
 mod args;
 pub mod svg;
+pub mod sweep;
 mod table;
 
 use std::env;
@@ -21,6 +22,8 @@ use tokio::runtime::Builder;
 pub const TOKIO: Rival = Rival::Named("tokio");
 /// The column of the other build. It is not a peer, so it is never the best one.
 const BASELINE: &str = "baseline";
+/// The contender that uses no pool. It blocks the runtime, so it is a limit and not a peer.
+pub const INLINE: &str = "inline";
 /// How the harness asks a process for one sample. A row's name and a contender's index follow.
 const SAMPLE_FLAG: &str = "--sample";
 
@@ -120,7 +123,7 @@ impl Line {
         let rival = match rival {
             Rival::Named(name) => rivals.find(|summary| summary.contender == name),
             Rival::Best => rivals
-                .filter(|summary| summary.contender != BASELINE)
+                .filter(|summary| ![BASELINE, INLINE].contains(&summary.contender))
                 .min_by(|a, b| a.median.total_cmp(&b.median)),
         }?;
         Some((rival.contender, rival.median / self.results[0].median))

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use client::Process;
 use coremax::Pool;
-use harness::{Rival, Row, TOKIO, micros, process_cpu_time, quantiles};
+use harness::{INLINE, Rival, Row, TOKIO, micros, process_cpu_time, quantiles};
 use server::{Offload, Server};
 use tokio::sync::Semaphore;
 
@@ -31,6 +31,16 @@ const MEASURE: Duration = Duration::from_millis(500);
 const MEASURE_TAIL: Duration = Duration::from_secs(2);
 /// Many more than the CPUs can serve at once.
 const HASHING_CONNECTIONS: usize = 32;
+
+/// The sweep's numbers of connections, each with its target against tokio.
+const SWEEP: [(usize, f64); 6] = [
+    (1, 2.5),
+    (2, 1.5),
+    (4, 1.2),
+    (8, 1.0),
+    (64, 1.0),
+    (512, 1.0),
+];
 
 /// The name of the hashing row, its metrics, and the rival that its targets are set against.
 const HASHING: &str = "hashing";
@@ -74,20 +84,36 @@ fn hashing(queries: Offload, hashes: Offload) -> Vec<f64> {
     vec![page, query, seconds * 1e3 / answers, submit]
 }
 
-/// A row in which a pool of 2 meets as many of tokio's threads, and the query called inline.
-fn query_row(name: String, sample: impl Fn(Server) -> Vec<f64> + Copy + 'static) -> Row {
-    let with = |queries: fn() -> Offload| {
-        move || sample(Server::start(THREADS, queries(), Offload::Inline))
+/// A row in which a pool of 2 meets as many threads of other pools, and the query called inline.
+fn query_row(
+    name: String,
+    call: fn(Pool) -> Offload,
+    sample: impl Fn(Server) -> Vec<f64> + Copy + 'static,
+) -> Row {
+    let with = move |queries| sample(Server::start(THREADS, queries, Offload::Inline));
+    let rusty_pool = || {
+        let builder = rusty_pool::Builder::new().core_size(THREADS);
+        Offload::RustyPool(builder.max_size(THREADS).build())
     };
     Row::new(name)
-        .contender("coremax", with(|| Offload::Pool(Pool::fixed(THREADS))))
-        .contender("tokio", with(|| Offload::Tokio))
-        .contender("inline", with(|| Offload::Inline))
+        .contender("coremax", move || with(call(Pool::fixed(THREADS))))
+        .contender("tokio", move || with(Offload::Tokio))
+        .contender("rusty_pool", move || with(rusty_pool()))
+        .contender(INLINE, move || with(Offload::Inline))
+}
+
+fn flood_name(machine: &str, connections: usize) -> String {
+    format!("{machine}, {connections} connected")
 }
 
 fn flood_row(machine: &str, busy: usize, (connections, target): (usize, f64)) -> Row {
-    let name = format!("{machine}, {connections} connected");
-    query_row(name, move |server| flood(server, connections, busy)).metric("ns", &[(TOKIO, target)])
+    let sample = move |server| flood(server, connections, busy);
+    query_row(flood_name(machine, connections), Offload::Pool, sample)
+        .metric("ns", &[(TOKIO, target)])
+}
+
+fn trickle_row(name: &str, call: fn(Pool) -> Offload) -> Row {
+    query_row(format!("trickle, {name}"), call, trickle).metric("CPU µs", &[(TOKIO, 0.95)])
 }
 
 fn default_limit_row((connections, target): (usize, f64)) -> Row {
@@ -122,14 +148,21 @@ fn main() {
     if client::play_role() {
         return;
     }
-    let idle = [(1, 1.1), (8, 1.05), (64, 1.0), (512, 1.0)];
-    let mut rows = Vec::from(idle.map(|row| flood_row("idle", 0, row)));
-    rows.push(query_row("idle, trickle".into(), trickle).metric("CPU µs", &[(TOKIO, 1.0)]));
-    rows.extend([(1, 1.5), (8, 1.1), (64, 1.1)].map(|row| flood_row("busy", THREADS, row)));
+    let mut rows = Vec::from(SWEEP.map(|row| flood_row("idle", 0, row)));
+    rows.push(trickle_row("run", Offload::Run));
+    rows.push(trickle_row("enqueue", Offload::Pool));
+    rows.extend([(1, 1.0), (8, 1.0), (64, 1.0)].map(|row| flood_row("busy", THREADS, row)));
     rows.extend(in_process::rows());
-    rows.extend([(1, 1.0), (8, 1.1), (64, 1.5), (512, 1.5)].map(default_limit_row));
+    let at_least = |(connections, target)| (connections, f64::max(target, 1.1));
+    rows.extend(SWEEP.map(at_least).map(default_limit_row));
     rows.push(hashing_row());
-    if let Some(svg) = chart::draw(&harness::run(&rows)) {
+    let lines = harness::run(&rows);
+    let points = SWEEP.map(|(connections, _)| (connections, flood_name("idle", connections)));
+    let title = "Behind an HTTP server";
+    if let Some(svg) = harness::sweep::draw(&lines, title, "connections", &points) {
+        harness::svg::save("connections.svg", &svg);
+    }
+    if let Some(svg) = chart::draw(&lines) {
         harness::svg::save("hashing.svg", &svg);
     }
 }

@@ -26,7 +26,10 @@ const BACKLOG: u32 = 1024;
 /// Where a handler's blocking work runs.
 #[derive(Clone)]
 pub enum Offload {
+    /// `Pool::enqueue`.
     Pool(Pool),
+    Run(Pool),
+    RustyPool(rusty_pool::ThreadPool),
     /// `coremax::task::spawn_blocking`.
     Borrowed,
     Tokio,
@@ -45,6 +48,15 @@ impl Offload {
     async fn call_timed(&self, work: fn(), submitted: impl FnOnce()) {
         match self {
             Offload::Pool(pool) => (pool.enqueue(work), submitted()).0.await.unwrap(),
+            Offload::Run(pool) => pool.run(work).await.unwrap(),
+            Offload::RustyPool(pool) => {
+                let (sender, receiver) = tokio::sync::oneshot::channel();
+                pool.execute(move || {
+                    work();
+                    let _ = sender.send(());
+                });
+                receiver.await.unwrap();
+            }
             Offload::Borrowed => (coremax::task::spawn_blocking(work), submitted())
                 .0
                 .await

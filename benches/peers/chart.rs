@@ -4,7 +4,7 @@ use crate::harness::{Line, Rival, TOKIO, svg};
 
 const ROWS: [(&str, &str); 9] = [
     ("query_1/2", "SQLite query, 1 caller"),
-    ("query_4/4", "SQLite query, 4 callers"),
+    ("sweep_4/4", "SQLite query, 4 callers"),
     ("query_64/8", "SQLite query, 64 callers"),
     ("file_1/2", "4 KB file read, 1 caller"),
     ("file_64/8", "4 KB file read, 64 callers"),

@@ -12,16 +12,27 @@ use std::sync::Arc;
 use coremax::{Growth, Pool, Queue};
 use harness::Rival::Best;
 use harness::Runtime::{self, CurrentThread, TwoWorkers};
-use harness::{Row, TOKIO, on_runtime};
-use pools::{Offload, SpawnBlocking};
-use tasks::Task::{Compute, Empty, File, Query, Sleep, Small};
+use harness::{INLINE, Row, TOKIO, on_runtime};
+use pools::{Inline, Offload, Replacement, SpawnBlocking};
+use tasks::Task::{Compute, Empty, File, Long, Mixed, Query, Sleep, Small};
 use tasks::empty;
 use tokio::sync::Semaphore;
-use workloads::Workload::{self, Burst, Callers, Cpu, Neighbour, Traced};
+use workloads::Workload::{self, Burst, Callers, Cpu, JoinAll, Neighbour, OneCpu, Traced};
 use workloads::{closed_loop, repeat};
 
 /// Selects the other of `spawn_blocking`'s two queues.
 const SHARDED: &str = "TOKIO_UNSTABLE_SHARDED_BLOCKING_QUEUE";
+
+/// The sweep's numbers of callers, each with its targets against tokio and the best peer.
+const SWEEP: [(usize, f64, f64); 6] = [
+    (1, 4.6, 1.6),
+    (2, 3.0, 2.5),
+    (4, 2.5, 1.5),
+    (8, 1.8, 1.3),
+    (16, 1.3, 1.1),
+    (64, 1.2, 1.0),
+];
+const SWEEP_THREADS: usize = 4;
 
 fn sample<P: Offload>(
     runtime: Runtime,
@@ -29,7 +40,10 @@ fn sample<P: Offload>(
     threads: usize,
     make: fn(usize) -> P,
 ) -> impl Fn() -> Vec<f64> {
-    move || runtime.run(threads, workload.run(threads, make))
+    move || {
+        workload.set_up();
+        runtime.run(threads, workload.run(threads, make))
+    }
 }
 
 fn against_all(name: &str, threads: usize, workload: Workload) -> Row {
@@ -117,17 +131,76 @@ fn elastic(name: &str, workload: Workload) -> Row {
 }
 
 fn invoke_all() -> Row {
-    let batches = |tasks: usize| {
+    let groups = |tasks: usize| {
         move || {
             let pool = Pool::fixed(2);
-            let batch = move || pool.invoke_all((0..tasks).map(|_| empty));
-            vec![on_runtime(2, repeat(tasks, batch))]
+            let group = move || pool.invoke_all((0..tasks).map(|_| empty));
+            vec![on_runtime(2, repeat(tasks, group))]
         }
     };
     Row::new("invoke_all/2")
         .metric("ns", &[(Best, 0.67)])
-        .contender("1,000,000 tasks", batches(1_000_000))
-        .contender("10,000 tasks", batches(10_000))
+        .contender("1,000,000 tasks", groups(1_000_000))
+        .contender("10,000 tasks", groups(10_000))
+}
+
+fn sweep() -> [Row; SWEEP.len()] {
+    SWEEP.map(|(callers, tokio, best)| {
+        let workload = Callers(callers, Query);
+        let inline = sample(TwoWorkers, workload, SWEEP_THREADS, |_| Inline);
+        timed(
+            &format!("sweep_{callers}"),
+            SWEEP_THREADS,
+            workload,
+            tokio,
+            best,
+        )
+        .contender(INLINE, inline)
+    })
+}
+
+/// Loads under which waiting for a short task cannot pay. It must cost nothing there.
+fn adverse() -> Vec<Row> {
+    let row = |name: &str, metric, workload| {
+        let no_wait = |threads| {
+            let builder = Pool::builder().core_threads(threads).spin_in_poll(false);
+            builder.build().unwrap()
+        };
+        Row::new(format!("adverse {name}/4"))
+            .metric(metric, &[(Best, 0.97)])
+            .contender("coremax", sample(TwoWorkers, workload, 4, Pool::fixed))
+            .contender("no wait", sample(TwoWorkers, workload, 4, no_wait))
+            .contender("tokio", sample(TwoWorkers, workload, 4, |_| SpawnBlocking))
+    };
+    vec![
+        row("one_cpu_1", "ns", OneCpu(1, Query)),
+        row("one_cpu_4", "ns", OneCpu(4, Query)),
+        row("long_1", "CPU ns", Cpu(Long)),
+        row("long_4", "ns", Callers(4, Long)),
+        row("mixed_1", "CPU ns", Cpu(Mixed)),
+        row("mixed_4", "ns", Callers(4, Mixed)),
+        row("compute_4", "ns", Callers(4, Compute)),
+        row("compute_8", "ns", Callers(8, Compute)),
+        row("join_all_10", "ns", JoinAll(10, Query)),
+        row("join_all_1000", "ns", JoinAll(1000, Query)),
+        row("trickle", "CPU ns", Workload::Trickle),
+    ]
+}
+
+/// `task::spawn_blocking` beside tokio's function.
+fn replacement() -> Vec<Row> {
+    let row = |name: &str, metric, workload| {
+        Row::new(format!("spawn_blocking {name}/8"))
+            .metric(metric, &[(TOKIO, 1.0)])
+            .contender("coremax", sample(TwoWorkers, workload, 8, |_| Replacement))
+            .contender("tokio", sample(TwoWorkers, workload, 8, |_| SpawnBlocking))
+    };
+    vec![
+        row("query_1", "ns", Callers(1, Query)),
+        row("query_4", "ns", Callers(4, Query)),
+        row("query_64", "ns", Callers(64, Query)),
+        row("backlog", "CPU ns", Workload::Backlog).max_samples(5),
+    ]
 }
 
 /// Tasks like those of a service. These rows matter most.
@@ -142,7 +215,6 @@ fn real_work() -> Vec<Row> {
     };
     vec![
         timed("query_1", 2, Callers(1, Query), 2.0, 1.6),
-        timed("query_4", 4, Callers(4, Query), 1.3, 1.0),
         timed("query_64", 8, Callers(64, Query), 1.1, 1.0),
         timed("file_1", 2, Callers(1, File), 2.0, 1.6),
         timed("file_64", 8, Callers(64, File), 1.0, 0.95),
@@ -154,7 +226,7 @@ fn real_work() -> Vec<Row> {
         against_all("neighbour", 2, Neighbour(Query)).metric("p95 µs", &[(TOKIO, 0.8)]),
         current_thread("query_1", 2, Callers(1, Query)).metric("ns", &[]),
         current_thread("query_64", 8, Callers(64, Query)).metric("ns", &[]),
-        current_thread("neighbour", 2, Neighbour(Query)).metric("p95 µs", &[]),
+        current_thread("neighbour", 2, Neighbour(Query)).metric("p95 µs", &[(TOKIO, 1.0)]),
         against_all("query_1 traced", 2, Traced(1, Query)).metric("ns", &[]),
         against_all("query_64 traced", 8, Traced(64, Query)).metric("ns", &[]),
     ]
@@ -188,9 +260,17 @@ fn overhead() -> Vec<Row> {
 }
 
 fn main() {
-    let mut rows = real_work();
+    let mut rows = Vec::from(sweep());
+    rows.extend(real_work());
     rows.extend(overhead());
-    if let Some(svg) = chart::draw(&harness::run(&rows)) {
+    rows.extend(adverse());
+    rows.extend(replacement());
+    let lines = harness::run(&rows);
+    let points = SWEEP.map(|(callers, ..)| (callers, format!("sweep_{callers}/{SWEEP_THREADS}")));
+    if let Some(svg) = harness::sweep::draw(&lines, "With no network", "callers", &points) {
+        harness::svg::save("callers.svg", &svg);
+    }
+    if let Some(svg) = chart::draw(&lines) {
         harness::svg::save("peers.svg", &svg);
     }
 }

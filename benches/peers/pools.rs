@@ -34,6 +34,31 @@ impl Offload for SpawnBlocking {
     }
 }
 
+/// `coremax::task::spawn_blocking`, whose thread limit is the runtime's too.
+pub struct Replacement;
+
+impl Offload for Replacement {
+    fn offload<T: Send + 'static>(
+        &self,
+        task: impl FnOnce() -> T + Send + 'static,
+    ) -> impl Future<Output = T> + Send {
+        coremax::task::spawn_blocking(task).map(Result::unwrap)
+    }
+}
+
+/// Calls the task on the runtime's own thread.
+pub struct Inline;
+
+impl Offload for Inline {
+    fn offload<T: Send + 'static>(
+        &self,
+        task: impl FnOnce() -> T + Send + 'static,
+    ) -> impl Future<Output = T> + Send {
+        // Without the budget, the first callers would keep the runtime to themselves.
+        tokio::task::coop::cooperative(std::future::ready(task()))
+    }
+}
+
 pub fn rayon(threads: usize) -> rayon::ThreadPool {
     rayon::ThreadPoolBuilder::new()
         .num_threads(threads)

@@ -17,6 +17,10 @@ const FILE_BYTES: usize = 4096;
 const SMALL_STEPS: usize = 2000;
 /// Work that costs several times as much as handing it to another thread.
 const COMPUTE_STEPS: usize = 10_000;
+/// Work that is just too long for a caller to wait for.
+const LONG_STEPS: usize = 60_000;
+/// Among small tasks, one in so many is long.
+const LONG_ONE_IN: usize = 5;
 /// About as long as a blocking call to a nearby server.
 const SLEEP: Duration = Duration::from_millis(1);
 
@@ -34,6 +38,9 @@ pub enum Task {
     File,
     Small,
     Compute,
+    Long,
+    /// Mostly `Small`, and at random `Long`.
+    Mixed,
     Sleep,
     Empty,
 }
@@ -46,6 +53,8 @@ impl Task {
             Task::File => (read_file, Some(create_input(create_file))),
             Task::Small => (multiply_add::<SMALL_STEPS>, None),
             Task::Compute => (multiply_add::<COMPUTE_STEPS>, None),
+            Task::Long => (multiply_add::<LONG_STEPS>, None),
+            Task::Mixed => (mixed, None),
             Task::Sleep => (sleep, None),
             Task::Empty => (empty, None),
         }
@@ -103,6 +112,14 @@ fn multiply_add<const STEPS: usize>() {
     black_box((0..STEPS).fold(1_u64, |x, _| {
         black_box(x).wrapping_mul(factor).wrapping_add(1)
     }));
+}
+
+fn mixed() {
+    if fastrand::usize(..LONG_ONE_IN) == 0 {
+        multiply_add::<LONG_STEPS>();
+    } else {
+        multiply_add::<SMALL_STEPS>();
+    }
 }
 
 pub fn sleep() {

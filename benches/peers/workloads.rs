@@ -29,6 +29,12 @@ pub enum Workload {
     Cpu(Task),
     /// How long another async task waits for its messages while one caller runs the task.
     Neighbour(Task),
+    /// One caller submits the task this many times, and awaits them with `join_all`.
+    JoinAll(usize, Task),
+    /// `Callers` in a process that has one CPU.
+    OneCpu(usize, Task),
+    /// The process's CPU time for each of a million tasks, which are submitted while no thread is free.
+    Backlog,
     Burst,
     Trickle,
     Memory,
@@ -38,12 +44,31 @@ pub enum Workload {
 }
 
 impl Workload {
+    /// Call this before the process has any other thread.
+    pub fn set_up(self) {
+        #[cfg(target_os = "linux")]
+        if let Workload::OneCpu(..) = self {
+            use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+            let mut this_cpu = CpuSet::new();
+            this_cpu.set(sched_getcpu());
+            sched_setaffinity(None, &this_cpu).unwrap();
+        }
+    }
+
     /// `make` builds the pool, which may have `threads` threads.
     pub async fn run<P: Offload>(self, threads: usize, make: fn(usize) -> P) -> Vec<f64> {
         let began = Instant::now();
         let pool = make(threads);
         match self {
-            Workload::Callers(callers, task) => vec![wall_time(pool, callers, task).await],
+            Workload::Callers(callers, task) | Workload::OneCpu(callers, task) => {
+                vec![wall_time(pool, callers, task).await]
+            }
+            Workload::JoinAll(tasks, task) => {
+                let (task, _input) = task.prepare();
+                let round = || join_all((0..tasks).map(|_| pool.offload(task)));
+                vec![repeat(tasks, round).await]
+            }
+            Workload::Backlog => vec![backlog(&pool, threads).await],
             Workload::Traced(callers, task) => {
                 tracing::subscriber::set_global_default(tracing_subscriber::registry()).unwrap();
                 vec![wall_time(pool, callers, task).await]
@@ -167,6 +192,24 @@ async fn burst(pool: &impl Offload, tasks: usize) {
     for handle in handles {
         handle.await;
     }
+}
+
+async fn backlog(pool: &impl Offload, threads: usize) -> f64 {
+    const TASKS: usize = 1_000_000;
+    let gate = Arc::new(RwLock::new(()));
+    let start = process_cpu_time();
+    let handles: Vec<_> = {
+        let _closed = gate.write().unwrap();
+        for _ in 0..threads {
+            let gate = Arc::clone(&gate);
+            drop(pool.offload(move || drop(gate.read())));
+        }
+        (0..TASKS).map(|_| pool.offload(empty)).collect()
+    };
+    for handle in handles {
+        handle.await;
+    }
+    nanos_each(process_cpu_time() - start, TASKS)
 }
 
 async fn trickle(pool: &impl Offload) -> f64 {
