@@ -100,6 +100,10 @@ impl<T> Channel<T> {
         state.items.pop_front()
     }
 
+    pub(crate) fn has_items(&self) -> bool {
+        !self.state.lock().items.is_empty()
+    }
+
     pub(crate) fn try_receive(&self) -> Option<T> {
         self.update(|state| state.items.pop_front())
     }

@@ -11,9 +11,9 @@ use futures_core::{FusedStream, Stream};
 
 use crate::channel::Channel;
 use crate::error::{AbortReason, JoinError};
-use crate::executor::{ClockWait, OnFull};
+use crate::executor::{Backoff, ClockWait, OnFull};
 use crate::pool::{Pool, Run};
-use crate::raw_task::{CancelToken, TaskContext, TaskKind, cancellable};
+use crate::raw_task::{CancelToken, TaskContext, TaskKind, Watch, cancellable};
 use crate::util::budgeted;
 use crate::util::sync::Mutex;
 
@@ -109,6 +109,8 @@ impl Pool {
             )),
             context: Mutex::new(self.current_context()),
             clock: ClockWait::default(),
+            watch: None,
+            backoff: Backoff::default(),
             channel,
         }
     }
@@ -199,6 +201,9 @@ pub struct TaskStream<T, E> {
     /// The context of the call that made the stream, until the first poll. The mutex makes it `Sync`.
     context: Mutex<TaskContext>,
     clock: ClockWait,
+    /// `Some` from the first poll that finds no item until the next item comes.
+    watch: Option<Watch>,
+    backoff: Backoff,
     channel: Arc<Channel<T>>,
 }
 
@@ -218,6 +223,8 @@ impl<T, E: From<JoinError>> Stream for TaskStream<T, E> {
             run,
             context,
             clock,
+            watch,
+            backoff,
             channel,
         } = &mut *self;
         let Some(task) = run else {
@@ -229,7 +236,17 @@ impl<T, E: From<JoinError>> Stream for TaskStream<T, E> {
         }
         let should_hold = task.pool.executor().config.hold_paused_clock;
         let next = budgeted(cx, |cx| {
-            clock.poll(should_hold, cx, |cx| poll_item(task, channel, cx))
+            let mut next = clock.poll(should_hold, cx, |cx| poll_item(task, channel, cx));
+            if next.is_pending() {
+                let spinner = &task.pool.executor().spinner;
+                let watch = watch.get_or_insert_with(|| spinner.begin_watch(backoff));
+                ready!(backoff.continue_watch(watch, cx, || channel.has_items()));
+                next = clock.poll(should_hold, cx, |cx| poll_item(task, channel, cx));
+            }
+            if let Some(mut watch) = watch.take() {
+                backoff.end_watch(&mut watch);
+            }
+            next
         });
         if let Some(item) = ready!(next) {
             return Poll::Ready(Some(Ok(item)));

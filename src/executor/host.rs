@@ -1,6 +1,6 @@
 //! What a task asks of its pool.
 
-use std::task::Context;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
@@ -9,7 +9,6 @@ use super::worker::role;
 use super::{Executor, runtime};
 use crate::error::{AbortReason, JoinErrorKind};
 use crate::raw_task::{CancelOutcome, Flag, Header, TaskHost, TaskKind, TaskRef, Watch};
-use crate::util::TaskId;
 
 impl TaskHost for Executor {
     fn cancel(&self, task: TaskRef, reason: AbortReason) -> CancelOutcome {
@@ -54,8 +53,8 @@ impl TaskHost for Executor {
         should_replace.then(|| home.clone())
     }
 
-    fn on_pending(&self, task: TaskId, watch: &mut Watch, cx: &mut Context<'_>) {
-        self.spinner.watch_task(task, watch, cx);
+    fn on_pending(&self, task: &Header, watch: &mut Watch, cx: &mut Context<'_>) -> Poll<()> {
+        self.spinner.watch_task(task, watch, cx)
     }
 
     fn on_ready(&self, watch: &mut Watch) {

@@ -281,7 +281,7 @@ impl Builder {
     ///
     /// Parking and waking cost more than a short task does. So while tasks come quickly, an idle
     /// worker spins for up to 40 µs, and so does the thread of a lease or a stream. A caller does
-    /// too; see [`spin_in_poll`](Self::spin_in_poll). A spinning thread yields the CPU between
+    /// too; see [`spin_in_poll`](Self::spin_in_poll). A spinning worker yields the CPU between
     /// looks, and all of this stops by itself while the CPUs are full.
     ///
     /// With `false`, no caller, worker, lease or stream of this pool ever spins or yields.
@@ -299,9 +299,11 @@ impl Builder {
     /// Whether a caller that awaits a short task keeps its runtime awake for it. Default true.
     ///
     /// That is cheaper than parking a tokio worker and waking it again. For up to 40 µs, the future
-    /// asks to be polled again, as `tokio::task::yield_now` does. The runtime runs its other tasks
-    /// and its I/O in between. It happens only on a lightly loaded pool whose recent tasks were short,
-    /// never on a single CPU, and more rarely after each miss. A lease's calls wait in the same way.
+    /// asks to be polled again, as `tokio::task::yield_now` does, and the runtime runs its other tasks
+    /// and its I/O in between. With up to three callers, each of those polls waits for 3 µs.
+    ///
+    /// It happens only on a lightly loaded pool whose recent tasks were short, never on a single CPU,
+    /// and more rarely after several misses. Leases and streams wait in the same way.
     ///
     /// If recent tasks were long, a submitter instead yields the CPU once, so that an idle worker can
     /// start. All of this rests while the CPUs are full.

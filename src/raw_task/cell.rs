@@ -2,7 +2,7 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use super::context::TaskContext;
 use super::handle::JoinHandle;
@@ -301,8 +301,7 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
     fn poll_awaited(&self, cx: &mut Context<'_>, watch: &mut Watch) -> Poll<()> {
         let host = &self.header.shard.host;
         if !self.is_finished() && self.join.poll(cx, |_| self.is_finished()).is_pending() {
-            host.on_pending(self.id(), watch, cx);
-            return Poll::Pending;
+            ready!(host.on_pending(&self.header, watch, cx));
         }
         host.on_ready(watch);
         Poll::Ready(())

@@ -191,6 +191,9 @@ impl TaskContext {
             let _runtime = runtime.as_ref().filter(|_| !is_too_late).map(Handle::enter);
             // The span is closed before the runtime is left, since a subscriber may need that.
             let locals = self.take_locals();
+            if locals.is_empty() {
+                return self.in_span(nesting, body);
+            }
             self.in_span(nesting, || {
                 with_locals(&mut locals.into_iter().flatten(), body)
             });

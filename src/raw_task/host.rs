@@ -1,7 +1,7 @@
 //! A pool as its tasks see it.
 
 use std::sync::Arc;
-use std::task::Context;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
@@ -10,7 +10,7 @@ use super::header::Header;
 use super::raw::{CancelOutcome, TaskRef};
 use crate::error::{AbortReason, JoinErrorKind};
 use crate::metrics::{Counters, NameTable};
-use crate::util::{TaskId, Timestamp};
+use crate::util::Timestamp;
 
 /// What a task asks its pool to do.
 pub(crate) trait TaskHost: Send + Sync {
@@ -28,8 +28,9 @@ pub(crate) trait TaskHost: Send + Sync {
     /// The runtime that a task should enter in place of its submitter's, if that is shutting down.
     fn fallback_runtime(&self, submitter: &Handle) -> Option<Handle>;
 
-    /// Called by each pending poll of the handle of `task`, once its waker is registered.
-    fn on_pending(&self, task: TaskId, watch: &mut Watch, cx: &mut Context<'_>);
+    /// Called by each pending poll of the handle of `task`, once its waker is registered. It is ready
+    /// if the outcome has come meanwhile.
+    fn on_pending(&self, task: &Header, watch: &mut Watch, cx: &mut Context<'_>) -> Poll<()>;
 
     /// Called by the poll of a handle that finds the outcome.
     fn on_ready(&self, watch: &mut Watch);
@@ -47,7 +48,8 @@ pub(crate) trait TaskHost: Send + Sync {
 #[derive(Default)]
 pub(crate) struct Watch {
     pub(crate) since: Option<Timestamp>,
-    pub(crate) may_yield: bool,
+    /// How long each poll looks for the result before it lets the runtime go on.
+    pub(crate) look: Duration,
 }
 
 /// A task's reference to its pool. A pool has several, so that submitters on different threads

@@ -17,14 +17,24 @@ use crate::util::{Seq, Timestamp, mark};
 pub(crate) enum WorkerEvent {
     /// The worker has started. Its first task, if it was given one, has this number.
     Started(Option<Seq>),
-    /// The worker has finished a task. With `park`, it parks without taking another.
-    Finished { park: bool },
+    /// The worker has finished a task.
+    Finished(AfterTask),
     /// The worker has finished a task, and must give its thread back.
     Leaving,
     /// The worker has searched for a task. It parks only after a search that gave up.
     Searched { gave_up: bool },
     /// The worker was parked under this number and woke, for any reason, after being idle for so long.
     Woke(Seq, Duration),
+}
+
+/// What a worker that has finished a task is ready to do.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum AfterTask {
+    TakeOrSearch,
+    /// The worker would not search, so parking at once saves a step.
+    TakeOrPark,
+    /// The worker parks without taking another task.
+    Park,
 }
 
 /// What a worker does next.
@@ -56,9 +66,9 @@ impl Scheduler {
                 }
                 self.workers.start_search();
             }
-            WorkerEvent::Finished { park } => {
+            WorkerEvent::Finished(then) => {
                 // A shortcut for a busy pool, which skips writing counts that end up unchanged.
-                if !park
+                if then != AfterTask::Park
                     && self.waiters.is_empty()
                     && self.workers.excess() == 0
                     && let Some(task) = self.queue.pop()
@@ -66,7 +76,7 @@ impl Scheduler {
                     return WorkerCommand::Run(task);
                 }
                 self.workers.become_idle();
-                if park {
+                if then == AfterTask::Park {
                     return self.park(token());
                 }
                 self.serve_waiters();
@@ -105,7 +115,9 @@ impl Scheduler {
             }
             self.workers.exit();
             WorkerCommand::Exit
-        } else if let WorkerEvent::Searched { gave_up: true } = event {
+        } else if let WorkerEvent::Searched { gave_up: true }
+        | WorkerEvent::Finished(AfterTask::TakeOrPark) = event
+        {
             self.park(token())
         } else {
             WorkerCommand::Search

@@ -22,7 +22,7 @@ use std::sync::Arc;
 pub(crate) use self::action::{Action, Actions, UserCode, WakeToken};
 pub(crate) use self::admission::{AdmitResult, OnFull, PermitRequest, RejectedTask, When};
 pub(crate) use self::autosize::Load;
-pub(crate) use self::dispatch::{WorkerCommand, WorkerEvent};
+pub(crate) use self::dispatch::{AfterTask, WorkerCommand, WorkerEvent};
 pub(crate) use self::lifecycle::{External, Milestone};
 
 use self::admission::Waiter;

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::panic;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -234,8 +234,11 @@ impl<V> Lease<V> {
                 return Poll::Ready(Ok(value));
             }
             if self.run.poll_finished(cx).is_pending() {
-                self.backoff.continue_watch(&mut watch, cx);
-                return Poll::Pending;
+                ready!(
+                    self.backoff
+                        .continue_watch(&mut watch, cx, || !reply.is_empty())
+                );
+                self.backoff.end_watch(&mut watch);
             }
             Poll::Ready(reply.try_recv().map_err(|_| {
                 let outcome = self.run.take_outcome();

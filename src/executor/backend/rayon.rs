@@ -11,7 +11,7 @@ use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use crate::executor::worker::role::slot_in;
 use crate::executor::{Backend, Executor};
 use crate::raw_task::Nesting;
-use crate::scheduler::{WakeToken, WorkerCommand, WorkerEvent};
+use crate::scheduler::{AfterTask, WakeToken, WorkerCommand, WorkerEvent};
 use crate::util::{Seq, unwind};
 
 /// The lock is written only before the first job and after the last.
@@ -106,6 +106,6 @@ fn run_job(pool: &Executor, event: WorkerEvent) {
     if let WorkerCommand::Run(task) = command {
         slot.do_chores();
         let finished = pool.run_task(task, &slot, pool.clock.now(), nesting);
-        let _ = next(Some(finished), WorkerEvent::Finished { park: true });
+        let _ = next(Some(finished), WorkerEvent::Finished(AfterTask::Park));
     }
 }

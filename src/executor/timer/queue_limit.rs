@@ -32,6 +32,9 @@ impl QueueLimit {
     /// The limit of `task`: its own, or the pool's.
     #[inline]
     pub(crate) fn of(&self, task: &Header) -> Option<Duration> {
+        if self.0.load(Relaxed) == NO_LIMIT && task.options().settings().is_none() {
+            return None;
+        }
         let limit = if QueueLimit::applies_to(task) {
             self.get()
         } else {

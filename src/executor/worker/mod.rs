@@ -18,7 +18,7 @@ pub(crate) use self::spin::{Backoff, PoolLoad, Spinner};
 pub(crate) use self::wake_batch::WakeBatch;
 use super::Executor;
 use crate::raw_task::Nesting;
-use crate::scheduler::{WorkerCommand, WorkerEvent};
+use crate::scheduler::{AfterTask, WorkerCommand, WorkerEvent};
 use crate::util::sync::Parker;
 use crate::util::{Seq, Timestamp};
 
@@ -49,10 +49,12 @@ impl Executor {
                     let done = finished.insert(self.run_task(task, slot, now, Nesting::Outermost));
                     idle_since = done.record.as_ref().map_or(now, |record| record.ended_at);
                     search.after_task(idle_for, idle_since);
-                    if !may_leave || idle_since < leave_at() {
-                        WorkerEvent::Finished { park: false }
-                    } else {
+                    if may_leave && idle_since >= leave_at() {
                         WorkerEvent::Leaving
+                    } else if search.is_planned(&self.spinner) {
+                        WorkerEvent::Finished(AfterTask::TakeOrSearch)
+                    } else {
+                        WorkerEvent::Finished(AfterTask::TakeOrPark)
                     }
                 }
                 WorkerCommand::Search => {

@@ -65,6 +65,7 @@ impl Scheduler {
     pub(crate) fn admit(&mut self, task: TaskRef, when: When, now: Timestamp) -> AdmitResult {
         let header = task.header();
         self.queue.set_time(now);
+        self.retry_autosizing();
         // A shortcut for the usual case, since every instruction here is under the lock.
         if matches!(when, When::Now(on_full) if on_full != OnFull::UsePermit)
             && self.is_sure_to_queue(header.options())
@@ -83,8 +84,11 @@ impl Scheduler {
         let limits = self.limits();
         let reserved = self.cleanups + self.permits;
         let slots = limits.queue.capacity();
+        let needs_no_worker = self.workers.len() >= limits.max
+            || (self.workers.len() >= limits.core.max(1)
+                && (self.workers.len() >= self.workers.limit() || self.has_idle_worker()));
         self.lifecycle.is_running()
-            && self.workers.len() >= limits.max
+            && needs_no_worker
             && self.waiters.is_empty()
             && self.queue.has_ample_room(options, reserved, slots)
     }
@@ -98,7 +102,6 @@ impl Scheduler {
             self.release_permit(task.header().options());
             task.header().flags.set(Flag::HadPermit);
         }
-        self.retry_autosizing();
         // Whoever aborted the task may have looked for it already, and found nothing (I7).
         if task.header().is_aborted() {
             return AdmitResult::Done;

@@ -270,9 +270,10 @@ impl Sim {
         self.obey(|scheduler, now| {
             scheduler.on_finish(task.header(), now);
             match stage {
-                Stage::Running(Runner::Worker) => {
-                    scheduler.next(WorkerEvent::Finished { park: false }, || None)
-                }
+                Stage::Running(Runner::Worker) => scheduler.next(
+                    WorkerEvent::Finished(crate::scheduler::AfterTask::TakeOrSearch),
+                    || None,
+                ),
                 _ => WorkerCommand::Exit,
             }
         });

@@ -13,7 +13,7 @@ use crate::util::Timestamp;
 use crate::{Growth, Pool, Queue, TaskBuilder};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
-const FINISHED: WorkerEvent = WorkerEvent::Finished { park: false };
+const FINISHED: WorkerEvent = WorkerEvent::Finished(crate::scheduler::AfterTask::TakeOrSearch);
 const GAVE_UP: WorkerEvent = WorkerEvent::Searched { gave_up: true };
 const WAIT: OnFull = OnFull::WaitUntil(Timestamp::NEVER);
 

@@ -10,24 +10,26 @@ mod tests;
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::task::Context;
+use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{hint, mem, thread};
 
 use tokio::runtime::Handle;
 
-use self::policy::{LONG_RUN, LONG_TASK, Move, NEAR_MISS, STREAK, SUBMITTER, Seen, Spin, WORKER};
+use self::policy::{
+    CALLER, LONG_RUN, LONG_TASK, Move, NEAR_MISS, STREAK, SUBMITTER, Seen, Spin, WORKER,
+};
 use crate::config::{Config, Cpus};
-use crate::raw_task::Watch;
+use crate::raw_task::{Flag, Header, Watch};
 use crate::util::{AtomicTimestamp, Clock, TaskId, Timestamp, nanos, poll_again_soon};
 
 /// Full CPUs are a fact about the machine, so all pools share what their yields have shown.
 static REST: Rest = Rest::new();
 
 thread_local! {
-    /// The last task that this thread submitted, if its caller should watch for it, and the pool's
-    /// load then. Only that one is watched, so a caller does not watch each of many handles.
-    static CANDIDATE: Cell<Option<(TaskId, PoolLoad)>> = const { Cell::new(None) };
+    /// The last task that this thread submitted, if its caller should watch for it, and how many were
+    /// outstanding then. Only that one is watched, so a caller does not watch each of many handles.
+    static CANDIDATE: Cell<Option<(TaskId, usize)>> = const { Cell::new(None) };
 }
 
 /// A pause in all spinning, after a slow yield.
@@ -122,22 +124,29 @@ impl Spinner {
     #[inline]
     pub(crate) fn after_submit(&self, task: TaskId, load: PoolLoad) {
         let streak = self.streak.load(Relaxed);
-        CANDIDATE.set(policy::should_watch(streak, load).then_some((task, load)));
+        let should_watch = policy::should_watch(streak, load.outstanding);
+        CANDIDATE.set(should_watch.then_some((task, load.outstanding)));
         if streak == -STREAK && load.has_idle_worker && self.lets_caller_spin(&self.backoff) {
             let (_, waited) = self.spin(SUBMITTER, || false, || Timestamp::ZERO);
             self.backoff.record(waited >= LONG_TASK);
         }
     }
 
-    /// Called by each pending poll of the handle of `task`, once its waker is registered.
+    /// [`Backoff::continue_watch`] for each pending poll of the handle of `task`.
     #[inline]
-    pub(crate) fn watch_task(&self, task: TaskId, watch: &mut Watch, cx: &mut Context<'_>) {
-        if let Some((_, load)) = CANDIDATE.get().filter(|(candidate, _)| *candidate == task) {
+    pub(crate) fn watch_task(
+        &self,
+        task: &Header,
+        watch: &mut Watch,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
+        if let Some((_, outstanding)) = CANDIDATE.get().filter(|(id, _)| *id == task.id) {
             CANDIDATE.set(None);
             *watch = self.begin_watch(&self.backoff);
-            watch.may_yield = policy::may_yield(load);
+            watch.look = policy::look(outstanding);
         }
-        self.backoff.continue_watch(watch, cx);
+        self.backoff
+            .continue_watch(watch, cx, || task.flags.has(Flag::Published))
     }
 
     #[inline]
@@ -152,10 +161,10 @@ impl Spinner {
             return Watch::default();
         }
         #[cfg(all(test, not(coremax_model)))]
-        self.log.push(policy::CALLER);
+        self.log.push(CALLER);
         Watch {
             since: Some(Clock::default().now()),
-            may_yield: true,
+            look: policy::look(1),
         }
     }
 
@@ -221,31 +230,38 @@ pub(crate) struct PoolLoad {
 #[derive(Default)]
 pub(crate) struct Backoff {
     skips_left: AtomicU32,
-    skips_after_miss: AtomicU32,
+    misses_in_a_row: AtomicU32,
 }
 
 impl Backoff {
-    /// Asks for another poll, unless it is time to give up. The waker must be registered as usual.
+    /// Looks for the result for a moment, and is ready if that comes. If not, this asks for another
+    /// poll, unless it is time to give up. The waker must be registered as usual.
     #[inline]
-    pub(crate) fn continue_watch(&self, watch: &mut Watch, cx: &mut Context<'_>) {
+    pub(crate) fn continue_watch(
+        &self,
+        watch: &mut Watch,
+        cx: &mut Context<'_>,
+        has_come: impl Fn() -> bool,
+    ) -> Poll<()> {
         let Some(since) = watch.since else {
-            return;
+            return Poll::Pending;
         };
         let clock = Clock::default();
-        let now = clock.now();
-        let is_resting = now < REST.until.get();
-        match policy::next_watch_move(now.since(since), watch.may_yield, is_resting) {
-            Move::KeepCpu => {}
-            Move::Yield => {
-                thread::yield_now();
-                REST.after_yield(now, clock.now(), Timestamp::ZERO);
+        let start = clock.now();
+        let is_resting = start < REST.until.get();
+        if is_resting || start.since(since) >= CALLER.limit {
+            watch.since = None;
+            self.record(!is_resting);
+            return Poll::Pending;
+        }
+        while !watch.look.is_zero() && clock.now().since(start) < watch.look {
+            if has_come() {
+                return Poll::Ready(());
             }
-            Move::GiveUp => {
-                watch.since = None;
-                return self.record(!is_resting);
-            }
+            hint::spin_loop();
         }
         poll_again_soon(cx);
+        Poll::Pending
     }
 
     /// Notes that the result has come.
@@ -266,12 +282,11 @@ impl Backoff {
     }
 
     fn record(&self, is_miss: bool) {
-        let skips = self.skips_after_miss.load(Relaxed);
-        if is_miss || skips > 0 {
-            let skips = policy::next_skips(skips, is_miss);
-            self.skips_after_miss.store(skips, Relaxed);
-            self.skips_left
-                .store(if is_miss { skips } else { 0 }, Relaxed);
+        let misses = self.misses_in_a_row.load(Relaxed);
+        if is_miss || misses > 0 {
+            let misses = if is_miss { misses.saturating_add(1) } else { 0 };
+            self.misses_in_a_row.store(misses, Relaxed);
+            self.skips_left.store(policy::skips_after(misses), Relaxed);
         }
     }
 }
@@ -294,6 +309,10 @@ impl TaskSearch {
     /// Plans a search. If another worker has taken the task that woke this one, tasks come quickly.
     pub(crate) fn after_park(&mut self, now: Timestamp) {
         self.until = Some(now.plus(WORKER.limit));
+    }
+
+    pub(crate) fn is_planned(&self, pool: &Spinner) -> bool {
+        self.until.is_some() && pool.is_on()
     }
 
     /// Makes the search that is planned, if any, and returns whether it found a task.

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::PoolLoad;
 use crate::util::nanos;
 
 /// The spin of a pool's thread. Parking and waking cost about `limit`, so a miss at most doubles the
@@ -15,9 +14,10 @@ pub(super) const WORKER: Spin = Spin {
     min_yields: 10,
 };
 
-/// A caller's watch. Parking and waking a tokio worker cost about half of `limit`.
+/// A caller's watch. Parking and waking a tokio worker cost about half of `limit`. It never yields the
+/// CPU: that gained at some numbers of callers and lost as much at others.
 pub(super) const CALLER: Spin = Spin {
-    busy: Duration::from_nanos(1_500),
+    busy: Duration::MAX,
     limit: Duration::from_micros(40),
     min_yields: 0,
 };
@@ -60,16 +60,23 @@ pub(super) const LONG_TASK: Duration = Duration::from_micros(200);
 /// Callers act only after this many tasks in a row were long, or were short.
 pub(super) const STREAK: i32 = 4;
 
-/// Each miss doubles the number of a caller's spins that are skipped, up to this. Misses then cost
-/// each task about 30 ns.
+/// This many misses in a row are put down to chance. A caller that parks is often woken on the
+/// worker's CPU, where it misses again, so skipping at once would cause the next miss.
+const FREE_MISSES: u32 = 3;
+
+/// Each further miss doubles the number of a caller's spins that are skipped, up to this. Misses
+/// then cost each task about 40 ns.
 const MAX_SKIPS: u32 = 1024;
 
 /// With this many tasks outstanding, callers do better to park and be woken in batches.
 const MAX_WATCHED: usize = 16;
 
-/// A watch yields the CPU only with this many tasks outstanding or fewer. With more, the runtime has
-/// work of its own to do.
-const MAX_YIELDING: usize = 3;
+/// Each poll of a watch looks for the outcome for this long. Every further poll makes tokio wake
+/// another of its workers, which costs about as much and may take the CPU from the task.
+const LOOK: Duration = Duration::from_micros(3);
+
+/// With more tasks outstanding than this, the runtime has other callers to poll, so no poll waits.
+const MAX_LOOKING: usize = 3;
 
 /// How long to watch for something.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,22 +120,16 @@ impl Spin {
 }
 
 /// Whether the caller of a new task should watch for its outcome.
-pub(super) fn should_watch(streak: i32, load: PoolLoad) -> bool {
-    streak == STREAK && load.outstanding < MAX_WATCHED
+pub(super) fn should_watch(streak: i32, outstanding: usize) -> bool {
+    streak == STREAK && outstanding < MAX_WATCHED
 }
 
-pub(super) fn may_yield(load: PoolLoad) -> bool {
-    load.outstanding <= MAX_YIELDING
-}
-
-/// What a caller that has watched for so long does before it asks for another poll.
-pub(super) fn next_watch_move(waited: Duration, may_yield: bool, is_resting: bool) -> Move {
-    if is_resting || waited >= CALLER.limit {
-        Move::GiveUp
-    } else if may_yield && waited >= CALLER.busy {
-        Move::Yield
+/// How long each poll of that watch looks for the outcome.
+pub(super) fn look(outstanding: usize) -> Duration {
+    if outstanding <= MAX_LOOKING {
+        LOOK
     } else {
-        Move::KeepCpu
+        Duration::ZERO
     }
 }
 
@@ -166,11 +167,10 @@ pub(super) fn next_streak(streak: i32, run_nanos: u64) -> i32 {
     }
 }
 
-/// How many of a caller's spins to skip after a miss, given how many were skipped after the last.
-pub(super) fn next_skips(skips: u32, is_miss: bool) -> u32 {
-    if is_miss {
-        (2 * skips).clamp(1, MAX_SKIPS)
-    } else {
-        skips / 2
+/// How many of a caller's spins to skip after so many misses in a row.
+pub(super) fn skips_after(misses: u32) -> u32 {
+    match misses.checked_sub(FREE_MISSES + 1) {
+        None => 0,
+        Some(doublings) => 1 << doublings.min(MAX_SKIPS.ilog2()),
     }
 }

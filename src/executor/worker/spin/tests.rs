@@ -105,7 +105,7 @@ fn on_one_cpu_a_worker_yields_from_the_start() {
 
 #[test]
 fn one_slow_yield_ends_a_spin_and_every_other_for_as_long_as_it_took() {
-    for first in [CALLER, WORKER, SUBMITTER] {
+    for first in [WORKER, SUBMITTER] {
         let mut machine = Machine::new(TIME_SLICE);
         assert_eq!(machine.spin(first).yields, 1);
         machine.yield_takes = QUICK_YIELD;
@@ -114,7 +114,7 @@ fn one_slow_yield_ends_a_spin_and_every_other_for_as_long_as_it_took() {
             assert_eq!(machine.spin(spin).waited, Duration::ZERO);
         }
         machine.now = machine.now.plus(LOOK);
-        assert!(machine.spin(CALLER).yields > 1);
+        assert!(machine.spin(WORKER).yields > 1);
     }
 }
 
@@ -155,14 +155,14 @@ fn a_long_yield_is_not_slow_while_other_workers_finish_tasks() {
 }
 
 #[test]
-fn each_miss_doubles_the_spins_that_are_skipped_and_each_hit_halves_them() {
+fn after_three_misses_each_doubles_the_spins_that_are_skipped_until_a_hit() {
     let backoff = Backoff::default();
     let skips_after = |is_miss| {
         backoff.record(is_miss);
         (0..).take_while(|_| backoff.take_skip()).count()
     };
-    let skips = [true, true, true, false, false, true].map(skips_after);
-    assert_eq!(skips, [1, 2, 4, 0, 0, 2]);
+    assert_eq!([true; 6].map(skips_after), [0, 0, 0, 1, 2, 4]);
+    assert_eq!([false, true].map(skips_after), [0, 0]);
     assert_eq!([true; 20].map(skips_after)[19], 1024);
 }
 
