@@ -45,17 +45,16 @@ fn wait_with_no_timer() {
     assert!(pool.metrics().spawn_failures() > 0);
 }
 
-/// The controller needs the timer thread, and must get it with no further submit.
-fn grow_after_a_refused_timer() {
+/// The pool must grow with no further submit, and although no task ends.
+fn grow_after_threads_were_refused() {
     let builder = Pool::builder().core_threads(1).growth(Growth::Auto);
     let pool = builder.build().unwrap();
-    let (first, meeting) = (occupy(&pool, 1), Gate::default());
+    let meeting = occupy(&pool, 1);
     leave_room_for(Some(0));
     (0..2).for_each(|_| pool.execute(meeting.wait()).unwrap());
-    assert!(pool.metrics().spawn_failures() > 0);
+    until(|| pool.metrics().spawn_failures() > 0);
     leave_room_for(None);
-    first.open();
-    meeting.await_arrivals(2);
+    meeting.await_arrivals(3);
     meeting.open();
     finish(&pool);
 }
@@ -121,7 +120,7 @@ fn exhaust_and_recover() {
     assert_eq!(direct.prestart_all().unwrap(), 7);
     finish(&direct);
     finish(&queued);
-    grow_after_a_refused_timer();
+    grow_after_threads_were_refused();
     terminate_with_no_last_thread();
 }
 

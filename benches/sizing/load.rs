@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use crate::work::Work;
 
 pub const CALLERS: usize = 200;
-/// How often the running tasks are counted. The pool's shortest trial spans several counts.
+/// How often the running tasks are counted. The pool takes its own samples as often.
 const COUNT_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Default)]

@@ -5,6 +5,7 @@
 mod chart;
 mod load;
 mod open_loop;
+mod random;
 mod work;
 
 use std::path::Path;
@@ -20,7 +21,7 @@ use work::{CPUS, Work, compute_until};
 
 type Part = fn(&mut Table);
 
-const PARTS: [(&str, Part); 11] = [
+const PARTS: [(&str, Part); 13] = [
     ("cold", cold),
     ("changes", changes),
     ("mixed", mixed),
@@ -31,7 +32,9 @@ const PARTS: [(&str, Part); 11] = [
     ("endless", endless),
     ("arrivals", open_loop::arrivals),
     ("blocked", open_loop::blocked),
+    ("slow-calls", open_loop::slow_calls),
     ("outage", open_loop::outage),
+    ("random", random::random),
 ];
 /// Not a default part, as it takes a minute and a half.
 const ALL_CHANGES: &str = "all-changes";
@@ -41,7 +44,7 @@ const NEIGHBOUR_FLAG: &str = "--neighbour";
 /// The seconds that the pool gets to find its size from cold, and after a change.
 const COLD_START: f64 = 1.0;
 const AFTER_CHANGE: f64 = 3.0;
-/// The seconds of a measurement. It is longer than the pool's rest, so it includes a trial.
+/// The seconds of a measurement. It spans several of the pool's decisions.
 const MEASURE: f64 = 1.3;
 /// A fixed pool only has to start its threads, and its throughput is steady.
 const FIXED_START: f64 = 0.15;
@@ -71,18 +74,15 @@ impl Table {
 
     fn row(&mut self, work: Work, case: &str, auto: &Measurement, fixed: f64) {
         if !std::mem::replace(&mut self.has_header, true) {
-            println!(
-                "\n| Work | Case | Fixed, a second | Auto ÷ fixed | Mean threads | Most | Bound |"
-            );
-            println!("|---|---|--:|--:|--:|--:|--:|");
+            println!("\n| Work | Case | Fixed, a second | Auto ÷ fixed | Mean threads | Most |");
+            println!("|---|---|--:|--:|--:|--:|");
         }
         println!(
-            "| {} | {case} | {fixed:.0} | {:.2} | {:.1} | {} | {} |",
+            "| {} | {case} | {fixed:.0} | {:.2} | {:.1} | {} |",
             work.name(),
             auto.throughput() / fixed,
             auto.mean_threads(),
-            auto.most_threads(),
-            2 * work.enough().max(*CPUS) + 4
+            auto.most_threads()
         );
     }
 

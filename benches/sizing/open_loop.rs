@@ -83,6 +83,39 @@ pub fn blocked(table: &mut Table) {
     drop(pool.shutdown_now());
 }
 
+/// Quick calls that are mixed with slow ones, or are followed by them.
+pub fn slow_calls(table: &mut Table) {
+    let calls = Arc::new(AtomicUsize::new(1));
+    let call = move || match calls.fetch_add(1, Relaxed) % 20 {
+        0 => sleep(ms(2000)),
+        _ => sleep(ms(1)),
+    };
+    let mixed = waits(&Pool::auto(), 200, ms(10_000), call);
+    let (median, longest) = (mixed[mixed.len() / 2], mixed[mixed.len() - 1]);
+    table.note(&format!(
+        "200 calls a second of 1 ms, and every 20th of 2 s: the median wait is {median:.1?}, and the longest {longest:.0?}."
+    ));
+
+    let pool = Pool::auto();
+    waits(&pool, 50, ms(3000), || sleep(ms(50)));
+    let longest = waits(&pool, 50, ms(5000), || sleep(ms(1000)))
+        .pop()
+        .unwrap();
+    table.note(&format!(
+        "50 calls a second that go from 50 ms to 1 s: the longest wait is {longest:.0?}."
+    ));
+
+    let pool = Pool::auto();
+    pool.submit(|| ()).blocking_join().unwrap();
+    let start = Instant::now();
+    (0..256).for_each(|_| _ = pool.enqueue(|| sleep(ms(3000))));
+    futures::executor::block_on(pool.idle());
+    let time = start.elapsed();
+    table.note(&format!(
+        "256 sleeps of 3 s, after one quick task, take {time:.2?}."
+    ));
+}
+
 /// A server whose calls take 10 ms, until more than 16 at once slow it down.
 #[derive(Default)]
 struct Downstream {

@@ -100,7 +100,7 @@ fn sleep(millis: f64) {
 }
 
 /// Uses this much of the thread's own CPU time, however long it has to wait for that.
-fn compute(millis: f64) {
+pub fn compute(millis: f64) {
     let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
     let end = used() + Duration::from_secs_f64(millis / 1e3);
     while used() < end {

@@ -123,7 +123,8 @@ pub enum Order {
     /// dropped future.
     ///
     /// Under overload, first in, first out starts every task just as its caller gives up. This
-    /// order keeps answering the recent callers in time. Callers that wait for room follow it too.
+    /// order keeps answering the recent callers in time, and turns back as soon as the pool is catching
+    /// up. Callers that wait for room follow it too.
     /// A long queue alone does not turn it, and nor does
     /// [`max_queue_wait`](crate::Builder::max_queue_wait). Tasks with no time limit or with a busy
     /// serial key still get turns. A keyed task that can no longer finish in time fails as `TimedOut` a
@@ -165,10 +166,10 @@ pub enum Growth {
     /// As in Tomcat: core thread, idle worker, extra thread, queue, reject.
     #[default]
     ThreadsFirst,
-    /// Beyond the core size, the pool keeps as many threads as raise its throughput, and gives back
-    /// the rest. If tasks are queued and none has finished for a while it adds threads anyway, so
-    /// tasks that wait for each other never deadlock below the maximum. An idle pool runs no
-    /// controller. The default maximum is 512. See [`Pool::auto`](crate::Pool::auto).
+    /// Beyond the core size, the pool adds threads while tasks wait and a CPU is unused. It gives back
+    /// those that only crowd the CPUs, or that lower its throughput. If tasks are queued and none has
+    /// finished for a while it adds threads anyway, so tasks that wait for each other never deadlock
+    /// below the maximum. See [sizing](crate::manual::sizing).
     Auto,
 }
 

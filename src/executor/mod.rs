@@ -147,6 +147,7 @@ impl Executor {
             backend.borrows_threads(),
         );
         let events = Arc::new(Events::new(Arc::clone(&name)));
+        let now = parts.clock.now();
         Arc::new_cyclic(|this| Executor {
             lock: SchedulerLock::new(scheduler),
             name,
@@ -169,7 +170,7 @@ impl Executor {
             recorder: Recorder::new(config.cpus),
             events: Arc::clone(&events),
             watchdog: Watchdog::new(parts.on_slow_task, events),
-            autosizer: Autosizer::default(),
+            autosizer: Autosizer::new(now),
             milestones: AtomicU64::new(0),
         })
     }

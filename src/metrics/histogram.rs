@@ -112,6 +112,26 @@ impl Histogram {
     }
 }
 
+/// A running sum of the base-2 logarithms of some times in nanoseconds, for their geometric mean.
+/// It adds up the numbers of their buckets, and wraps around.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct LogSum(u64);
+
+impl LogSum {
+    pub(crate) fn record(&mut self, nanos: u64) {
+        // Each doubling has `SPLITS` buckets, and bucket 0 begins one doubling up.
+        self.0 = self.0.wrapping_add((bucket_of(nanos) + SPLITS) as u64);
+    }
+
+    pub(crate) fn add(&mut self, other: LogSum) {
+        self.0 = self.0.wrapping_add(other.0);
+    }
+
+    pub(crate) fn since(self, earlier: LogSum) -> f64 {
+        self.0.wrapping_sub(earlier.0) as f64 / SPLITS as f64
+    }
+}
+
 pub(crate) fn duration_from_nanos(nanos: u128) -> Duration {
     let second = Duration::from_secs(1).as_nanos();
     Duration::new((nanos / second) as u64, (nanos % second) as u32)
@@ -142,6 +162,16 @@ mod tests {
         }
         assert_eq!(bucket_of(0), 0);
         assert_eq!(bucket_of(u64::MAX), BUCKETS - 1);
+    }
+
+    #[test]
+    fn a_log_sum_is_within_a_third_of_a_doubling() {
+        for nanos in (3..60).map(|n| 2_u64.pow(n) / 7 * 9) {
+            let mut sum = LogSum::default();
+            sum.record(nanos);
+            let error = sum.since(LogSum::default()) - (nanos as f64).log2();
+            assert!(error.abs() < 0.34, "{error} at {nanos}");
+        }
     }
 
     #[test]

@@ -9,7 +9,7 @@ pub use by_name::NameMetrics;
 pub(crate) use by_name::{HighWater, NameEntry, NameIndex, NameTable};
 pub(crate) use counters::{Counters, Outcomes};
 pub use histogram::Histogram;
-pub(crate) use histogram::duration_from_nanos;
+pub(crate) use histogram::{LogSum, duration_from_nanos};
 pub use info::{TaskInfo, TenantMetrics, WorkerInfo};
 
 use std::time::Duration;
@@ -62,6 +62,7 @@ pub struct Metrics {
 pub(crate) struct Timings {
     pub(crate) queue_wait: Histogram,
     pub(crate) run_time: Histogram,
+    pub(crate) log_run_times: LogSum,
     pub(crate) busy_nanos: u128,
 }
 
@@ -69,6 +70,7 @@ impl Timings {
     pub(crate) fn add(&mut self, other: &Timings) {
         self.queue_wait.add(&other.queue_wait);
         self.run_time.add(&other.run_time);
+        self.log_run_times.add(other.log_run_times);
         self.busy_nanos += other.busy_nanos;
     }
 }

@@ -16,6 +16,10 @@ use crate::util::sync::thread;
 /// The same as the limit of tokio's blocking pool.
 const AUTO_MAX_THREADS: usize = 512;
 
+/// The maximum of a pool that is given no size. It is plenty for everyday waiting, and below the 100
+/// connections that PostgreSQL allows by default.
+const DEFAULT_MAX_THREADS: usize = 64;
+
 /// Configures a [`Pool`]. Hooks add up and run in the order given; a panic in one is logged.
 ///
 /// ```
@@ -79,8 +83,20 @@ impl Builder {
         self
     }
 
-    /// The most workers. Default: the core size (at least 1) if that is set, or else the CPUs.
-    /// Under [`Growth::Auto`] the default is 512.
+    /// The most workers. If each holds a connection, set this to what the server allows.
+    ///
+    /// A pool that is given no size and no growth, at normal priority, has [`Growth::Auto`] from one
+    /// thread per CPU up to 64, or up to the number of CPUs if that is more. If you set `Growth::Auto`
+    /// yourself, the default is 512. Otherwise it is the core size (at least 1) if that is set, or else
+    /// the number of CPUs.
+    ///
+    /// ```
+    /// use coremax::{Growth, Pool};
+    ///
+    /// assert_eq!(Pool::builder().build()?.settings().growth, Some(Growth::Auto));
+    /// assert_eq!(Pool::builder().max_threads(8).build()?.metrics().thread_limit(), 8);
+    /// # Ok::<(), coremax::ConfigError>(())
+    /// ```
     #[doc(alias = "maximumPoolSize", alias = "max_blocking_threads")]
     pub fn max_threads(mut self, n: usize) -> Self {
         self.max = Some(n);
@@ -113,9 +129,10 @@ impl Builder {
         self
     }
 
-    /// When to go beyond the core size. The default is [`Growth::ThreadsFirst`]. If
-    /// [`core_threads`](Self::core_threads) is set and the queue is not unbounded, the default is
-    /// the JDK's [`Growth::QueueFirst`].
+    /// When to go beyond the core size. The default is [`Growth::Auto`] for a pool that is given no
+    /// size, at normal priority. It is the JDK's [`Growth::QueueFirst`] if
+    /// [`core_threads`](Self::core_threads) is set and the queue is not unbounded. Otherwise it is
+    /// [`Growth::ThreadsFirst`].
     pub fn growth(mut self, growth: Growth) -> Self {
         self.growth = Some(growth);
         self
@@ -367,11 +384,20 @@ impl Builder {
         }
     }
 
+    /// Whether the default growth is `Auto`. A low priority is for computing, which needs no more
+    /// threads than CPUs.
+    fn sizes_itself(&self) -> bool {
+        self.core.is_none()
+            && self.max.is_none()
+            && self.parts.config.thread_priority == ThreadPriority::Normal
+    }
+
     /// The core and maximum sizes, with the defaults filled in.
     pub(crate) fn sizes(&self) -> (usize, usize) {
         let cpus = self.parts.config.cpus.0;
         let default_max = match self.growth {
             Some(Growth::Auto) => self.core.unwrap_or(0).max(AUTO_MAX_THREADS),
+            None if self.sizes_itself() => cpus.max(DEFAULT_MAX_THREADS),
             _ => self.core.map_or(cpus, |core| core.max(1)),
         };
         let max = self.max.unwrap_or(default_max);
@@ -391,12 +417,14 @@ impl Builder {
     ) -> Result<Arc<Executor>, ConfigError> {
         let name = Arc::clone(&self.parts.name);
         let sizes = self.sizes();
+        let sizes_itself = self.sizes_itself();
         let limits = &mut self.parts.limits;
         (limits.core, limits.max) = sizes;
         limits.has_own_core = self.core.is_some();
         let follows_the_jdk = self.core.is_some() && limits.queue != Queue::Unbounded;
         limits.growth = match self.growth {
             Some(growth) => growth,
+            None if sizes_itself => Growth::Auto,
             None if follows_the_jdk => Growth::QueueFirst,
             None => Growth::ThreadsFirst,
         };

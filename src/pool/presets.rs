@@ -76,7 +76,7 @@ impl Pool {
     }
 }
 
-/// One thread per CPU, and an unbounded queue.
+/// [`Growth::Auto`] from one thread per CPU up to 64, and an unbounded queue.
 impl Default for Pool {
     fn default() -> Pool {
         Pool::builder().build_preset()

@@ -1,13 +1,22 @@
 //! The scheduler's side of `Growth::Auto`: when the controller must run, and the limit that it sets.
 
+use std::time::Duration;
+
 use super::{Action, Scheduler};
 use crate::config::Growth;
+use crate::util::Timestamp;
+
+/// How often the timer thread looks whether it must still stand by.
+const STANDBY: Duration = Duration::from_millis(250);
 
 /// Whether the controller is running.
 #[derive(Clone, Copy, PartialEq, Default)]
 pub(super) enum Autosizing {
     #[default]
     Off,
+    /// A worker is busy, so the timer thread stays until this time. If that worker blocks and the
+    /// system then refuses threads for a while, no other thread would be left to try again.
+    Standby(Timestamp),
     On,
     /// The timer thread could not start. The next task that is submitted or finishes tries again.
     Failed,
@@ -22,6 +31,7 @@ pub(crate) struct Load {
     pub(crate) limit: usize,
     /// Whether the pool has `Growth::Auto`, and room between the bounds.
     pub(crate) is_adjustable: bool,
+    pub(crate) threads: usize,
     pub(crate) busy: usize,
     /// Runnable tasks that have no worker, and waiters that another worker would let in.
     pub(crate) backlog: usize,
@@ -39,13 +49,28 @@ impl Scheduler {
     /// Has the controller started once there is more work than the core workers can take.
     #[inline]
     pub(super) fn start_autosizing_if_needed(&mut self, was_full: bool) {
-        if self.is_adjustable()
-            && self.autosizing == Autosizing::Off
-            && (was_full || self.needs_autosizing())
-        {
+        if !self.is_adjustable() || matches!(self.autosizing, Autosizing::On | Autosizing::Failed) {
+            return;
+        }
+        if was_full || self.needs_autosizing() {
             self.autosizing = Autosizing::On;
             self.actions.push(Action::StartAutosizing);
+        } else if self.autosizing == Autosizing::Off && self.workers.busy() > 0 {
+            let until = self.queue.now().plus(STANDBY);
+            self.autosizing = Autosizing::Standby(until);
+            self.actions.push(Action::ArmTimer(until));
         }
+    }
+
+    /// Ends a standby whose time is up, and returns when to call this again. If a worker is still
+    /// busy, the step begins the next.
+    pub(crate) fn end_standby(&mut self, now: Timestamp) -> Timestamp {
+        match self.autosizing {
+            Autosizing::Standby(until) if now < until => return until,
+            Autosizing::Standby(_) => self.autosizing = Autosizing::Off,
+            _ => {}
+        }
+        Timestamp::NEVER
     }
 
     pub(super) fn retry_autosizing(&mut self) {
@@ -80,6 +105,7 @@ impl Scheduler {
             max: self.limits().max,
             limit: self.workers.limit(),
             is_adjustable: self.is_adjustable(),
+            threads: self.workers.len(),
             busy: self.workers.busy(),
             backlog: self.unserved() + if lacks_workers { self.waiters.len() } else { 0 },
             times_full: self.times_full,

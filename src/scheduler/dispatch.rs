@@ -114,6 +114,10 @@ impl Scheduler {
                 mark("excess");
             }
             self.workers.exit();
+            if expired {
+                // The controller's limit must not outlast the load that it was for.
+                self.workers.auto_limit = self.workers.auto_limit.min(self.workers.len());
+            }
             WorkerCommand::Exit
         } else if let WorkerEvent::Searched { gave_up: true }
         | WorkerEvent::Finished(AfterTask::TakeOrPark) = event

@@ -72,7 +72,7 @@ impl Scheduler {
 
     /// Refuses every task that depends on the timer, whose thread could not start.
     pub(crate) fn reject_timers(&mut self, rejected: &Rejected) {
-        if self.autosizing == Autosizing::On {
+        if self.autosizing != Autosizing::Off {
             self.autosizing = Autosizing::Failed;
         }
         while let Some(task) = self.scheduled.pop_due(Timestamp::NEVER) {

@@ -4,6 +4,8 @@
 pub(crate) mod models;
 
 #[cfg(not(coremax_model))]
+pub(crate) mod loads;
+#[cfg(not(coremax_model))]
 mod operating;
 #[cfg(not(coremax_model))]
 mod properties;

@@ -165,7 +165,7 @@ fn an_event_says_why_the_limit_moved() {
     finish(&pool);
     let line = &logs.lines_with("coremax::executor::autosize")[0];
     assert!(line.contains("from=1 to=2"), "{line}");
-    assert!(line.contains("none has finished"), "{line}");
+    assert!(line.contains("tasks are waiting"), "{line}");
 }
 
 #[cfg(target_os = "linux")]
@@ -225,4 +225,34 @@ fn waiting_callers_do_not_fail_for_a_thread_that_the_pool_only_tried() {
     gate.open();
     runs.into_iter().for_each(|run| woken(run).unwrap());
     assert_eq!(done.get(), 300);
+}
+
+#[test]
+fn a_pool_that_is_given_no_size_finds_its_own() {
+    let cpus = thread::available_parallelism().unwrap().get();
+    let sizes = |pool: Pool| {
+        let settings = pool.settings();
+        (settings.growth, settings.core_threads, settings.max_threads)
+    };
+    let automatic = (Some(Growth::Auto), Some(cpus), Some(cpus.max(64)));
+    let bounded = Pool::builder().queue(Queue::Bounded(8)).build().unwrap();
+    assert_eq!([Pool::default(), bounded].map(sizes), [automatic; 2]);
+
+    let one_per_cpu = (Some(Growth::ThreadsFirst), Some(cpus), Some(cpus));
+    let with_growth = Pool::builder()
+        .growth(Growth::ThreadsFirst)
+        .build()
+        .unwrap();
+    assert_eq!([Pool::compute(), with_growth].map(sizes), [one_per_cpu; 2]);
+}
+
+#[tokio::test]
+async fn on_the_default_pool_each_lease_can_await_one_more_query() {
+    let pool = Pool::default();
+    let local = coremax::WorkerLocal::new(|| Ok::<_, ()>(()), |_| true);
+    let mut leases = Vec::new();
+    for _ in 0..20 {
+        leases.push(pool.lease(&local).await.unwrap().unwrap());
+    }
+    assert_eq!(pool.run(|| 7).await.unwrap(), 7);
 }

@@ -14,7 +14,7 @@ fn sizes(pool: &Pool) -> (usize, usize) {
 fn sizes_default_from_each_other_and_from_the_cpus() {
     let cpus = thread::available_parallelism().unwrap().get();
     let built = |builder: Builder| sizes(&builder.build().unwrap());
-    assert_eq!(built(Pool::builder()), (cpus, cpus));
+    assert_eq!(built(Pool::builder()), (cpus, cpus.max(64)));
     assert_eq!(built(Pool::builder().core_threads(0)), (0, 1));
     assert_eq!(built(Pool::builder().core_threads(7)), (7, 7));
     assert_eq!(built(Pool::builder().max_threads(1)), (1, 1));

@@ -200,10 +200,10 @@ fn a_pinned_thread_does_not_decide_the_size_of_later_pools() {
             sched_setaffinity(None, &one).unwrap();
             Pool::builder().build().unwrap()
         });
-        assert_eq!(pinned.join().unwrap().metrics().max_threads(), 1);
+        assert_eq!(pinned.join().unwrap().metrics().core_threads(), 1);
         let cpus = std::thread::available_parallelism().unwrap().get();
         assert_eq!(
-            Pool::builder().build().unwrap().metrics().max_threads(),
+            Pool::builder().build().unwrap().metrics().core_threads(),
             cpus
         );
     });

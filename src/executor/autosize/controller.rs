@@ -1,49 +1,51 @@
 //! Chooses the thread limit. It is a pure function of the samples: no clock, lock or thread.
 //!
-//! There are three rules, and the first that applies decides.
+//! Too few threads is the costly mistake, so the limit rises quickly and falls slowly.
 //!
-//! 1. Tasks that are slow and blocked would take seconds to measure, and their threads cost little.
-//!    So the pool *explores*: it doubles for as long as tasks wait, unless that slows them.
-//! 2. If tasks wait and none finishes, a [`Stall`] adds threads. They go when the stuck tasks do.
-//! 3. Otherwise a [`Search`] steers by throughput. It does not count the workers that are lost to
-//!    long-lived tasks.
+//! 1. If tasks wait and the workers leave a CPU unused, the limit doubles.
+//! 2. If far more workers are runnable than there are CPUs, it falls by a quarter.
+//! 3. If more threads have lowered the throughput, [`Backoff`] takes them back.
+//! 4. If nothing finishes although tasks used to, it rises only by the small steps of a [`Stall`].
 
 use std::mem;
 use std::time::Duration;
 
-use super::pace::Pace;
-use super::sample::{Sample, Window};
-use super::search::Search;
-use super::stall::{Addition, Stall};
+use super::backoff::Backoff;
+use super::sample::{Finished, MIN_TASKS, Sample, Step, three_quarters_of};
+use super::stall::Stall;
 
-/// The time between two doublings while the pool explores. It spans two samples, so one glimpse of
-/// a blocked thread is not enough. Tasks that are quicker than this can be measured instead.
-const EXPLORE_INTERVAL: Duration = Duration::from_millis(20);
+/// The shortest time between two doublings. It spans two samples, so one glimpse of a blocked
+/// thread is not enough.
+const MIN_STEP: Duration = Duration::from_millis(20);
+/// The longest. Slow tasks must not wait until the effect of each doubling can be measured.
+const MAX_STEP: Duration = Duration::from_millis(200);
+/// The effect of a doubling shows once this many tasks have run one after another.
+const TASKS_PER_STEP: u32 = 2;
+
+/// The CPUs are crowded if each has more runnable workers than this.
+const MAX_RUNNABLE_PER_CPU: f64 = 2.0;
+/// The time between two cuts. Waiting work that comes back soon finds most of its threads.
+const CUT_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The controller remembers the tasks of about this long.
+const MEMORY: Duration = Duration::from_secs(1);
 
 /// Why the limit moves.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Reason {
-    TryMore,
-    TryFewer,
-    MoreHelped,
-    FewerSufficed,
-    Settled,
-    Stalled,
     Blocked,
-    Recovered,
+    Crowded,
+    Harmed,
+    Stalled,
 }
 
 impl Reason {
     pub(super) fn as_str(self) -> &'static str {
         match self {
-            Reason::TryMore => "trying more threads",
-            Reason::TryFewer => "trying fewer threads",
-            Reason::MoreHelped => "more threads raised throughput",
-            Reason::FewerSufficed => "fewer threads kept throughput",
-            Reason::Settled => "more threads than this would gain little",
+            Reason::Blocked => "tasks are waiting and the threads leave a CPU unused",
+            Reason::Crowded => "many more threads are computing than there are CPUs",
+            Reason::Harmed => "more threads lowered the throughput",
             Reason::Stalled => "tasks are waiting and none has finished",
-            Reason::Blocked => "tasks are waiting and the threads are blocked in slow ones",
-            Reason::Recovered => "the threads that were added for slow tasks are no longer needed",
         }
     }
 }
@@ -53,139 +55,127 @@ type Decision = (usize, Reason);
 
 #[derive(Debug, Default)]
 pub(super) struct Controller {
-    pace: Pace,
+    /// The tasks that have finished within the `MEMORY`. They are not forgotten during a stall.
+    recent: Finished,
+    step: Step,
+    /// The tasks of the last step in which any finished.
+    last: Finished,
+    /// For how long tasks have waited beside an unused CPU.
+    underused_for: Duration,
+    /// By how much the CPUs have been crowded for longer than not.
+    crowded_for: Duration,
+    backoff: Backoff,
     stall: Stall,
-    search: Search,
-    /// The time for which exploring has seemed right.
-    exploring: Window,
-    /// Whether the limit comes from exploring, and no trial has confirmed it.
-    is_explored: bool,
-    /// The part of the limit that makes up for stuck and long-lived tasks.
-    allowance: usize,
-    /// For how long the workers have been busy, and have finished nothing.
-    silence: Duration,
-    /// How many workers were busy at the sample before.
-    was_busy: usize,
-    bounds: (usize, usize),
 }
 
 impl Controller {
-    /// Takes the next sample, and returns the limit to set, if any. `ages` has how long each
-    /// running task has run for.
-    pub(super) fn update(&mut self, sample: &Sample, ages: &[Duration]) -> Option<Decision> {
-        let bounds = (sample.min, sample.max);
-        if mem::replace(&mut self.bounds, bounds) != bounds {
-            self.search.interrupt();
-        }
-        let was_busy = mem::replace(&mut self.was_busy, sample.busy);
-        let is_core_only = sample.busy.max(was_busy) <= sample.min;
-        self.pace
-            .add(sample.completed, sample.run_time, is_core_only);
-        self.silence = match (sample.completed, sample.busy) {
-            (0, 1..) => self.silence + sample.elapsed,
-            _ => Duration::ZERO,
-        };
-        let long_lived = self.pace.long_lived(ages);
+    /// A controller that goes on after a `gap` in which no samples were taken.
+    pub(super) fn resume(gap: &Sample) -> Controller {
+        let mut controller = Controller::default();
+        controller.remember_tasks(gap);
+        controller.last = gap.finished;
+        controller
+    }
+
+    /// Takes the next sample, and returns the limit to set, if any.
+    pub(super) fn update(&mut self, sample: &Sample) -> Option<Decision> {
+        self.observe(sample);
         let (limit, reason) = self
-            .explore(sample)
-            .or_else(|| self.end_stall(sample))
-            .or_else(|| self.recover(sample, long_lived))
-            .or_else(|| self.search(sample, long_lived))?;
+            .end_step(sample)
+            .or_else(|| self.cut(sample))
+            .or_else(|| self.add_for_stall(sample))?;
         Some((limit.clamp(sample.min, sample.max), reason))
     }
 
-    /// Notes the tasks that have `completed` on the core workers while no samples were taken.
-    pub(super) fn resume(&mut self, completed: u64, run_time: Duration) {
-        self.pace.add(completed, run_time, true);
-        if completed > 0 {
-            self.stall = Stall::default();
+    fn observe(&mut self, sample: &Sample) {
+        if sample.finished.any() || !sample.has_backlog {
+            self.remember_tasks(sample);
         }
-    }
-
-    /// Returns the limit to keep while no samples are taken. That is what trials have found, and the
-    /// allowance for any tasks that still keep workers `busy`.
-    pub(super) fn suspend(&mut self, limit: usize, busy: usize) -> usize {
-        let found = limit.saturating_sub(self.allowance.saturating_sub(busy));
-        self.allowance = self.allowance.min(busy);
-        if mem::take(&mut self.is_explored) {
-            0
+        self.step.add(sample);
+        if sample.has_backlog && sample.leaves_a_cpu_unused() {
+            self.underused_for += sample.elapsed;
         } else {
-            found
+            self.underused_for = Duration::ZERO;
+        }
+        if sample.runnable > MAX_RUNNABLE_PER_CPU * sample.cpus as f64 {
+            self.crowded_for += sample.elapsed;
+        } else {
+            self.crowded_for = self.crowded_for.saturating_sub(sample.elapsed);
+        }
+        self.backoff.observe(sample);
+        if let Some(length) = self.stall.observe(sample)
+            && self.is_familiar()
+        {
+            self.backoff.after_hang(length, self.recent.typical_time());
         }
     }
 
-    fn explore(&mut self, sample: &Sample) -> Option<Decision> {
-        // If no task has finished for long, what they call has hung.
-        let time = self.pace.recent.unwrap_or_default().max(self.silence);
-        let may_explore = sample.has_backlog
-            && (sample.limit..sample.max).contains(&sample.busy)
-            && self.pace.best.is_none_or(|best| best >= EXPLORE_INTERVAL)
-            && !self.pace.is_slowed(time)
-            && !self.search.is_in_charge();
-        if !may_explore {
-            self.exploring = Window::default();
-            return None;
-        }
-        self.exploring.add(sample);
-        if self.exploring.elapsed < EXPLORE_INTERVAL {
-            return None;
-        }
-        let window = mem::take(&mut self.exploring);
-        window.is_blocked().then(|| {
-            self.is_explored = true;
-            self.stall = Stall::default();
-            self.search.start_over();
-            let reason = match window.completed {
-                0 => Reason::Stalled,
-                _ => Reason::Blocked,
-            };
-            (2 * sample.busy, reason)
-        })
+    fn remember_tasks(&mut self, sample: &Sample) {
+        let age = sample.elapsed.div_duration_f64(MEMORY);
+        self.recent.add(sample.finished);
+        self.recent.scale(1.0 / (1.0 + age));
     }
 
-    fn end_stall(&mut self, sample: &Sample) -> Option<Decision> {
-        let (threads, before) = match self.stall.check(sample, self.pace.recent)? {
-            Addition::Lasting(threads) => {
-                self.search.start_over();
-                return Some(((sample.busy + threads).max(sample.limit), Reason::Stalled));
+    /// Whether enough tasks have finished lately to tell how the next ones should go.
+    fn is_familiar(&self) -> bool {
+        self.recent.count >= MIN_TASKS
+    }
+
+    fn is_step_over(&self) -> bool {
+        let elapsed = self.step.elapsed;
+        let needed = self.last.typical_time() * TASKS_PER_STEP;
+        let is_over = if self.is_familiar() {
+            elapsed >= MAX_STEP || (elapsed >= needed && self.step.finished.count >= MIN_TASKS)
+        } else {
+            elapsed >= needed || needed > MAX_STEP
+        };
+        is_over && elapsed >= MIN_STEP
+    }
+
+    /// Rules 1 and 3, which are applied at the end of each step.
+    fn end_step(&mut self, sample: &Sample) -> Option<Decision> {
+        if !self.is_step_over() {
+            return None;
+        }
+        let step = mem::take(&mut self.step);
+        // Tasks that have just become slow, or should have finished, may be waiting for a server
+        // that is in trouble.
+        let is_slowing = if step.finished.any() {
+            let last = mem::replace(&mut self.last, step.finished);
+            if let Some(limit) = self.backoff.after_step(&step, sample) {
+                return Some((limit, Reason::Harmed));
             }
-            Addition::Spare => (1, sample.limit),
-            Addition::Temporary(threads) => match self.search.abandon_trial() {
-                Some(limit) => (threads, limit + self.allowance),
-                None => (threads, sample.limit),
-            },
-        };
-        if before > sample.busy.max(sample.limit) {
-            return Some((before, Reason::Stalled));
-        }
-        let limit = (sample.busy + threads).max(before).min(sample.max);
-        self.allowance += limit.saturating_sub(before);
-        Some((limit, Reason::Stalled))
-    }
-
-    /// Gives back the threads that were added for tasks which have ended since.
-    fn recover(&mut self, sample: &Sample, long_lived: usize) -> Option<Decision> {
-        if sample.completed == 0 {
-            return None;
-        }
-        let is_quick = self.pace.recent < Some(EXPLORE_INTERVAL);
-        let limit = if self.allowance > long_lived {
-            let unneeded = mem::replace(&mut self.allowance, long_lived) - long_lived;
-            sample.limit.saturating_sub(unneeded)
-        } else if is_quick && mem::take(&mut self.is_explored) {
-            sample.limit.min(2 * sample.busy)
+            step.finished.is_much_slower_than(last.typical_time())
         } else {
-            return None;
+            self.recent.typical_time() < MAX_STEP
         };
-        Some((limit, Reason::Recovered))
+        let is_in_doubt = self.is_familiar() && (is_slowing || self.backoff.is_judging());
+        let may_double = self.underused_for >= MIN_STEP
+            && sample.limit < sample.max.min(2 * sample.busy)
+            && !self.backoff.is_resting()
+            && !is_in_doubt;
+        if !may_double {
+            return None;
+        }
+        self.backoff.before_doubling(step);
+        Some((2 * sample.busy, Reason::Blocked))
     }
 
-    fn search(&mut self, sample: &Sample, long_lived: usize) -> Option<Decision> {
-        let sample = sample.without(long_lived);
-        let (threads, reason) = self.search.update(&sample, &self.pace)?;
-        self.allowance = long_lived;
-        self.is_explored = false;
-        let threads = (threads.round() as usize).max(sample.min);
-        Some((threads + long_lived, reason))
+    /// Rule 2. It waits for a task to finish, so that it does not take back what a stall has added.
+    fn cut(&mut self, sample: &Sample) -> Option<Decision> {
+        if self.crowded_for < CUT_INTERVAL || !sample.finished.any() {
+            return None;
+        }
+        self.crowded_for = Duration::ZERO;
+        let limit = three_quarters_of(sample.busy.min(sample.limit));
+        Some((limit, Reason::Crowded))
+    }
+
+    fn add_for_stall(&mut self, sample: &Sample) -> Option<Decision> {
+        let mut threads = self.stall.take_addition(sample)?;
+        if self.backoff.is_draining() {
+            threads = 1;
+        }
+        Some(((sample.busy + threads).max(sample.limit), Reason::Stalled))
     }
 }

@@ -1,10 +1,8 @@
 //! `Growth::Auto`: samples the pool on the timer thread, and sets its thread limit.
 
+mod backoff;
 mod controller;
-mod cpu_time;
-mod pace;
 mod sample;
-mod search;
 mod stall;
 
 #[cfg(all(test, not(coremax_model)))]
@@ -16,18 +14,18 @@ use std::mem;
 use std::time::Duration;
 
 use self::controller::Controller;
-use self::cpu_time::cpu_time;
-use self::sample::Sample;
+use self::sample::{Finished, Sample};
 use super::events::Events;
 use super::lock::SchedulerLock;
 use super::threads::SystemThread;
 use super::worker::WorkerRegistry;
 use crate::config::Cpus;
+use crate::metrics::LogSum;
 use crate::scheduler::{Action, Actions, Load, Scheduler};
 use crate::util::sync::Mutex;
 use crate::util::{Clock, Timestamp};
 
-/// Gives the shortest measurement four samples. Each costs a wake-up and a lock for each worker.
+/// Gives the controller's shortest step two samples. Each costs a wake-up and a lock for each worker.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(10);
 /// How long the pool must be quiet for the sampling to stop. A busy pool can look quiet for a
 /// moment, and with a short queue it often does.
@@ -37,19 +35,17 @@ const QUIET_BEFORE_STOP: Duration = Duration::from_millis(100);
 const THREADS_PER_SAMPLE: usize = 8;
 
 /// The autosizer's lock is taken before the registry's and the scheduler's.
-#[derive(Default)]
 pub(crate) struct Autosizer(Mutex<AutosizerState>);
 
 #[derive(Default)]
 struct AutosizerState {
-    /// The controller is kept while the sampling stops, so a load that comes back finds its size.
     controller: Controller,
     /// When the next reading is due, unless the sampling has stopped.
     due: Option<Timestamp>,
     last: Reading,
-    /// `None` before the first reading since a start, which has none to be compared with.
+    /// `None` before the first reading since a start, which covers the whole time without samples.
     quiet_for: Option<Duration>,
-    /// Where among the busy workers the next sample begins to read.
+    /// Where among the workers the next sample begins to read.
     next_thread: usize,
 }
 
@@ -71,21 +67,19 @@ impl AutosizerState {
 struct Reading {
     at: Timestamp,
     completed: u64,
-    run_time: Duration,
-    cpu_time: Option<Duration>,
+    log_times: LogSum,
     times_full: u64,
 }
 
 impl Reading {
     fn since(&self, last: &Reading, load: &Load, Cpus(cpus): Cpus) -> Sample {
-        let elapsed = self.at.since(last.at);
-        let used = (self.cpu_time.zip(last.cpu_time)).map(|(now, then)| now.saturating_sub(then));
         Sample {
-            elapsed,
-            completed: self.completed - last.completed,
-            run_time: self.run_time.saturating_sub(last.run_time),
-            cpu_share: used.map(|used| used.div_duration_f64(elapsed) / cpus as f64),
-            runnable: None,
+            elapsed: self.at.since(last.at),
+            finished: Finished {
+                count: (self.completed - last.completed) as f64,
+                log_times: self.log_times.since(last.log_times),
+            },
+            runnable: 0.0,
             cpus,
             has_backlog: load.backlog > 0 || self.times_full > last.times_full,
             busy: load.busy,
@@ -97,6 +91,12 @@ impl Reading {
 }
 
 impl Autosizer {
+    pub(crate) fn new(now: Timestamp) -> Autosizer {
+        let mut state = AutosizerState::default();
+        state.last.at = now;
+        Autosizer(Mutex::new(state))
+    }
+
     /// Called once each time that the scheduler needs the controller, on any thread.
     pub(crate) fn start(&self, now: Timestamp, out: &mut Actions) {
         self.0.lock().due = Some(now);
@@ -123,15 +123,14 @@ impl Autosizer {
             // The clock is read again, since the locks above may have taken a while.
             at: clock.now(),
             completed: activity.completed,
-            run_time: activity.run_time,
-            cpu_time: cpu_time(),
+            log_times: activity.log_times,
             times_full: load.times_full,
         };
         let last = mem::replace(&mut state.last, reading);
         let next = *state.due.insert(reading.at.plus(SAMPLE_INTERVAL));
         let mut sample = reading.since(&last, &load, cpus);
         let Some(quiet_for) = state.quiet_for.replace(Duration::ZERO) else {
-            state.controller.resume(sample.completed, sample.run_time);
+            state.controller = Controller::resume(&sample);
             return next;
         };
 
@@ -144,19 +143,13 @@ impl Autosizer {
         {
             state.due = None;
             state.quiet_for = None;
-            // A pool that only lacks room to adjust may still need its threads.
-            if load.is_adjustable {
-                let limit = state.controller.suspend(load.limit, load.busy);
-                lock.step(out, |scheduler| scheduler.set_thread_limit(limit));
-            }
             return Timestamp::NEVER;
         }
-        if sample.has_backlog {
-            let share = state.runnable_share(&activity.busy_threads);
-            sample.runnable = share.map(|share| share * load.busy as f64);
+        if !sample.is_quiet() {
+            let share = state.runnable_share(&activity.threads);
+            sample.runnable = share.map_or(0.0, |share| share * load.threads as f64);
         }
-        let ages = Vec::from_iter(activity.starts.iter().map(|start| reading.at.since(*start)));
-        let decision = state.controller.update(&sample, &ages);
+        let decision = state.controller.update(&sample);
         // The subscriber is user code, which may submit a task.
         drop(state);
         if let Some((limit, reason)) = decision {

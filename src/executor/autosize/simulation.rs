@@ -4,20 +4,22 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
+use fastrand::Rng;
+
+use super::THREADS_PER_SAMPLE;
 use super::controller::Controller;
-use super::sample::Sample;
+use super::sample::{Finished, Sample};
+use crate::tests::loads::{Load, Times, exponential};
 
 /// Simulated time is in milliseconds.
 const SAMPLE_INTERVAL: f64 = 10.0;
 /// How late a sample can be.
 const SAMPLE_DELAY: f64 = 3.0;
-/// How far a task's times are from their mean, at most.
-const TASK_NOISE: f64 = 0.3;
 /// How far the speed of the whole machine is from its mean, at most.
 const SPEED_NOISE: f64 = 0.15;
 /// The chance at each sample that the speed changes. A speed lasts about one measurement.
 const SPEED_CHANGE: f64 = 0.3;
-/// The heaps count in integers, with this many to a millisecond.
+/// The heaps count in integers, with this many to a millisecond. So a tick is a nanosecond.
 const TICKS: f64 = 1e6;
 
 /// A task computes, and then sleeps while it holds one of `slots`. The times are in milliseconds.
@@ -26,8 +28,7 @@ pub(super) struct Work {
     pub(super) compute: f64,
     pub(super) sleep: f64,
     pub(super) slots: usize,
-    /// The share of the tasks that are longer, and by what factor.
-    pub(super) long: (f64, f64),
+    pub(super) times: Times,
 }
 
 impl Work {
@@ -36,7 +37,7 @@ impl Work {
             compute,
             sleep,
             slots,
-            long: (0.0, 1.0),
+            times: Times::Constant,
         }
     }
 }
@@ -49,15 +50,11 @@ pub(super) struct Outcome {
     /// The threads that were running tasks, at each sample.
     pub(super) busy: Vec<usize>,
     pub(super) decisions: usize,
-    /// How long each task of the open loop waited, in milliseconds.
+    /// How long each task waited, in milliseconds.
     pub(super) waits: Vec<f64>,
 }
 
 impl Outcome {
-    pub(super) fn mean_busy(&self) -> f64 {
-        self.busy.iter().sum::<usize>() as f64 / self.busy.len() as f64
-    }
-
     pub(super) fn most_busy(&self) -> usize {
         self.busy.iter().copied().max().unwrap_or(0)
     }
@@ -67,10 +64,13 @@ impl Outcome {
         self.waits.sort_by(f64::total_cmp);
         self.waits[((self.waits.len() - 1) as f64 * share) as usize]
     }
+}
 
-    pub(super) fn share_above(&self, threads: usize) -> f64 {
-        self.busy.iter().filter(|busy| **busy > threads).count() as f64 / self.busy.len() as f64
-    }
+/// A task that has not started. The times are in milliseconds.
+pub(super) struct Queued {
+    arrived: f64,
+    compute: f64,
+    sleep: f64,
 }
 
 /// When the present stage of a task ends, when the task started, and how long it sleeps.
@@ -84,9 +84,8 @@ pub(super) struct Simulation {
     pub(super) max: usize,
     /// The system refuses threads beyond this many.
     pub(super) allowed_threads: usize,
-    /// Threads that compute for ever: in another process, elsewhere in this one, and in the pool.
+    /// Threads that compute for ever: outside the pool, and in it.
     pub(super) foreign_threads: usize,
-    pub(super) sibling_threads: usize,
     pub(super) endless_tasks: usize,
     /// Tasks in the pool that stay blocked.
     pub(super) blocked_tasks: usize,
@@ -94,24 +93,25 @@ pub(super) struct Simulation {
     pub(super) quota: f64,
     /// Tasks a second that arrive at random, whatever the pool does.
     pub(super) arrival_rate: f64,
-    /// When each task of the open loop that has not started arrived.
-    pub(super) queue: VecDeque<f64>,
+    pub(super) queue: VecDeque<Queued>,
+    /// The milliseconds for which the CPUs were unused while tasks waited for a higher limit.
+    time_lost: f64,
     /// Whether what the tasks wait for answers nothing.
     pub(super) is_down: bool,
     /// With this many calls at once, what the tasks wait for is at its best. More slow it down.
     pub(super) best_concurrency: f64,
-    pub(super) has_cpu_clock: bool,
     pub(super) has_thread_states: bool,
-    /// The chance that a free slot goes to the newest task, as it does with a real mutex.
-    pub(super) unfairness: f64,
     pub(super) limit: usize,
     cpus: usize,
     controller: Controller,
     next_arrival: f64,
     waits: Vec<f64>,
-    /// When each of the endless and the blocked tasks started.
-    lasting: Vec<f64>,
-    random: u64,
+    /// How many of the endless and the blocked tasks have started.
+    lasting: usize,
+    /// Each has its own numbers, so that every pool meets the same tasks at the same times.
+    noise: Rng,
+    arrivals: Rng,
+    lengths: Rng,
     speed: f64,
     /// The machine's own time, which runs at `speed`.
     now: f64,
@@ -125,6 +125,7 @@ pub(super) struct Simulation {
 impl Simulation {
     /// Like `Pool::auto()` with 200 callers.
     pub(super) fn new(cpus: usize, work: Work, seed: u64) -> Simulation {
+        let mut random = Rng::with_seed(seed);
         Simulation {
             work,
             callers: 200,
@@ -132,24 +133,24 @@ impl Simulation {
             max: 512,
             allowed_threads: usize::MAX,
             foreign_threads: 0,
-            sibling_threads: 0,
             endless_tasks: 0,
             blocked_tasks: 0,
             quota: 1.0,
             arrival_rate: 0.0,
             queue: VecDeque::new(),
+            time_lost: 0.0,
             is_down: false,
             best_concurrency: f64::INFINITY,
-            has_cpu_clock: true,
             has_thread_states: true,
-            unfairness: 0.0,
             limit: 0,
             cpus,
             controller: Controller::default(),
             next_arrival: 0.0,
             waits: Vec::new(),
-            lasting: Vec::new(),
-            random: seed.wrapping_mul(0x9e37_79b9_7f4a_7c15),
+            lasting: 0,
+            noise: random.fork(),
+            arrivals: random.fork(),
+            lengths: random.fork(),
             speed: 1.0,
             now: 0.0,
             cpu_clock: 0.0,
@@ -160,55 +161,73 @@ impl Simulation {
     }
 
     pub(super) fn run(&mut self, seconds: f64) -> Outcome {
-        let (mut outcome, mut elapsed, mut completed) = (Outcome::default(), 0.0, 0);
+        let (mut outcome, mut elapsed, mut completed) = (Outcome::default(), 0.0, 0.0);
         while elapsed < seconds {
             self.limit = self.limit.clamp(self.min, self.max);
             let sample = self.next_sample();
-            if let Some((limit, _)) = self.controller.update(&sample, &self.ages()) {
+            if let Some((limit, _)) = self.controller.update(&sample) {
                 assert!((self.min..=self.max).contains(&limit));
                 self.limit = limit;
                 outcome.decisions += 1;
             }
             elapsed += sample.elapsed.as_secs_f64();
-            completed += sample.completed;
+            completed += sample.finished.count;
             outcome.busy.push(sample.busy);
         }
-        outcome.throughput = completed as f64 / elapsed;
+        outcome.throughput = completed / elapsed;
         outcome.waits = std::mem::take(&mut self.waits);
         outcome
     }
 
-    /// Sets whether the system tells of its CPU time and of its threads' states.
-    pub(super) fn set_signals(&mut self, has_signals: bool) {
-        (self.has_cpu_clock, self.has_thread_states) = (has_signals, has_signals);
+    /// Plays a whole load, and returns how many tasks finished.
+    pub(super) fn play(&mut self, load: &Load) -> f64 {
+        let mut finished = 0.0;
+        for phase in load.phases() {
+            let millis = 1e3 * phase.mean;
+            self.work.compute = millis * phase.computing;
+            self.work.sleep = millis - self.work.compute;
+            self.work.times = load.times;
+            self.is_down = phase.is_down;
+            if load.is_closed {
+                self.callers = phase.demand.ceil() as usize;
+            } else {
+                self.callers = 0;
+                self.arrival_rate = phase.rate();
+                self.next_arrival = self.now + self.gap();
+            }
+            finished += self.run(phase.seconds).throughput * phase.seconds;
+        }
+        finished
     }
 
-    /// Adds `count` tasks to the open loop at once.
+    /// The share of all CPU time that a higher limit could have used.
+    pub(super) fn share_lost(&self) -> f64 {
+        self.time_lost / self.now
+    }
+
+    /// Submits `count` tasks at once.
     pub(super) fn burst(&mut self, count: usize) {
-        self.queue.extend(vec![self.now; count]);
-    }
-
-    fn ages(&self) -> Vec<Duration> {
-        let staged = self.computing.iter().chain(&self.sleeping);
-        let starts = (staged.map(|Reverse((_, started, _))| started))
-            .chain(self.waiting.iter().map(|(started, _)| started))
-            .map(|started| *started as f64 / TICKS)
-            .chain(self.lasting.iter().copied());
-        let age = |start: f64| Duration::from_secs_f64((self.now - start).max(0.0) / 1e3);
-        starts.map(age).collect()
+        for _ in 0..count {
+            let scale = self.work.times.draw(&mut self.lengths);
+            self.queue.push_back(Queued {
+                arrived: self.now,
+                compute: self.work.compute * scale,
+                sleep: self.work.sleep * scale,
+            });
+        }
     }
 
     fn next_sample(&mut self) -> Sample {
-        if self.uniform() < SPEED_CHANGE {
-            self.speed = self.vary(SPEED_NOISE);
+        if self.noise.f64() < SPEED_CHANGE {
+            self.speed = 1.0 + SPEED_NOISE * (2.0 * self.noise.f64() - 1.0);
         }
-        let elapsed = SAMPLE_INTERVAL + SAMPLE_DELAY * self.uniform();
-        let (start, end) = (self.now, self.now + elapsed * self.speed);
-        let (mut completed, mut run_time, mut cpu_time) = (0, 0.0, 0.0);
+        let elapsed = SAMPLE_INTERVAL + SAMPLE_DELAY * self.noise.f64();
+        let end = self.now + elapsed * self.speed;
+        let mut finished = Finished::default();
         loop {
             self.start_tasks();
             // Every thread that computes gets an equal share of the CPUs.
-            let own = self.computing.len() + self.endless_tasks + self.sibling_threads;
+            let own = self.computing.len() + self.endless_tasks;
             let cpus = self.cpus as f64 * self.quota;
             let pace = (cpus / (own + self.foreign_threads) as f64).min(1.0);
             let computed = self.now + (first_end(&self.computing) - self.cpu_clock) / pace;
@@ -220,37 +239,58 @@ impl Simulation {
             };
             let next = computed.min(slept).min(arrives).min(end);
             self.cpu_clock += (next - self.now) * pace;
-            cpu_time += (next - self.now) * pace * own as f64;
+            if !self.queue.is_empty() && self.limit < self.max && !self.is_down {
+                self.time_lost += (next - self.now) * (1.0 - own as f64 / cpus).max(0.0);
+            }
             self.now = next;
             if next == end {
                 break;
             } else if next == arrives {
-                self.queue.push_back(next);
-                self.next_arrival = next - (1.0 - self.uniform()).ln() * 1e3 / self.arrival_rate;
+                self.burst(1);
+                self.next_arrival = next + self.gap();
             } else if next == computed {
                 let Reverse((_, started, sleep)) = self.computing.pop().unwrap();
                 self.waiting.push_back((started, sleep));
             } else {
                 let Reverse((_, started, _)) = self.sleeping.pop().unwrap();
-                completed += 1;
-                run_time += (next - started as f64 / TICKS).max(0.0) / self.speed;
+                let nanos = (next * TICKS - started as f64) / self.speed;
+                finished.count += 1.0;
+                finished.log_times += nanos.max(1.0).log2();
             }
         }
-        let has_backlog = self.running() < self.callers || !self.queue.is_empty();
-        let runnable = self.computing.len() + self.endless_tasks;
+        let has_backlog = !self.queue.is_empty();
+        let busy = self.running() + self.lasting;
         Sample {
-            runnable: (self.has_thread_states && has_backlog).then_some(runnable as f64),
+            runnable: self.estimate_runnable(busy),
             elapsed: Duration::from_secs_f64(elapsed / 1e3),
-            completed,
-            run_time: Duration::from_secs_f64(run_time / 1e3),
-            cpu_share: (self.has_cpu_clock).then(|| cpu_time / (end - start) / self.cpus as f64),
+            finished,
             cpus: self.cpus,
             has_backlog,
-            busy: self.running() + self.lasting.len(),
+            busy,
             limit: self.limit,
             min: self.min,
             max: self.max,
         }
+    }
+
+    /// Reads the states of a few of the `busy` workers, as the pool does.
+    fn estimate_runnable(&mut self, busy: usize) -> f64 {
+        let runnable = self.computing.len() + self.endless_tasks.min(self.lasting);
+        let mut found = 0;
+        // This always takes as many random numbers, so that the noise is the same for every pool.
+        for read in 0..THREADS_PER_SAMPLE {
+            let chosen = self.noise.f64() * busy.saturating_sub(read) as f64;
+            found += usize::from(read < busy && chosen < (runnable - found) as f64);
+        }
+        if !self.has_thread_states {
+            return 0.0;
+        }
+        (found * busy) as f64 / busy.clamp(1, THREADS_PER_SAMPLE) as f64
+    }
+
+    /// The time until the next arrival.
+    fn gap(&mut self) -> f64 {
+        exponential(&mut self.arrivals) * 1e3 / self.arrival_rate
     }
 
     fn running(&self) -> usize {
@@ -260,25 +300,22 @@ impl Simulation {
     fn start_tasks(&mut self) {
         let threads = self.limit.min(self.allowed_threads);
         let free = threads.saturating_sub(self.running());
-        let lasting = (self.endless_tasks + self.blocked_tasks).min(free.max(self.lasting.len()));
-        self.lasting.resize(lasting, self.now);
-        let room = threads.saturating_sub(lasting);
+        self.lasting = (self.endless_tasks + self.blocked_tasks).min(free.max(self.lasting));
+        let room = threads.saturating_sub(self.lasting);
         let now = (self.now * TICKS) as u64;
-        while self.running() < room {
-            if self.running() >= self.callers {
-                let Some(arrived) = self.queue.pop_front() else {
-                    break;
-                };
-                self.waits.push(self.now - arrived);
-            }
-            let (share, factor) = self.work.long;
-            let length = if self.uniform() < share { factor } else { 1.0 };
-            let scale = length * self.vary(TASK_NOISE) * TICKS;
-            let sleep = (self.work.sleep * scale) as u64;
-            if self.work.compute == 0.0 {
+        self.burst(
+            self.callers
+                .saturating_sub(self.running() + self.queue.len()),
+        );
+        while self.running() < room
+            && let Some(task) = self.queue.pop_front()
+        {
+            self.waits.push(self.now - task.arrived);
+            let sleep = (task.sleep * TICKS) as u64;
+            if task.compute == 0.0 {
                 self.waiting.push_back((now, sleep));
             } else {
-                let end = self.cpu_clock * TICKS + self.work.compute * scale;
+                let end = (self.cpu_clock + task.compute) * TICKS;
                 self.computing.push(Reverse((end as u64, now, sleep)));
             }
         }
@@ -287,29 +324,11 @@ impl Simulation {
         let slowdown = (calls / self.best_concurrency).max(1.0).powi(2);
         while !self.is_down
             && self.sleeping.len() < self.work.slots
-            && let Some((started, sleep)) = self.next_waiting()
+            && let Some((started, sleep)) = self.waiting.pop_front()
         {
             let end = now + (sleep as f64 * slowdown) as u64;
             self.sleeping.push(Reverse((end, started, 0)));
         }
-    }
-
-    fn next_waiting(&mut self) -> Option<(u64, u64)> {
-        if self.unfairness > 0.0 && self.uniform() < self.unfairness {
-            self.waiting.pop_back()
-        } else {
-            self.waiting.pop_front()
-        }
-    }
-
-    /// From 0 to 1, by a linear congruential generator, so that a seed always gives the same run.
-    fn uniform(&mut self) -> f64 {
-        self.random = (self.random.wrapping_mul(6_364_136_223_846_793_005)).wrapping_add(1);
-        (self.random >> 32) as f64 / (1u64 << 32) as f64
-    }
-
-    fn vary(&mut self, noise: f64) -> f64 {
-        1.0 + noise * (2.0 * self.uniform() - 1.0)
     }
 }
 

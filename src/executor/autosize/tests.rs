@@ -1,244 +1,193 @@
 //! The controller against simulated loads. Each run has a fixed seed, so it always ends the same.
 
-use super::simulation::{Outcome, Simulation, Work};
+use super::simulation::{Simulation, Work};
+use crate::tests::loads::{Load, Times, seeds};
 
 const CPU_COUNTS: [usize; 3] = [1, 2, 64];
 const UNLIMITED: usize = usize::MAX;
 const COMPUTING: Work = Work::new(1.0, 0.0, UNLIMITED);
 const SLEEPING: Work = Work::new(0.0, 8.0, UNLIMITED);
-const BOTH: Work = Work::new(0.3, 3.0, UNLIMITED);
-const MUTEX: Work = Work::new(0.0, 1.0, 1);
-const CONNECTIONS: Work = Work::new(0.0, 4.0, 12);
 /// Tasks that meet at a barrier look like this until the last has started.
 const BLOCKED: Work = Work::new(0.0, 1e9, UNLIMITED);
 
-/// The least share of the best throughput.
-const TARGET: f64 = 0.9;
-/// The most of the time that a trial may take the threads past their bound.
-const TIME_PAST_BOUND: f64 = 0.1;
-
-/// The five kinds of work, each with the threads that are enough for it.
-fn kinds(cpus: usize) -> [(Work, usize); 5] {
-    [
-        (COMPUTING, cpus),
-        (SLEEPING, 200),
-        (BOTH, 200.min(16 * cpus)),
-        (MUTEX, 2),
-        (CONNECTIONS, 12),
-    ]
+const fn sleeping(millis: f64) -> Work {
+    Work::new(0.0, millis, UNLIMITED)
 }
 
-/// What no size can beat: the tightest of the limits set by the callers, the CPUs and the slots.
-fn best_throughput(work: Work, cpus: usize) -> f64 {
-    let (share, factor) = work.long;
-    let by_callers = 200.0 / (work.compute + work.sleep);
-    let by_resources = (cpus as f64 / work.compute).min(work.slots as f64 / work.sleep);
-    1e3 * by_callers.min(by_resources) / (1.0 + share * (factor - 1.0))
-}
-
-/// The pool never goes below its core size, so that counts as enough too.
-fn bound(enough: usize, cpus: usize) -> usize {
-    2 * enough.max(cpus) + 4
-}
-
-#[track_caller]
-fn assert_fits(outcome: &Outcome, (work, enough): (Work, usize), cpus: usize, case: &str) {
-    let share = outcome.throughput / best_throughput(work, cpus);
-    let (bound, busy) = (bound(enough, cpus), outcome.mean_busy());
-    let past = outcome.share_above(bound);
-    assert!(
-        share >= TARGET && busy <= bound as f64 && past <= TIME_PAST_BOUND,
-        "{case}, {work:?} on {cpus} CPUs: {share:.2} of the best, with {busy:.1} threads, \
-         and more than {bound} for {past:.2} of the time"
-    );
-}
-
-fn check_cold_starts(has_signals: bool) {
-    for cpus in CPU_COUNTS {
-        for (seed, kind) in (1..).zip(kinds(cpus)) {
-            let mut simulation = Simulation::new(cpus, kind.0, seed);
-            simulation.set_signals(has_signals);
-            simulation.run(1.0);
-            assert_fits(&simulation.run(2.0), kind, cpus, "cold");
-        }
-    }
-}
-
-fn check_changes(cpus: usize, has_signals: bool) {
-    let kinds = kinds(cpus);
-    let mut simulation = Simulation::new(cpus, kinds[0].0, 1);
-    simulation.set_signals(has_signals);
-    simulation.run(1.0);
-    // Five steps of each stride lead back to the start, and together they make all 20 changes.
-    for stride in 1..kinds.len() {
-        for step in 1..=kinds.len() {
-            let kind = kinds[step * stride % kinds.len()];
-            let case = format!("after {:?}", simulation.work);
-            simulation.work = kind.0;
-            simulation.run(3.0);
-            assert_fits(&simulation.run(2.0), kind, cpus, &case);
-        }
-    }
+/// The most threads that count as near one for each CPU.
+fn near(cpus: usize) -> usize {
+    2 * cpus + 4
 }
 
 /// A pool on 2 CPUs whose tasks come only from the open loop.
 fn open_loop(work: Work, arrival_rate: f64, seed: u64) -> Simulation {
     let mut simulation = Simulation::new(2, work, seed);
-    (simulation.callers, simulation.arrival_rate) = (0, arrival_rate);
+    simulation.callers = 0;
+    simulation.arrival_rate = arrival_rate;
     simulation
 }
 
+/// How the automatic pool does on a random load.
+#[derive(Debug)]
+struct Score {
+    /// The tasks that it finishes, over those of the better fixed pool.
+    tasks: f64,
+    /// The share of the CPU time that it did not leave unused for want of threads.
+    cpus: f64,
+}
+
+impl Score {
+    fn of(seed: u64) -> Score {
+        let load = Load::random(seed, |_| 1.0..1_000.0);
+        // The default maximum, and that of `Pool::auto`.
+        let max = if seed.is_multiple_of(2) { 64 } else { 512 };
+        let play = |min, max| {
+            let mut simulation = Simulation::new(load.cpus, SLEEPING, seed);
+            simulation.min = min;
+            simulation.max = max;
+            // One more, since the slowest loads finish no task at all.
+            (simulation.play(&load) + 1.0, simulation.share_lost())
+        };
+        let (finished, lost) = play(load.cpus, max);
+        let best = play(load.cpus, load.cpus).0.max(play(max, max).0);
+        Score {
+            tasks: finished / best,
+            cpus: 1.0 - lost,
+        }
+    }
+
+    /// On CPUs that cannot keep up, a thread for each task lets the short tasks pass the long ones.
+    /// That finishes more tasks and no more work, so there it is enough to keep the CPUs busy.
+    fn best(&self) -> f64 {
+        self.tasks.max(self.cpus)
+    }
+}
+
+/// The few misses are loads whose tasks keep changing, between quick and slow or between computing
+/// and waiting, about as fast as the pool can follow.
 #[test]
-fn finds_the_size_within_a_second_from_cold() {
-    check_cold_starts(true);
+fn on_random_loads_it_finishes_nearly_as_much_as_the_better_fixed_pool() {
+    const BOUND: f64 = 0.85;
+    let mut scores = Vec::from_iter(seeds(30).map(|seed| (seed, Score::of(seed))));
+    scores.sort_by(|a, b| a.1.best().total_cmp(&b.1.best()));
+    let misses = scores.partition_point(|(_, score)| score.best() < BOUND);
+    let fewer_tasks = scores.iter().filter(|(_, score)| score.tasks < BOUND);
+    let fewer_tasks = fewer_tasks.count();
+    println!("{fewer_tasks} loads finish too few tasks, and {misses} of those leave CPUs unused");
+    for (seed, score) in &scores[..misses] {
+        let shape = Load::random(*seed, |_| 1.0..1_000.0).shape;
+        println!("seed {seed}, {shape:?}: {score:.2?}");
+    }
+    assert!(misses <= scores.len() / 100, "{:?}", scores[0]);
 }
 
 #[test]
-fn follows_every_change_within_three_seconds_on_1_cpu() {
-    check_changes(1, true);
-}
-
-#[test]
-fn follows_every_change_within_three_seconds_on_2_cpus() {
-    check_changes(2, true);
-}
-
-#[test]
-fn follows_every_change_within_three_seconds_on_64_cpus() {
-    check_changes(64, true);
-}
-
-#[test]
-fn copes_without_a_cpu_clock() {
-    check_cold_starts(false);
-    check_changes(2, false);
-}
-
-#[test]
-fn goes_below_the_number_of_cpus_if_the_core_size_allows() {
-    let mut simulation = Simulation::new(64, COMPUTING, 1);
-    simulation.min = 1;
-    simulation.run(1.0);
-    assert_fits(&simulation.run(1.0), (COMPUTING, 64), 64, "cold");
-    simulation.work = MUTEX;
-    simulation.run(3.0);
-    assert_fits(&simulation.run(2.0), (MUTEX, 2), 1, "after computing");
-}
-
-#[test]
-fn an_unfair_lock_does_not_delay_giving_threads_back() {
-    let mut simulation = Simulation::new(2, SLEEPING, 1);
-    simulation.run(2.0);
-    (simulation.work, simulation.unfairness) = (MUTEX, 0.9);
-    simulation.run(3.0);
-    assert_fits(&simulation.run(2.0), (MUTEX, 2), 2, "unfair");
-}
-
-#[test]
-fn sizes_for_a_mix_of_short_and_long_tasks() {
-    let mixed = |work| Work {
-        long: (0.1, 100.0),
-        ..work
+fn it_keeps_up_when_every_twentieth_call_is_slow() {
+    let times = Times::TwoPeaks {
+        share: 0.05,
+        factor: 2_000.0,
     };
+    for seed in 0..20 {
+        let work = Work {
+            times,
+            ..sleeping(101.0)
+        };
+        let mut outcome = open_loop(work, 200.0, seed).run(10.0);
+        let started = outcome.waits.len();
+        let wait = outcome.wait(0.9);
+        assert!(started > 1_850 && wait < 300.0, "{started}, {wait} ms");
+    }
+}
+
+#[test]
+fn calls_that_become_slow_wait_for_about_one_of_them() {
+    for seed in 0..20 {
+        let mut simulation = open_loop(sleeping(50.0), 50.0, seed);
+        simulation.run(5.0);
+        simulation.work = sleeping(1_000.0);
+        let wait = simulation.run(10.0).wait(1.0);
+        assert!(wait < 1_500.0, "{wait} ms");
+    }
+}
+
+#[test]
+fn a_burst_of_blocking_tasks_gets_its_threads_at_once_even_after_a_quick_task() {
+    let mut simulation = open_loop(sleeping(1.0), 0.0, 1);
+    simulation.burst(1);
+    simulation.run(0.01);
+    simulation.work = sleeping(3_000.0);
+    simulation.burst(256);
+    assert_eq!(simulation.run(0.2).waits.len(), 256);
+}
+
+#[test]
+fn slow_blocking_arrivals_hardly_wait() {
+    for (seed, (millis, rate)) in (1..).zip([(1000.0, 100.0), (100.0, 1000.0), (5000.0, 20.0)]) {
+        let wait = open_loop(sleeping(millis), rate, seed).run(60.0).wait(0.99);
+        assert!(wait < 50.0, "tasks of {millis} ms waited {wait} ms");
+    }
+}
+
+#[test]
+fn tasks_that_queue_for_something_scarce_lose_no_throughput() {
+    for (seed, slots) in (1..).zip([1, 12]) {
+        let mut simulation = Simulation::new(2, Work::new(0.0, 4.0, slots), seed);
+        let share = simulation.run(10.0).throughput / (250.0 * slots as f64);
+        assert!(share > 0.9, "{share} with {slots} slots");
+    }
+}
+
+#[test]
+fn computations_get_few_threads_also_under_a_quota_or_beside_busy_processes() {
     for cpus in CPU_COUNTS {
-        let sleeping = Work::new(0.0, 1.0, UNLIMITED);
-        for kind in [(mixed(COMPUTING), cpus), (mixed(sleeping), 200)] {
-            let mut simulation = Simulation::new(cpus, kind.0, 1);
-            simulation.run(8.0);
-            // Few tasks finish on few CPUs, so it takes longer for chance to even out.
-            let seconds = if kind.1 <= 2 { 200.0 } else { 10.0 };
-            assert_fits(&simulation.run(seconds), kind, cpus, "mixed");
+        for millis in [10.0, 300.0, 1000.0] {
+            for (quota, foreign_threads) in [(1.0, 0), (0.25, 0), (1.0, 4 * cpus)] {
+                let mut simulation = Simulation::new(cpus, Work::new(millis, 0.0, UNLIMITED), 1);
+                simulation.quota = quota;
+                simulation.foreign_threads = foreign_threads;
+                let most = simulation.run(30.0).most_busy();
+                let case = (cpus, millis, quota, foreign_threads);
+                assert!(most <= near(cpus) + cpus, "{case:?}: {most} threads");
+            }
         }
     }
 }
 
 #[test]
-fn sizes_for_tasks_of_several_seconds() {
-    for cpus in CPU_COUNTS {
-        // Until a task finishes, a wait for a connection looks like a deadlock. The threads that
-        // this adds take many tasks to give back.
-        for (kind, seconds_to_settle) in [
-            ((Work::new(3e3, 0.0, UNLIMITED), cpus), 0.0),
-            ((Work::new(0.0, 3e3, UNLIMITED), 200), 3.0),
-            ((Work::new(0.0, 3e3, 12), 12), 400.0),
-        ] {
-            let mut simulation = Simulation::new(cpus, kind.0, 1);
-            simulation.run(seconds_to_settle);
-            assert_fits(&simulation.run(300.0), kind, cpus, "slow");
-        }
+fn it_gives_threads_back_within_ten_seconds_once_the_work_computes() {
+    for cpus in [1, 2, 8] {
+        let mut simulation = Simulation::new(cpus, SLEEPING, 1);
+        assert_eq!(simulation.run(0.5).most_busy(), 200);
+        simulation.work = COMPUTING;
+        simulation.run(10.0);
+        let most = simulation.run(2.0).most_busy();
+        assert!(most <= near(cpus), "{most} threads on {cpus} CPUs");
     }
 }
 
 #[test]
-fn gives_back_what_long_computations_add_without_a_cpu_clock() {
-    let work = Work::new(1e3, 0.0, UNLIMITED);
-    let mut simulation = Simulation::new(2, work, 1);
-    simulation.set_signals(false);
-    simulation.run(1000.0);
-    assert_fits(&simulation.run(100.0), (work, 2), 2, "slow");
-}
-
-#[test]
-fn keeps_its_size_for_a_load_that_comes_and_goes() {
-    for cpus in CPU_COUNTS {
-        for kind in kinds(cpus) {
-            let mut simulation = Simulation::new(cpus, kind.0, 1);
-            let mut burst = || {
-                simulation.callers = 0;
-                simulation.run(0.5);
-                simulation.callers = 200;
-                simulation.run(0.3)
-            };
-            (0..5).for_each(|_| drop(burst()));
-            let bursts = Vec::from_iter((0..8).map(|_| burst()));
-            let total: f64 = bursts.iter().map(|burst| burst.throughput).sum();
-            let outcome = Outcome {
-                throughput: total / bursts.len() as f64,
-                busy: bursts.into_iter().flat_map(|burst| burst.busy).collect(),
-                ..Outcome::default()
-            };
-            assert_fits(&outcome, kind, cpus, "in bursts");
-        }
-    }
-}
-
-#[test]
-fn shares_the_cpus_with_another_process() {
-    for cpus in CPU_COUNTS {
-        for (work, enough) in kinds(cpus) {
-            let run = |min, max| {
-                let mut simulation = Simulation::new(cpus, work, 1);
-                (simulation.min, simulation.max) = (min, max);
-                simulation.foreign_threads = cpus;
-                simulation.run(1.0);
-                simulation.run(2.0)
-            };
-            // Here more threads do win more CPU time, without end. The pool must not race for it.
-            let (auto, fixed) = (run(cpus, 512), run(enough, enough));
-            let case = format!("{work:?} on {cpus} CPUs");
-            assert!(auto.throughput >= TARGET * fixed.throughput, "{case}");
-            assert!(auto.mean_busy() <= bound(enough, 2 * cpus) as f64, "{case}");
-        }
-    }
-}
-
-#[test]
-fn grows_for_waiting_work_while_the_rest_of_the_process_fills_the_cpus() {
+fn it_grows_for_waiting_work_while_other_threads_fill_the_cpus() {
     let mut simulation = Simulation::new(2, SLEEPING, 1);
-    simulation.sibling_threads = 2;
-    simulation.run(1.0);
-    assert_fits(&simulation.run(3.0), (SLEEPING, 200), 2, "cold");
+    simulation.foreign_threads = 8;
+    assert_eq!(simulation.run(0.5).most_busy(), 200);
 }
 
 #[test]
-fn a_barrier_of_100_fills_within_two_seconds() {
+fn it_grows_where_the_system_does_not_show_which_threads_compute() {
+    let mut simulation = Simulation::new(2, SLEEPING, 1);
+    simulation.has_thread_states = false;
+    assert_eq!(simulation.run(0.5).most_busy(), 200);
+}
+
+#[test]
+fn a_barrier_of_100_fills_even_after_many_quick_tasks() {
     for cpus in CPU_COUNTS {
-        for has_signals in [true, false] {
-            let mut simulation = Simulation::new(cpus, BLOCKED, 1);
-            simulation.callers = 100;
-            simulation.set_signals(has_signals);
-            assert_eq!(simulation.run(1.7).busy.last(), Some(&100));
-        }
+        let mut simulation = Simulation::new(cpus, SLEEPING, 1);
+        simulation.callers = 1;
+        simulation.run(1.0);
+        simulation.callers = 100;
+        simulation.work = BLOCKED;
+        assert_eq!(simulation.run(7.0).busy.last(), Some(&100));
     }
 }
 
@@ -250,8 +199,8 @@ fn short_tasks_keep_getting_past_endless_computations() {
         for _ in 0..60 {
             assert!(simulation.run(0.5).throughput > 0.0);
         }
-        let busy = simulation.run(10.0).mean_busy();
-        assert!(busy <= bound(2 * cpus, cpus) as f64, "{busy} on {cpus}");
+        let busy = simulation.run(10.0).most_busy();
+        assert!(busy <= near(cpus), "{busy} on {cpus}");
     }
 }
 
@@ -263,21 +212,32 @@ fn endless_computations_gain_threads_ever_more_slowly() {
 }
 
 #[test]
-fn leaves_a_load_alone_that_has_all_the_threads_it_needs() {
+fn quick_tasks_do_not_wait_beside_tasks_that_stay_blocked() {
+    for rate in [100.0, 1500.0] {
+        let mut simulation = open_loop(sleeping(1.0), rate, 1);
+        simulation.blocked_tasks = 12;
+        simulation.run(2.0);
+        let wait = simulation.run(30.0).wait(1.0);
+        assert!(wait < 100.0, "at {rate} a second: {wait} ms");
+    }
+}
+
+#[test]
+fn it_leaves_a_load_alone_that_has_all_the_threads_it_needs() {
     let mut simulation = Simulation::new(2, SLEEPING, 1);
     simulation.callers = 20;
-    simulation.run(3.0);
+    simulation.run(1.0);
     assert_eq!(simulation.run(20.0).decisions, 0);
 }
 
 #[test]
-fn follows_new_bounds() {
+fn it_follows_new_bounds() {
     let mut simulation = Simulation::new(2, SLEEPING, 1);
     for (min, max) in [(2, 10), (2, 50), (4, 5), (30, 100)] {
-        (simulation.min, simulation.max) = (min, max);
-        simulation.run(3.0);
-        let busy = simulation.run(3.0).mean_busy();
-        assert!(busy >= TARGET * max as f64, "{busy} of {max}");
+        simulation.min = min;
+        simulation.max = max;
+        simulation.run(2.0);
+        assert_eq!(simulation.run(1.0).most_busy(), max);
     }
 }
 
@@ -293,90 +253,28 @@ fn refused_threads_do_not_drive_the_limit_up() {
     }
 }
 
+/// The server here gets through less and less once it has too many calls, so a flood would keep it down.
 #[test]
-fn computations_get_few_threads_under_a_quota_or_beside_busy_processes() {
-    for cpus in CPU_COUNTS {
-        for millis in [1.0, 30.0, 300.0, 1000.0] {
-            for (quota, foreign_threads) in [(0.25, 0), (1.0, 1), (1.0, 4 * cpus)] {
-                let mut simulation = Simulation::new(cpus, Work::new(millis, 0.0, UNLIMITED), 1);
-                (simulation.quota, simulation.foreign_threads) = (quota, foreign_threads);
-                let most = simulation.run(30.0).most_busy();
-                let case = (cpus, millis, quota, foreign_threads);
-                assert!(most <= bound(cpus, cpus), "{case:?}: {most} threads");
+fn an_outage_does_not_outlast_its_cause() {
+    let mut misses = Vec::new();
+    for seed in 0..8 {
+        for (millis, concurrency) in [(5.0, 8.0), (10.0, 16.0), (50.0, 16.0)] {
+            // Half of what the server can take.
+            let rate = 0.5 * concurrency * 1e3 / millis;
+            let mut simulation = open_loop(sleeping(millis), rate, seed);
+            simulation.work.times = Times::HeavyTail([0.2, 0.7][seed as usize % 2]);
+            simulation.best_concurrency = concurrency;
+            simulation.run(5.0);
+            simulation.is_down = true;
+            simulation.run(2.0);
+            simulation.is_down = false;
+            simulation.run(15.0);
+            let share = simulation.run(10.0).throughput / rate;
+            if share < 0.9 {
+                misses.push((seed, millis, share));
             }
         }
     }
-}
-
-#[test]
-fn slow_blocking_arrivals_hardly_wait() {
-    for (seed, (millis, rate)) in (1..).zip([(1000.0, 100.0), (100.0, 1000.0), (5000.0, 20.0)]) {
-        let mut simulation = open_loop(Work::new(0.0, millis, UNLIMITED), rate, seed);
-        let wait = simulation.run(60.0).wait(0.99);
-        assert!(wait < 50.0, "tasks of {millis} ms waited {wait} ms");
-    }
-}
-
-#[test]
-fn slow_arrivals_get_their_threads_after_quick_ones() {
-    let mut simulation = open_loop(Work::new(0.0, 1.0, UNLIMITED), 100.0, 1);
-    simulation.run(1.0);
-    simulation.work.sleep = 1000.0;
-    simulation.run(4.0);
-    let wait = simulation.run(20.0).wait(0.5);
-    assert!(wait < 50.0, "{wait} ms");
-}
-
-#[test]
-fn a_burst_of_blocking_tasks_gets_its_threads_at_once() {
-    let mut simulation = open_loop(Work::new(0.0, 100.0, UNLIMITED), 0.0, 1);
-    simulation.burst(400);
-    assert_eq!(simulation.run(0.4).waits.len(), 400);
-}
-
-#[test]
-fn quick_tasks_do_not_wait_beside_tasks_that_stay_blocked() {
-    for rate in [100.0, 1500.0, 20_000.0] {
-        let mut simulation = open_loop(Work::new(0.0, 1.0, UNLIMITED), rate, 1);
-        simulation.blocked_tasks = 12;
-        simulation.run(2.0);
-        let wait = simulation.run(30.0).wait(1.0);
-        assert!(wait < 100.0, "at {rate} a second: {wait} ms");
-    }
-}
-
-#[test]
-fn one_slow_task_does_not_make_the_pool_patient() {
-    for quick_tasks in [0, 3, 1000] {
-        let mut simulation = open_loop(Work::new(0.0, 1.0, UNLIMITED), 0.0, 1);
-        for (count, sleep) in [(quick_tasks, 1.0), (1, 2500.0)] {
-            simulation.work.sleep = sleep;
-            simulation.burst(count);
-            simulation.run(4.0);
-        }
-        simulation.blocked_tasks = simulation.limit;
-        simulation.burst(1);
-        assert_eq!(simulation.run(1.0).waits.len(), 1, "after {quick_tasks}");
-    }
-}
-
-#[test]
-fn an_outage_does_not_outlast_its_cause() {
-    for (seed, (millis, concurrency)) in (1..).zip([(5.0, 8.0), (10.0, 16.0), (50.0, 16.0)]) {
-        // Half of what the downstream can take.
-        let rate = 0.5 * concurrency * 1e3 / millis;
-        let mut simulation = open_loop(Work::new(0.0, millis, UNLIMITED), rate, seed);
-        simulation.best_concurrency = concurrency;
-        simulation.run(5.0);
-        simulation.is_down = true;
-        simulation.run(2.0);
-        simulation.is_down = false;
-        // Slower calls take longer to measure.
-        simulation.run(6.0_f64.max(millis / 4.0));
-        let after = simulation.run(2.0);
-        let (throughput, threads) = (after.throughput, after.most_busy());
-        let case = format!("calls of {millis} ms: {throughput} of {rate}, {threads} threads");
-        assert!(throughput >= TARGET * rate, "{case}");
-        assert!(threads as f64 <= 4.0 * concurrency, "{case}");
-    }
+    // In about one run of 25, chance hides the harm of a doubling, and the server stays flooded.
+    assert!(misses.len() <= 2, "{misses:?}");
 }

@@ -98,7 +98,9 @@ impl Executor {
         let workers = &self.registry;
         let events = &self.events;
         let mut next = self.wake_batch.tick(now);
-        next = next.min(lock.step(&mut out, |scheduler| scheduler.tick(now)));
+        next = next.min(lock.step(&mut out, |scheduler| {
+            scheduler.tick(now).min(scheduler.end_standby(now))
+        }));
         let autosizer = &self.autosizer;
         let clock = &self.clock;
         let cpus = self.config.cpus;

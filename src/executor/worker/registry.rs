@@ -1,27 +1,26 @@
 //! The list of a pool's workers, and the totals of those that have exited.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use slab::Slab;
 
 use super::WorkerSlot;
 use crate::config::Key;
 use crate::executor::threads::SystemThread;
-use crate::metrics::{HighWater, Metrics, NameMetrics, Outcomes, Timings, duration_from_nanos};
+use crate::metrics::{
+    HighWater, LogSum, Metrics, NameMetrics, Outcomes, Timings, duration_from_nanos,
+};
 use crate::raw_task::TaskRef;
 use crate::util::sync::Mutex;
 use crate::util::{TaskId, Timestamp};
 
-/// What the workers have done so far, and what they are doing.
+/// What the workers have done so far, and their threads.
 #[derive(Default)]
 pub(crate) struct Activity {
-    /// How many tasks they have run to their end, and how long those took in all.
+    /// How many tasks they have run to their end, and how long those took.
     pub(crate) completed: u64,
-    pub(crate) run_time: Duration,
-    /// When each busy worker began its task.
-    pub(crate) starts: Vec<Timestamp>,
-    pub(crate) busy_threads: Vec<SystemThread>,
+    pub(crate) log_times: LogSum,
+    pub(crate) threads: Vec<SystemThread>,
 }
 
 #[derive(Default)]
@@ -137,13 +136,8 @@ impl WorkerRegistry {
         let mut activity = Activity::default();
         activity.add(&state.exited_timings);
         for (_, slot) in &state.slots {
-            let state = slot.state.lock();
-            activity.add(&state.timings);
-            let task = state.tasks.first().map(|task| task.header());
-            if let Some(task) = task.filter(|task| task.has_started()) {
-                activity.starts.push(task.started_at());
-                activity.busy_threads.extend(slot.thread.get());
-            }
+            activity.add(&slot.state.lock().timings);
+            activity.threads.extend(slot.thread.get());
         }
         activity
     }
@@ -152,6 +146,6 @@ impl WorkerRegistry {
 impl Activity {
     fn add(&mut self, timings: &Timings) {
         self.completed += timings.run_time.count();
-        self.run_time = self.run_time.saturating_add(timings.run_time.sum());
+        self.log_times.add(timings.log_run_times);
     }
 }

@@ -53,6 +53,7 @@ impl SlotState {
         if let Some(record) = &finished.record {
             self.timings.queue_wait.record(record.queue_wait_nanos);
             self.timings.run_time.record(record.run_nanos);
+            self.timings.log_run_times.record(record.run_nanos);
             // The time of a task that ran inside another is part of that other's.
             if is_external || self.tasks.is_empty() {
                 self.timings.busy_nanos += u128::from(record.run_nanos);

@@ -3,7 +3,8 @@
 //! Each tenant has a virtual time: the thread time that it has used, divided by its weight. The one
 //! that is furthest behind goes next. A tenant that comes back is moved up to the others, so it has
 //! saved no credit, but it keeps any debt. Time is charged only while someone is waiting for a
-//! thread, and all debts end when no one is.
+//! thread, and all debts end when no one is. Nor does time that no other tenant wanted count towards
+//! the estimate by which running tasks are charged in advance.
 //!
 //! Until a task names a tenant there is nothing to share, and none of this is kept up to date. So a
 //! pool with no tenants does not pay for them.
@@ -46,6 +47,10 @@ pub(super) struct Tenants {
     /// The nanoseconds so far during which someone was waiting for a thread.
     clock: u64,
     last_turn: u64,
+    /// How many tenants have tasks.
+    active: usize,
+    /// The last time at which no tenant was waiting for another.
+    uncontended_at: Timestamp,
     /// The runnable and the held tasks of the named tenants.
     pub(super) named_runnable: usize,
     pub(super) named_held: usize,
@@ -92,6 +97,8 @@ impl Tenants {
 
     fn named_id_or_insert(&mut self, key: &Key) -> TenantId {
         if !self.has_named() {
+            self.active = usize::from(self.no_tenant.has_tasks());
+            self.uncontended_at = self.now;
             self.rank(NO_TENANT);
         }
         let order = self.order;
@@ -114,10 +121,18 @@ impl Tenants {
     }
 
     pub(super) fn set_time(&mut self, now: Timestamp) {
-        if self.has_named() && self.longest_line() > 0 {
-            self.clock += now.nanos_since(self.now);
-        }
+        let elapsed = now.nanos_since(self.now);
         self.now = self.now.max(now);
+        if !self.has_named() {
+            return;
+        }
+        let is_wanted = self.longest_line() > 0;
+        if is_wanted {
+            self.clock += elapsed;
+        }
+        if !is_wanted || self.active < 2 {
+            self.uncontended_at = self.now;
+        }
     }
 
     /// The tenant whose turn it is. There must be a named tenant.
@@ -152,14 +167,16 @@ impl Tenants {
     /// Counts one running task fewer for `task`'s tenant, which learns how long its tasks take.
     #[inline]
     pub(super) fn on_finish(&mut self, task: &Header) {
-        let run_time = (self.has_named() && task.has_started())
-            .then(|| self.now.nanos_since(task.started_at()));
+        let run_time = (self.has_named() && task.has_started()).then(|| {
+            self.now
+                .nanos_since(task.started_at().max(self.uncontended_at))
+        });
         let now = self.now;
         self.update(task.options().tenant_key(), |tenant| {
             tenant.running -= 1;
             tenant.queue.note_if_failed(task, now);
             if let Some(nanos) = run_time {
-                tenant.record_run_time(nanos);
+                tenant.record_run_time(nanos, now);
             }
         });
     }
@@ -195,8 +212,10 @@ impl Tenants {
         let clock = self.clock;
         let floor = self.floor;
         let next_turn = self.last_turn + 1;
+        let uncontended_at = self.uncontended_at;
         let tenant = &mut self[id];
         tenant.charge(clock);
+        tenant.forget_estimate_until(uncontended_at);
         let had_tasks = tenant.has_tasks();
         if !had_tasks {
             tenant.came_without_debt = tenant.virtual_time <= floor;
@@ -217,6 +236,7 @@ impl Tenants {
             tenant.turn = next_turn;
             self.last_turn = next_turn;
         }
+        self.active = self.active + usize::from(self[id].has_tasks()) - usize::from(had_tasks);
         if id != NO_TENANT {
             self.named_runnable = self.named_runnable + runnable - was_runnable;
             self.named_held = self.named_held + held - was_held;

@@ -74,6 +74,11 @@ impl RunQueue {
         self.tenants.set_time(now);
     }
 
+    /// The latest reading.
+    pub(super) fn now(&self) -> Timestamp {
+        self.tenants.now
+    }
+
     /// How many queued tasks may start now.
     pub(super) fn runnable(&self) -> usize {
         self.tenants[NO_TENANT].queue.len() + self.tenants.named_runnable

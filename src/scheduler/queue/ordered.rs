@@ -179,6 +179,8 @@ impl OrderedQueue {
     pub(super) fn note_gave_up(&mut self, key: SortKey, waiter: &Waiter, now: Timestamp) {
         if let Some((overload, listed)) = self.overload.as_mut().zip(self.waiters.get(key)) {
             overload.on_failure(now, Some(now.since(listed.since)), waiter.has_caller_left());
+            // This waiter is about to be removed, but will not come again as a task.
+            overload.count_arrivals(1);
         }
     }
 
@@ -187,7 +189,7 @@ impl OrderedQueue {
         let is_task = self.contains(key);
         let is_waiter = self.waiters.get(key).is_some();
         match &mut self.overload {
-            Some(overload) if !overload.is_newest_first() => {}
+            Some(overload) if !overload.is_turned() => {}
             Some(overload) if is_task => _ = overload.keyed_tasks.insert(key),
             Some(overload) if is_waiter => _ = overload.keyed_waiters.insert(key),
             _ => {}
@@ -257,7 +259,11 @@ impl OrderedQueue {
         if let Some(overload) = &mut self.overload {
             overload.keyed_waiters.remove(&key);
         }
-        self.waiters.remove(key);
+        if self.waiters.remove(key).is_some()
+            && let Some(overload) = &mut self.overload
+        {
+            overload.count_arrivals(-1);
+        }
     }
 
     /// The waiter whose turn it is, which is one of the highest priority.
@@ -283,10 +289,11 @@ impl OrderedQueue {
 
     #[inline]
     fn note_arrival(&mut self, now: Timestamp) {
-        if let Some(overload) = &mut self.overload
-            && self.submitted.len() + self.due.len() + self.waiters.len() == 0
-        {
-            overload.on_new_backlog(now);
+        if let Some(overload) = &mut self.overload {
+            if self.submitted.len() + self.due.len() + self.waiters.len() == 0 {
+                overload.on_new_backlog(now);
+            }
+            overload.count_arrivals(1);
         }
     }
 }

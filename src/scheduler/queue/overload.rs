@@ -5,6 +5,9 @@
 //! giving up. Starving the oldest causes failures of its own, so the order turns back after a while,
 //! and the evidence must be gathered again.
 //!
+//! While tasks start faster than they come, the backlog is being served, and the oldest go first even
+//! during a turn. The turn ends if that empties the queue.
+//!
 //! A limit on the wait alone, such as `max_queue_wait`, is no evidence. It wastes no work, and no
 //! order gets more tasks started within it than first in, first out does.
 //!
@@ -13,6 +16,7 @@
 //! unless first in, first out was wasting most of the threads' time on callers who had left.
 
 use std::collections::BTreeSet;
+use std::mem;
 use std::time::Duration;
 
 use super::ordered::SortKey;
@@ -27,6 +31,11 @@ const STARTS_PER_FAILURE: u32 = 8;
 const ENOUGH_EVIDENCE: u32 = 8 * STARTS_PER_FAILURE;
 /// How many starts the newest go first for. Gathering the evidence again then wastes 1% of them.
 const TURN_LENGTH: usize = 1024;
+/// The pool is catching up once its starts have outnumbered the arrivals by this many. Under an
+/// overload that seldom happens by chance.
+const CATCHING_UP: usize = 8;
+/// A larger surplus is forgotten, so that a few arrivals in a row end the catching up.
+const MAX_SURPLUS: usize = 12;
 /// A turn is judged after each so many starts. Each costs a fixed set of callers one more failure.
 const TRIAL_LENGTH: usize = 16;
 /// Backlogs that differ by less than this are the same. A few callers are always between two tasks.
@@ -54,6 +63,10 @@ pub(super) struct Overload {
     peak: usize,
     /// The backlog at which a turn did not help. None is tried until the backlog changes.
     futile_at: Option<usize>,
+    /// The tasks and waiters that have come since the last start.
+    arrivals: isize,
+    /// By how many the starts have lately outnumbered the arrivals.
+    surplus: usize,
     /// How many more starts the newest go first for.
     turn_left: usize,
     /// The longest that a task has waited before it failed, in this turn and the run-up to it.
@@ -69,10 +82,15 @@ pub(super) struct Overload {
 impl Overload {
     /// Notes that a task or a waiter has come, and there was none before it.
     pub(super) fn on_new_backlog(&mut self, now: Timestamp) {
-        if now.since(self.last_start) >= BURST {
+        if now.since(self.last_start) >= BURST || self.is_catching_up() {
             self.end_turn();
         }
         self.backlog_since = now;
+    }
+
+    /// Counts tasks or waiters that have come. A waiter that becomes a task counts only once.
+    pub(super) fn count_arrivals(&mut self, count: isize) {
+        self.arrivals += count;
     }
 
     /// Notes that a task has started, with `backlog` tasks and waiters left.
@@ -84,6 +102,8 @@ impl Overload {
         } else {
             0
         };
+        let surplus = (self.surplus + 1).saturating_add_signed(-mem::take(&mut self.arrivals));
+        self.surplus = surplus.min(MAX_SURPLUS);
         self.peak = self.peak.max(backlog);
         self.futile_at
             .take_if(|at| at.abs_diff(backlog) >= SAME_BACKLOG);
@@ -141,8 +161,16 @@ impl Overload {
         }
     }
 
-    pub(super) fn is_newest_first(&self) -> bool {
+    fn is_catching_up(&self) -> bool {
+        self.surplus >= CATCHING_UP
+    }
+
+    pub(super) fn is_turned(&self) -> bool {
         self.turn_left > 0
+    }
+
+    pub(super) fn is_newest_first(&self) -> bool {
+        self.is_turned() && !self.is_catching_up()
     }
 
     /// While the newest go first, every second start goes to an older or keyed task.

@@ -3,6 +3,7 @@
 use super::ordered::OrderedQueue;
 use crate::config::{Order, TenantLimits};
 use crate::raw_task::Header;
+use crate::util::Timestamp;
 
 /// What a new tenant's tasks are expected to take, in nanoseconds: a typical query.
 const FIRST_ESTIMATE: u64 = 1_000_000;
@@ -70,6 +71,8 @@ pub(super) struct Tenant {
     charged_until: u64,
     /// How many nanoseconds the tenant's next task is expected to take.
     estimate: u64,
+    /// When the estimate last moved.
+    estimated_at: Timestamp,
     /// When the tenant last came back or started a task. Of two equal tenants, the earlier is first.
     pub(super) turn: u64,
     pub(super) permits: usize,
@@ -180,9 +183,17 @@ impl Tenant {
     }
 
     /// Moves the estimate of the next task's length towards that of one which has just ended.
-    pub(super) fn record_run_time(&mut self, nanos: u64) {
+    pub(super) fn record_run_time(&mut self, nanos: u64, now: Timestamp) {
         self.estimate -= self.estimate / ESTIMATE_SMOOTHING;
         self.estimate += nanos / ESTIMATE_SMOOTHING;
+        self.estimated_at = now;
+    }
+
+    /// Forgets an estimate that is from `time` or before.
+    pub(super) fn forget_estimate_until(&mut self, time: Timestamp) {
+        if self.estimated_at <= time {
+            self.estimate = FIRST_ESTIMATE;
+        }
     }
 
     pub(super) fn has_tasks(&self) -> bool {

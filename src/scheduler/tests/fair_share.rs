@@ -136,3 +136,18 @@ fn no_tenant_falls_far_behind_an_ideal_fair_share() {
         }
     }
 }
+
+#[test]
+fn time_that_no_one_else_wanted_is_free() {
+    for own_backlog in [1, 8] {
+        let mut sim = Sim::fixed(4, Queue::Unbounded, Order::Fifo);
+        sim.run(tenant("a"), ms(1_000_000));
+        (0..own_backlog).for_each(|_| _ = sim.run(tenant("a"), ms(4_000)));
+        sim.pass(ms(12_000));
+        (0..1_000).for_each(|_| _ = sim.run(tenant("b"), ms(5)));
+        sim.pass(ms(1));
+        let next = sim.run(tenant("a"), ms(5));
+        sim.pass(ms(10));
+        assert!(sim.started.contains(&next), "after {own_backlog} tasks");
+    }
+}

@@ -4,6 +4,7 @@ mod adaptive;
 mod fair_share;
 mod keys;
 mod random;
+mod random_loads;
 mod sim;
 mod steps;
 mod tenants;
