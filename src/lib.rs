@@ -32,6 +32,8 @@
 //! | make a pool | [`Pool::auto`], [`Pool::compute`], [`Builder`] | [sizing](manual::sizing) |
 //! | give a task a deadline | [`Pool::task`], [`cancellable`] | [cancellation](manual::cancellation) |
 //! | keep a connection per worker | [`WorkerLocal`], [`Pool::lease`] | [databases](manual::database) |
+//! | do many small calls as one | [`Pool::batcher`] | [batching](manual::batching) |
+//! | read an upload in blocking code | [`CancelToken::blocking_io`] | [uploads and downloads](manual::blocking_io) |
 //! | be fair to tenants, or keep an order | [`Pool::with`], [`TaskOptions`] | [sharing](manual::sharing) |
 //! | run a task later | [`Pool::schedule`], [`Pool::schedule_at_fixed_rate`] | [scheduling](manual::scheduling) |
 //! | watch and change a pool | [`Pool::metrics`], [`Pool::reconfigure`] | [operating](manual::operating) |
@@ -74,6 +76,8 @@ mod invoke;
 mod limit_latch;
 mod periodic;
 
+mod batcher;
+mod blocking_io;
 mod stream;
 pub mod task;
 mod worker_local;
@@ -85,6 +89,8 @@ extern crate self as coremax;
 #[cfg(test)]
 mod tests;
 
+pub use batcher::{BatchError, Batcher, BatcherBuilder};
+pub use blocking_io::BlockingIo;
 pub use config::{
     Growth, Key, MAX_THREADS, Order, Queue, RejectionPolicy, Settings, State, TenantLimits,
     ThreadPriority,

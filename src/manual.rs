@@ -67,6 +67,8 @@ mod readme {}
 // `needs` names the feature that a page's snippets need, and `shows` a picture on the page.
 manual! {
     pages {
+        batching: "batching.md",
+        blocking_io: "blocking-io.md",
         cancellation: "cancellation.md",
         concepts: "concepts.md",
         database: "database.md",
@@ -88,7 +90,9 @@ manual! {
         acceptor: "examples/acceptor.rs",
         checksum: "examples/checksum.rs",
         fork_join: "examples/fork_join.rs",
+        gzip: "examples/gzip/files.rs",
         scheduled: "examples/scheduled.rs",
+        service_events: "examples/service/events.rs",
         service_export: "examples/service/export.rs",
         service_tenant: "examples/service/tenant.rs",
         service_transfer: "examples/service/transfer.rs",

@@ -1,6 +1,7 @@
 //! A task that produces a stream of items.
 
 use std::fmt;
+use std::io;
 use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -177,6 +178,50 @@ impl<T> Sender<T> {
         Arc::clone(task).cancel(AbortReason::TIMED_OUT);
         let reason = task.abort_reason().unwrap_or(AbortReason::CANCELLED);
         Err(JoinError::aborted(task.id(), true, reason))
+    }
+}
+
+impl<T: From<Vec<u8>>> Sender<T> {
+    /// Sends each write as one item, with [`send_timeout`](Self::send_timeout) and `idle_limit`. It is
+    /// for an encoder whose output is an HTTP body. Put a `BufWriter` in front if the writes are small.
+    ///
+    /// ```
+    /// use std::io::Write;
+    /// use std::time::Duration;
+    /// use futures::TryStreamExt;
+    ///
+    /// # #[tokio::main] async fn main() -> std::io::Result<()> {
+    /// let body = coremax::Pool::fixed(2).stream::<Vec<u8>, std::io::Error>(8, |sender| {
+    ///     sender.writer(Duration::from_secs(30)).write_all(b"id,name\n")
+    /// });
+    /// assert_eq!(body.try_concat().await?, b"id,name\n");
+    /// # Ok(()) }
+    /// ```
+    pub fn writer(&self, idle_limit: Duration) -> impl io::Write + '_ {
+        Writer {
+            sender: self,
+            idle_limit,
+        }
+    }
+}
+
+struct Writer<'a, T> {
+    sender: &'a Sender<T>,
+    idle_limit: Duration,
+}
+
+impl<T: From<Vec<u8>>> io::Write for Writer<'_, T> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // Some consumers take an empty chunk for the end.
+        if !bytes.is_empty() {
+            self.sender
+                .send_timeout(bytes.to_vec().into(), self.idle_limit)?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -4,6 +4,8 @@
 mod accounts;
 #[path = "../examples/service/app.rs"]
 mod app;
+#[path = "../examples/service/events.rs"]
+mod events;
 #[path = "../examples/service/export.rs"]
 mod export;
 #[path = "../examples/service/failure.rs"]
@@ -41,6 +43,11 @@ const PATIENT: Timing = Timing {
 };
 /// Only an interrupt ends this query.
 const ENDLESS: &str = "/report/9223372036854775807";
+
+fn has_user(db: &rusqlite::Connection, name: &str) -> bool {
+    let mut find = db.prepare("SELECT 1 FROM users WHERE name = ?1").unwrap();
+    find.exists([name]).unwrap()
+}
 
 struct Server {
     app: App,
@@ -90,7 +97,7 @@ impl Server {
             Client::builder().no_proxy().build().unwrap(),
             self.url.clone() + path,
         );
-        let mut request = if path.starts_with("/users") {
+        let mut request = if path.starts_with("/users") || path.starts_with("/events") {
             http.put(url)
         } else if path.starts_with("/transfer") {
             http.post(url)
@@ -168,7 +175,7 @@ async fn a_user_is_stored_once_and_the_clean_up_removes_the_session() {
     .await;
     assert_eq!(server.status("/users/a'b").await, StatusCode::CREATED);
     assert_eq!(server.status("/users/a'b").await, StatusCode::CONFLICT);
-    assert!(store::has_user(&server.db, "a'b").unwrap());
+    assert!(has_user(&server.db, "a'b"));
     until(|| {
         !server
             .db
@@ -275,7 +282,7 @@ async fn a_client_that_leaves_takes_its_work_with_it() {
     until_eq(figures, (DB_THREADS, 0, 1));
     running.abort();
     until_eq(figures, (DB_THREADS - 1, 0, 2));
-    assert!(!store::has_user(&server.db, "gone").unwrap());
+    assert!(!has_user(&server.db, "gone"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -381,7 +388,7 @@ async fn shutdown_finishes_a_request_that_is_under_way() {
             .iter()
             .all(|report| report.terminated)
     );
-    assert!(store::has_user(&server.db, "last").unwrap());
+    assert!(has_user(&server.db, "last"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -448,4 +455,27 @@ async fn the_dashboard_and_the_alerts_use_only_series_that_are_served() {
     for kind in kinds.split('"').next().unwrap().split('|') {
         assert!(page.contains(&format!("kind=\"{kind}\"")), "no {kind}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn events_share_a_commit_and_a_bad_one_fails_alone() {
+    let server = Server::start(PATIENT).await;
+    assert_eq!(server.status("/events/taken").await, StatusCode::CREATED);
+    let busy = occupy(&server.app.db, DB_THREADS);
+    let requests = ["/events/a", "/events/taken", "/events/b"].map(|path| server.request(path));
+    until_eq(|| server.app.events.waiting(), 3);
+    busy.open();
+    let responses = futures::future::try_join_all(requests).await.unwrap();
+    let statuses = Vec::from_iter(responses.iter().map(|response| response.status().as_u16()));
+    assert_eq!(statuses, [201, 409, 201]);
+    let count = server
+        .db
+        .query_row("SELECT count(*) FROM events", [], |row| row.get(0));
+    assert_eq!(count, Ok(3));
+    let batches = || {
+        let metrics = server.app.db.metrics();
+        let events = metrics.by_name().iter().find(|of| of.name() == "events");
+        events.map(|events| events.succeeded())
+    };
+    until_eq(batches, Some(2));
 }

@@ -9,6 +9,7 @@ use rusqlite::Connection;
 use tokio::net::TcpListener;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::events::{self, Events};
 use crate::failure::Failure;
 use crate::routes;
 use crate::store::{self, BoxError};
@@ -43,6 +44,7 @@ pub struct App {
     queries: Pool,
     pub transfers: Pool,
     pub exports: Pool,
+    pub events: Events,
     pub connection: WorkerLocal<Connection, rusqlite::Error>,
     pub approver: Approver,
     timing: Timing,
@@ -65,13 +67,15 @@ impl App {
         let hashing =
             pool("hashing", HASH_THREADS, HASH_QUEUE).thread_priority(ThreadPriority::Low);
         let view = |name, deadline| db.with(TaskOptions::new().name(name).timeout(deadline));
+        let connection = store::connections(database.to_owned());
         Ok(App {
+            events: events::batcher(&view("events", timing.query_deadline), connection.clone())?,
             queries: view("query", timing.query_deadline),
             transfers: view("transfer", timing.query_deadline),
             exports: view("export", timing.export_deadline),
             db,
             hashing: hashing.build()?,
-            connection: store::connections(database.to_owned()),
+            connection,
             approver,
             timing,
         })

@@ -11,7 +11,7 @@ use crate::{accounts, tenant};
 
 /// In place of the whole second that `Retry-After` asks for.
 const BACK_OFF: Duration = Duration::from_millis(50);
-/// Transfers and exports are quick, and with no pause they would crowd out the other requests.
+/// Transfers, exports and events are quick, and with no pause they would crowd out the other requests.
 const PAUSE: Duration = Duration::from_millis(20);
 /// What each client does, by its number. Half of them sign up, which floods the hashing pool.
 const ROLES: [Role; 8] = [
@@ -22,7 +22,7 @@ const ROLES: [Role; 8] = [
     Role::SignUp,
     Role::Export,
     Role::SignUp,
-    Role::Report,
+    Role::Event,
 ];
 
 const TENANTS: [&str; 3] = ["red", "green", "blue"];
@@ -33,11 +33,13 @@ enum Role {
     Report,
     Transfer,
     Export,
+    Event,
 }
 
 #[derive(Default)]
 pub struct Tally {
     pub users: Mutex<Vec<String>>,
+    pub events: Mutex<Vec<String>>,
     pub transfers: AtomicUsize,
     /// The sum of the balances in each export that arrived whole.
     pub export_totals: Mutex<Vec<i64>>,
@@ -73,11 +75,12 @@ pub async fn run(id: usize, url: String, mut active: watch::Receiver<usize>, tal
         tally.succeeded.fetch_add(1, Relaxed);
         match role {
             Role::SignUp => tally.users.lock().unwrap().push(name),
+            Role::Event => tally.events.lock().unwrap().push(name),
             Role::Report => {}
             Role::Transfer => _ = tally.transfers.fetch_add(1, Relaxed),
             Role::Export => tally.export_totals.lock().unwrap().push(total(&body)),
         }
-        if matches!(role, Role::Transfer | Role::Export) {
+        if matches!(role, Role::Transfer | Role::Export | Role::Event) {
             tokio::time::sleep(PAUSE).await;
         }
     }
@@ -94,6 +97,7 @@ fn request(http: &Client, url: &str, role: Role, name: &str) -> RequestBuilder {
             let amount = fastrand::i64(1..=accounts::OPENING_BALANCE);
             http.post(format!("{url}/transfer/{from}/{to}/{amount}"))
         }
+        Role::Event => http.put(format!("{url}/events/{name}")),
         Role::Export => http.get(format!("{url}/export")),
     }
 }

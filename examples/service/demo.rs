@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use crate::accounts;
 use crate::app::App;
 use crate::client::{self, Tally};
-use crate::store::{self, BoxError};
+use crate::store::BoxError;
 
 const ROW_EVERY: Duration = Duration::from_millis(400);
 /// Each has a name, a number of clients, and a length in rows of the timeline.
@@ -72,22 +72,23 @@ pub async fn run(app: App, database: &Path) -> Result<(), BoxError> {
     drop(active);
     clients.join_all().await;
     let db = Connection::open(database)?;
-    check_users(&db, &tally)?;
+    check_writes(&db, "users", &tally.users.lock().unwrap())?;
+    check_writes(&db, "events", &tally.events.lock().unwrap())?;
     check_balances(&db, &tally)
 }
 
-fn check_users(db: &Connection, tally: &Tally) -> Result<(), BoxError> {
-    let acknowledged = tally.users.lock().unwrap();
-    for name in acknowledged.iter() {
-        if !store::has_user(db, name)? {
-            return Err(format!("{name} was acknowledged, but is not in the database").into());
+fn check_writes(db: &Connection, table: &str, acknowledged: &[String]) -> Result<(), BoxError> {
+    let mut find = db.prepare(&format!("SELECT 1 FROM {table} WHERE name = ?1"))?;
+    for name in acknowledged {
+        if !find.exists([name])? {
+            return Err(format!("{name} was acknowledged, but is not among the {table}").into());
         }
     }
     if acknowledged.is_empty() {
-        return Err("no write was acknowledged".into());
+        return Err(format!("no write to the {table} was acknowledged").into());
     }
     println!(
-        "All {} acknowledged writes are in the database.",
+        "All {} acknowledged {table} are in the database.",
         acknowledged.len()
     );
     Ok(())

@@ -6,6 +6,7 @@
 //! - `PUT /users/NAME` hashes the body as a password and stores the user.
 //! - `GET /report/ROWS` runs a query that counts to `ROWS`.
 //! - `POST /transfer/FROM/TO/AMOUNT` moves money between two of the accounts 1 to 100.
+//! - `PUT /events/NAME` stores an event. Events that come together share one commit.
 //! - `GET /export` streams every account and its balance as CSV.
 //! - `GET /metrics` is there with `--features prometheus`. `dashboard.json` and `alerts.yml` use it.
 //!
@@ -16,6 +17,7 @@ mod accounts;
 mod app;
 mod client;
 mod demo;
+mod events;
 mod export;
 mod failure;
 mod routes;

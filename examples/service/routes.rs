@@ -10,13 +10,14 @@ use crate::app::App;
 use crate::failure::Failure;
 use crate::store::{self, BoxError};
 use crate::tenant::ForTenant;
-use crate::{export, transfer};
+use crate::{events, export, transfer};
 
 pub fn router(app: App) -> Result<Router, BoxError> {
     let routes = Router::new()
         .route("/users/{name}", put(add_user))
         .route("/report/{rows}", get(report))
         .route("/transfer/{from}/{to}/{amount}", post(transfer::handle))
+        .route("/events/{name}", put(events::handle))
         .route("/export", get(export::handle));
     #[cfg(feature = "prometheus")]
     let routes = routes.route("/metrics", metrics(&[&app.db, &app.hashing])?);

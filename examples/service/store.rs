@@ -31,7 +31,8 @@ pub fn create(path: &Path) -> rusqlite::Result<()> {
     db.execute_batch(
         "PRAGMA journal_mode = WAL;
          CREATE TABLE users (name TEXT PRIMARY KEY, salt BLOB NOT NULL, hash BLOB NOT NULL);
-         CREATE TABLE sessions (user TEXT NOT NULL, expires INTEGER NOT NULL);",
+         CREATE TABLE sessions (user TEXT NOT NULL, expires INTEGER NOT NULL);
+         CREATE TABLE events (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);",
     )?;
     accounts::create(&db)
 }
@@ -60,11 +61,6 @@ pub fn add_user(db: &mut Connection, name: &str, login: &Credentials) -> rusqlit
     }
     transaction.commit()?;
     Ok(added)
-}
-
-pub fn has_user(db: &Connection, name: &str) -> rusqlite::Result<bool> {
-    db.prepare_cached("SELECT 1 FROM users WHERE name = ?1")?
-        .exists([name])
 }
 
 pub fn remove_expired_sessions(db: &mut Connection) -> rusqlite::Result<usize> {

@@ -2,6 +2,7 @@
 //!
 //! Users filter on the targets, so each names the part of the executor that its events are about.
 
+use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -12,7 +13,6 @@ use tracing::{Dispatch, debug, dispatcher, warn};
 use crate::config::State;
 use crate::error::{JoinErrorKind, Rejected};
 use crate::metrics::{Metrics, TaskInfo, WorkerInfo};
-use crate::raw_task::Header;
 use crate::scheduler::Load;
 use crate::util::dispatch::{self, Current};
 use crate::util::{Timestamp, unwind};
@@ -119,15 +119,21 @@ impl Events {
         });
     }
 
-    pub(crate) fn task_lost(&self, task: &Header, kind: JoinErrorKind, now: Timestamp) {
+    pub(crate) fn task_lost(
+        &self,
+        name: Option<&str>,
+        location: &Location<'_>,
+        kind: JoinErrorKind,
+        now: Timestamp,
+    ) {
         let total = self.lost.fetch_add(1, Relaxed) + 1;
         if self.losses.claim(now, LOST_INTERVAL) {
             self.emit(|pool| {
                 warn!(
                     target: LOST,
                     pool,
-                    task.name = task.name().map(|name| &**name),
-                    task.location = %task.location,
+                    task.name = name,
+                    task.location = %location,
                     reason = ?kind,
                     total,
                     "a task that no one awaits ended without running"

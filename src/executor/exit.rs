@@ -10,7 +10,7 @@ use crate::util::Hold;
 impl Executor {
     /// Holds up the drop of the `submitter`'s runtime. If there is none, or it is gone, this holds up
     /// the drop of the pool's last clone.
-    pub(super) fn hold_exit(&self, submitter: Option<&Handle>) -> Hold {
+    pub(crate) fn hold_exit(&self, submitter: Option<&Handle>) -> Hold {
         let in_runtime = submitter.and_then(runtime::hold_exit);
         in_runtime.unwrap_or_else(|| self.exit.hold())
     }

@@ -1,5 +1,6 @@
 //! What a task asks of its pool.
 
+use std::panic::Location;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -9,6 +10,19 @@ use super::worker::role;
 use super::{Executor, runtime};
 use crate::error::{AbortReason, JoinErrorKind};
 use crate::raw_task::{CancelOutcome, Flag, Header, TaskHost, TaskKind, TaskRef, Watch};
+
+impl Executor {
+    /// Logs that work which no one awaits has ended without running.
+    pub(crate) fn warn_of_loss(
+        &self,
+        name: Option<&str>,
+        location: &Location<'_>,
+        kind: JoinErrorKind,
+    ) {
+        self.events
+            .task_lost(name, location, kind, self.clock.now());
+    }
+}
 
 impl TaskHost for Executor {
     fn cancel(&self, task: TaskRef, reason: AbortReason) -> CancelOutcome {
@@ -20,10 +34,12 @@ impl TaskHost for Executor {
         // Whoever cancels a task, or drops one that `shutdown_now` has returned, knows of it.
         let is_known = kind == JoinErrorKind::Cancelled || task.flags.has(Flag::Returned);
         // A group's caller awaits the group, and a shutdown is the usual end of a periodic job.
+        // A batcher reports its items itself.
         let is_usual = task.kind == TaskKind::InGroup
+            || task.is_batch()
             || (task.job().is_some() && kind == JoinErrorKind::Shutdown);
         if task.flags.has(Flag::Submitted) && !is_known && !is_usual {
-            self.events.task_lost(task, kind, self.clock.now());
+            self.warn_of_loss(task.name().map(|name| &**name), task.location, kind);
         }
     }
 

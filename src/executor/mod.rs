@@ -8,6 +8,7 @@ mod events;
 mod exit;
 mod hooks;
 mod host;
+mod listeners;
 mod lock;
 mod milestone;
 mod reconfigure;
@@ -35,6 +36,7 @@ use tokio::runtime::Handle;
 #[cfg(feature = "rayon")]
 pub(crate) use self::backend::RayonBackend;
 pub(crate) use self::backend::{Backend, ThreadBackend, TokioBackend};
+pub(crate) use self::listeners::CloseListener;
 pub(crate) use self::milestone::MilestoneWait;
 pub(crate) use self::room::InvokeGuard;
 pub(crate) use self::runtime::{ClockWait, drop_at_shutdown, hold_clock_during};
@@ -51,12 +53,14 @@ pub(crate) use crate::scheduler::{
 use self::autosize::Autosizer;
 use self::events::Events;
 use self::hooks::Hooks;
+use self::listeners::Listeners;
 use self::lock::SchedulerLock;
 use self::recorder::Recorder;
 use self::threads::{Helpers, Spawner, ThreadFactory, ThreadSet};
 use self::timer::{Deadlines, QueueLimit, SlowTaskHook, Timer, Watchdog};
 use self::worker::{WakeBatch, WorkerRegistry};
 use crate::config::{Config, Cpus, Limits, State};
+use crate::error::{RejectReason, Rejected};
 use crate::metrics::Metrics;
 use crate::raw_task::{Cleanup, PoolShard};
 use crate::scheduler::{Action, Actions, Scheduler};
@@ -107,6 +111,7 @@ pub(crate) struct Executor {
     home: Option<Handle>,
     /// The tasks that dropping the pool's last clone waits for.
     exit: Arc<WaitGroup>,
+    listeners: Listeners,
     this: Weak<Executor>,
 
     // Threads.
@@ -156,6 +161,7 @@ impl Executor {
             hooks: parts.hooks,
             home: Handle::try_current().ok(),
             exit: Arc::default(),
+            listeners: Listeners::default(),
             this: Weak::clone(this),
             backend,
             spawner: Spawner::new(parts.stack_size, parts.thread_factory),
@@ -194,6 +200,19 @@ impl Executor {
 
     pub(crate) fn state(&self) -> State {
         self.lock.read(Scheduler::state)
+    }
+
+    pub(crate) fn max_waiters(&self) -> usize {
+        self.lock.read(|scheduler| scheduler.limits().max_waiters)
+    }
+
+    pub(crate) fn max_queue_wait(&self) -> Option<Duration> {
+        self.queue_limit.get()
+    }
+
+    /// A refusal with the pool's present counts.
+    pub(crate) fn rejection(&self, reason: RejectReason) -> Rejected {
+        self.lock.read(|scheduler| scheduler.rejection(reason))
     }
 
     pub(crate) fn metrics(&self) -> Metrics {

@@ -4,6 +4,7 @@ use std::mem;
 
 use super::worker::role;
 use super::{Executor, hooks};
+use crate::config::State;
 use crate::error::{AbortReason, JoinErrorKind};
 use crate::raw_task::{CancelOutcome, Cleanup, Flag, TaskRef, Unstarted};
 use crate::scheduler::{Actions, External, Scheduler, UserCode};
@@ -45,7 +46,7 @@ impl Executor {
         let now = self.clock.now();
         let shut_down = |scheduler: &mut Scheduler| scheduler.shutdown(now);
         if self.lock.step(&mut out, shut_down) {
-            self.finish_closing(&mut out, Vec::new());
+            self.finish_closing(State::Shutdown, &mut out, Vec::new());
         }
         self.apply(&mut out);
     }
@@ -94,12 +95,13 @@ impl Executor {
         }
         // A task may have begun since they were counted.
         report.still_running = report.still_running.max(report.interrupted);
-        self.finish_closing(&mut out, cleanups);
+        self.finish_closing(State::Stop, &mut out, cleanups);
         (unstarted, report)
     }
 
     /// Applies what closing the pool has left, and only then lets the pool terminate.
-    fn finish_closing(&self, out: &mut Actions, cleanups: Vec<Cleanup>) {
+    fn finish_closing(&self, state: State, out: &mut Actions, cleanups: Vec<Cleanup>) {
+        self.notify_listeners(state, out);
         self.apply_then_clean_up(out, cleanups);
         self.lock
             .step(out, |scheduler| scheduler.end_external(External::Caller));

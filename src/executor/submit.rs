@@ -74,7 +74,7 @@ impl Executor {
             context.set_paused_clock(hold);
         }
         let mut exit = None;
-        if self.config.wait_at_exit && header.kind.holds_exit() {
+        if self.config.wait_at_exit && header.kind.holds_exit() && !header.is_batch() {
             exit = Some(self.hold_exit(context.runtime()));
         }
         task.prepare(context, exit, ready_at);
@@ -191,7 +191,7 @@ impl Executor {
         }
     }
 
-    /// Counts and reports a refused `reserve`, which has no task.
+    /// Counts and reports a refused `reserve` or batcher's item, which has no task.
     pub(crate) fn reject_reservation(&self, rejected: &Rejected) {
         self.recorder.counters[0].count_submission();
         self.recorder.counters[0].count_outcome(Err(rejected.kind()));

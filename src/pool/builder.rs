@@ -243,7 +243,8 @@ impl Builder {
     ///
     /// It covers the tasks that outlive their caller, running or not, until they end or are cancelled
     /// or time out. Those are the tasks of [`enqueue`](Pool::enqueue), [`submit`](Pool::submit),
-    /// [`try_submit`](Pool::try_submit), [`execute`](Pool::execute) and permits. Scheduled tasks and
+    /// [`try_submit`](Pool::try_submit), [`execute`](Pool::execute) and permits, and the items of
+    /// [`Batcher::enqueue`](crate::Batcher::enqueue). Scheduled tasks and
     /// periodic jobs do not count.
     ///
     /// - Dropping a tokio runtime waits for those that were submitted from it, and for no others.

@@ -111,6 +111,10 @@ impl Header {
         matches!(self.kind, TaskKind::Scheduled(_))
     }
 
+    pub(crate) fn is_batch(&self) -> bool {
+        self.options.settings().is_some_and(|set| set.is_batch)
+    }
+
     pub(crate) fn on_shutdown(&self) -> OnShutdown {
         match self.kind {
             TaskKind::Enqueued => OnShutdown::Keep,
@@ -185,12 +189,7 @@ impl Header {
     /// The earlier of the task's timeout and deadline, or `NEVER`.
     #[inline]
     pub(crate) fn expires_at(&self) -> Timestamp {
-        let Some(settings) = self.options.settings() else {
-            return Timestamp::NEVER;
-        };
-        let timeout = settings.timeout.map(|limit| self.ready_at().plus(limit));
-        let limits = timeout.into_iter().chain(settings.deadline);
-        limits.fold(Timestamp::NEVER, Timestamp::min)
+        self.options.expires_at(self.ready_at())
     }
 
     /// Describes a task that has started.

@@ -58,6 +58,8 @@ pub(crate) struct TaskSettings {
     pub(crate) detached: bool,
     /// Whether a permit is a tower service's, which may hold one with no request in sight.
     pub(crate) is_service: bool,
+    /// Whether the task is a batch, whose items hold up the exit in its place.
+    pub(crate) is_batch: bool,
     pub(crate) job: Option<Arc<dyn JobListener>>,
 }
 
@@ -177,6 +179,28 @@ impl TaskOptions {
     pub fn serial(mut self, key: impl Into<Key>) -> Self {
         self.keys_mut().serial = Some(key.into());
         self
+    }
+
+    /// The options for the batches of a view. Its time limits are for the items.
+    pub(crate) fn for_batches(mut self) -> Self {
+        let settings = self.settings_mut();
+        settings.timeout = None;
+        settings.deadline = None;
+        settings.max_queue_wait = None;
+        settings.detached = true;
+        settings.is_batch = true;
+        self
+    }
+
+    /// The earlier of the timeout and the deadline of work that is ready at that time, or `NEVER`.
+    #[inline]
+    pub(crate) fn expires_at(&self, ready_at: Timestamp) -> Timestamp {
+        let Some(settings) = self.settings() else {
+            return Timestamp::NEVER;
+        };
+        let timeout = settings.timeout.map(|limit| ready_at.plus(limit));
+        let limits = timeout.into_iter().chain(settings.deadline);
+        limits.fold(Timestamp::NEVER, Timestamp::min)
     }
 
     pub(crate) fn priority_or_default(&self) -> i32 {

@@ -5,6 +5,8 @@ mod support;
 
 mod auto;
 mod backpressure;
+mod batcher;
+mod blocking_io;
 mod budget;
 mod cancellation;
 mod chains;

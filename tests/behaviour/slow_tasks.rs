@@ -114,7 +114,11 @@ fn a_timer_thread_runs_only_while_there_is_a_hook_and_work() {
         let mut threads = std::fs::read_dir("/proc/self/task").unwrap().flatten();
         threads.any(|t| std::fs::read_to_string(t.path().join("comm")).is_ok_and(|n| n == name))
     };
-    let plain = Pool::builder().name("no-hook").max_threads(2).build().unwrap();
+    let plain = Pool::builder()
+        .name("no-hook")
+        .max_threads(2)
+        .build()
+        .unwrap();
     let _gate = occupy(&plain, 1);
     let builder = Pool::builder().name("watched").max_threads(2);
     let builder = builder.on_slow_task(crate::support::HOUR, |_| ());

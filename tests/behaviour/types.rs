@@ -88,6 +88,9 @@ implement!([Future + Debug + Send + 'static]:
     Run<Value>, Reserve, InvokeAll<Value>, InvokeAny<Value, Value>, Termination,
     TerminationTimeout, ShutdownTimeout);
 implement!([Future + Debug + Send + Unpin]: JoinHandle<Value>, CancelOnDrop<Value>);
+implement!([Clone + Debug + Send + Sync + 'static]: coremax::Batcher<Value, Value, ()>);
+implement!([Clone + Error + Send + Sync + 'static]: coremax::BatchError<std::io::Error>);
+implement!([Debug + Send + 'static]: coremax::BatcherBuilder<Value, Value, ()>, coremax::BlockingIo<Value>);
 implement!([Debug + Send + 'static]: Builder, Permit, LatchPermit, Unstarted, TaskSet<Value>);
 implement!([Clone + Debug + Default + Send + Sync + 'static]: TaskOptions);
 implement!([Debug + Send + Sync + Unpin + 'static]: Lease<Rc<u8>>, Sender<Value>, TaskStream<Value, Value>);

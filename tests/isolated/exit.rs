@@ -121,3 +121,17 @@ fn p10_a_write_may_wait_for_an_async_task_to_be_dropped() {
         }
     });
 }
+
+#[test]
+fn p18_the_exit_waits_for_a_batchers_enqueued_items() {
+    assert_saved(2 * WRITES, || {
+        let enqueue_writes = || {
+            let write_all = |items: Vec<()>| Ok::<_, ()>(items.iter().map(|()| write()).collect());
+            let batcher = Pool::fixed(2).batcher(write_all);
+            let batcher = batcher.max_items(2).capacity(4).build().unwrap();
+            (0..WRITES).for_each(|_| drop(batcher.enqueue(())));
+        };
+        multi_thread().block_on(async { enqueue_writes() });
+        enqueue_writes();
+    });
+}

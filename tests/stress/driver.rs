@@ -10,7 +10,7 @@ use futures::FutureExt;
 use crate::sharing::{self, Label};
 use crate::support::{Counter, OnDrop, join, resolve};
 use crate::tasks::{Chaos, Probe, verify};
-use crate::{Books, MAX_WORKERS, brief, leases, panic_quietly, streams};
+use crate::{Books, MAX_WORKERS, batches, brief, leases, panic_quietly, streams};
 
 const STEPS: usize = 60;
 
@@ -55,7 +55,7 @@ pub fn drive(
         let view = labelled.with(TaskOptions::new().priority(priority).timeout(timeout));
         let either = if rng.bool() { pool } else { &view };
         let now = |handle| Submitted(handle, probe.clone(), Entry::Now);
-        match rng.u8(..134) {
+        match rng.u8(..137) {
             0..30 => handles.push(now(task(chaos).submit())),
             30..36 => handles.extend(task(chaos).try_submit().ok().map(now)),
             36..46 => {
@@ -115,6 +115,7 @@ pub fn drive(
             124..126 => resolve(streams::consume(&view, rng.fork(), books)),
             126..130 if is_shared => sharing::change_tenant(pool, &mut rng),
             130..134 => sharing::reconfigure(pool, &mut rng),
+            134..137 => batches::race(&view, rng.fork(), books),
             _ => assert!(pool.metrics().threads() <= MAX_WORKERS),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::Duration;
 
@@ -37,6 +37,15 @@ impl Sleep {
         let executor = Arc::clone(executor);
         let key = (at, TaskId::next());
         Sleep { executor, key }
+    }
+
+    /// A delay that wakes `waker` without being polled. If the timer thread cannot start, it does so early.
+    pub(crate) fn waking(executor: &Arc<Executor>, at: Timestamp, waker: Waker) -> Sleep {
+        let sleep = Sleep::until(executor, at);
+        if executor.deadlines.set_waker(sleep.key, waker) {
+            executor.arm_timer(at);
+        }
+        sleep
     }
 
     pub(crate) fn is_elapsed(&self) -> bool {

@@ -42,7 +42,7 @@ impl Executor {
     ) -> Result<(), Rejected> {
         let refuse = |reason, source| Rejected {
             source,
-            ..self.lock.read(|scheduler| scheduler.rejection(reason))
+            ..self.rejection(reason)
         };
         let started = self.start_idle_workers(|scheduler| scheduler.load().limit);
         started.map_err(|error| refuse(RejectReason::SpawnFailed, Some(error)))?;

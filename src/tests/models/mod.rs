@@ -3,6 +3,7 @@
 //! loom tries every schedule with up to [`PREEMPTIONS`] preemptions, but has five threads at most.
 //! shuttle samples schedules of any size, so it also runs each model against a racing resize.
 
+mod batches;
 #[cfg(coremax_model = "shuttle")]
 mod tenants;
 mod waits;
@@ -105,6 +106,11 @@ fn race<T: Send + 'static>(
 ) -> sync::JoinHandle<T> {
     let pool = pool.clone();
     thread::spawn(move || f(&pool))
+}
+
+fn wait<F: Future>(future: F) -> F::Output {
+    let mut future = std::pin::pin!(future);
+    sync::block_on(|cx| future.as_mut().poll(cx), || None)
 }
 
 fn workers<const N: usize>() -> Builder {

@@ -1,16 +1,9 @@
 //! Each wait against each way to end what it waits for, and wake-ups that are put off.
 
-use std::pin::pin;
-
 use futures_core::Stream;
 
 use super::*;
 use crate::{CancelHandle, TaskOptions, WorkerLocal};
-
-fn wait<F: Future>(future: F) -> F::Output {
-    let mut future = pin!(future);
-    sync::block_on(|cx| future.as_mut().poll(cx), || None)
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum End {
