@@ -9,6 +9,8 @@ use std::time::Duration;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::unconstrained;
 
+use crate::executor::WaitGuard;
+use crate::metrics::WaitingFor;
 use crate::raw_task::CancelToken;
 use crate::util::sync;
 
@@ -120,12 +122,14 @@ impl<T: Unpin> BlockingIo<T> {
         // This registers for the cancel at its first poll, which data that is ready does not reach.
         let mut cancelled = pin!(unconstrained(async { token.cancelled().await }));
         let mut result = Poll::Pending;
+        let mut wait = None;
         token.check()?;
         sync::block_for(*idle_timeout, |cx| {
             result = attempt.as_mut().poll(cx);
             if result.is_ready() {
                 return Poll::Ready(());
             }
+            wait.get_or_insert_with(|| WaitGuard::new(WaitingFor::BlockingIo));
             cancelled.as_mut().poll(cx)
         });
         // Whoever cancelled may also have closed the other side, which must not pass for its end.

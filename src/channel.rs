@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use crate::executor::Spinner;
+use crate::executor::{Spinner, WaitGuard};
+use crate::metrics::WaitingFor;
 use crate::util::sync::{self, Condvar, Mutex, MutexGuard};
 use crate::util::{Clock, Timestamp, mark, unwind};
 
@@ -96,6 +97,8 @@ impl<T> Channel<T> {
     /// Blocks while the channel is empty and open.
     pub(crate) fn receive(&self) -> Option<T> {
         let state = self.spin_until(self.state.lock(), State::may_receive);
+        let must_block = !state.may_receive();
+        let _wait = must_block.then(|| WaitGuard::new(WaitingFor::LeaseCaller));
         let mut state = self.block_until(state, State::may_receive, Timestamp::NEVER);
         state.items.pop_front()
     }
@@ -139,8 +142,10 @@ impl<T> Channel<T> {
 
     fn wait_for_room<'a>(&'a self, state: Locked<'a, T>, until: Timestamp) -> Locked<'a, T> {
         let mut state = self.spin_until(state, State::is_half_empty);
+        let must_block = !state.is_half_empty();
+        let _wait = must_block.then(|| WaitGuard::new(WaitingFor::StreamReader));
         // A smaller channel is half empty as soon as it has any room.
-        if state.capacity > 2 && !state.is_half_empty() {
+        if state.capacity > 2 && must_block {
             // Another sender may be waiting for any room, which comes first.
             state.awaited.get_or_insert(State::is_half_empty);
             let delay = REFILL_DELAY.min(until.since(Clock::default().now()));

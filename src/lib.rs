@@ -37,6 +37,7 @@
 //! | be fair to tenants, or keep an order | [`Pool::with`], [`TaskOptions`] | [sharing](manual::sharing) |
 //! | run a task later | [`Pool::schedule`], [`Pool::schedule_at_fixed_rate`] | [scheduling](manual::scheduling) |
 //! | watch and change a pool | [`Pool::metrics`], [`Pool::reconfigure`] | [operating](manual::operating) |
+//! | see why it is stuck | [`Pool::dump`], [`Pool::all`] | [operating](manual::operating#when-a-pool-is-stuck) |
 //! | stop it | [`Pool::shutdown_timeout`] | [shutdown](manual::shutdown) |
 //!
 //! # Features
@@ -47,7 +48,7 @@
 //! - `tower`: `tower::BlockingService`, a service with real backpressure.
 //! - `prometheus`: `prometheus::PoolCollector`, for the `prometheus-client` crate.
 //! - `r2d2`: `WorkerLocal::managed`, for any database driver that has an r2d2 manager.
-//! - `serde`: reading and writing [`Settings`].
+//! - `serde`: reading and writing [`Settings`], and writing a [`Dump`].
 
 #![warn(unreachable_pub, clippy::missing_errors_doc)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -99,7 +100,10 @@ pub use error::{ConfigError, JoinError, JoinErrorKind, RejectReason, Rejected, T
 pub use executor::ShutdownReport;
 pub use invoke::{Failure, InvokeAll, InvokeAny, InvokeAnyError, InvokeAnyErrorKind, TaskSet};
 pub use limit_latch::{LatchPermit, LimitLatch};
-pub use metrics::{Histogram, Metrics, NameMetrics, TaskInfo, TenantMetrics, WorkerInfo};
+pub use metrics::{
+    Dump, Histogram, Metrics, NameMetrics, RunningTask, TaskInfo, TenantMetrics, WaitingFor,
+    WaitingTasks, WorkerInfo,
+};
 pub use periodic::{Periodic, Tick};
 pub use pool::{
     Builder, Permit, Pool, Reserve, Run, ShutdownTimeout, TaskBuilder, Termination,

@@ -113,7 +113,8 @@ fn exhaust_and_recover() {
     let metrics = queued.metrics();
     assert_eq!(
         (runs.get(), metrics.threads(), metrics.spawn_failures()),
-        (100, 1, 101)
+        // One for each task, and one for the timer that would have watched their backlog.
+        (100, 1, 102)
     );
 
     leave_room_for(None);

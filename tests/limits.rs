@@ -36,7 +36,7 @@ fn a_queued_task_is_one_small_allocation() {
     handles.extend((0..TASKS).map(|n| pool.submit(move || n)));
     assert_eq!(region.change().allocations / TASKS, 1);
     assert!(
-        held(&region) <= 220 * TASKS as isize,
+        held(&region) <= 228 * TASKS as isize,
         "{} bytes",
         held(&region)
     );

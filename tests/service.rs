@@ -422,14 +422,14 @@ async fn metrics_are_served() {
         .text()
         .await
         .unwrap();
-    assert!(
-        page.contains("coremax_tasks_succeeded_total{pool=\"db\"} 1\n"),
-        "{page}"
-    );
-    assert!(
-        page.contains("coremax_threads{pool=\"hashing\"} 0\n"),
-        "{page}"
-    );
+    for (series, value) in [
+        ("tasks_succeeded_total{pool=\"db\"", "} 1"),
+        ("threads{pool=\"hashing\"", "} 0"),
+    ] {
+        let is_it =
+            |line: &str| line.starts_with(&format!("coremax_{series}")) && line.ends_with(value);
+        assert!(page.lines().any(is_it), "{page}");
+    }
 }
 
 #[cfg(feature = "prometheus")]
@@ -478,4 +478,31 @@ async fn events_share_a_commit_and_a_bad_one_fails_alone() {
         events.map(|events| events.succeeded())
     };
     until_eq(batches, Some(2));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_dump_of_every_pool_is_served_only_on_its_own_address() {
+    let server = Server::start(PATIENT).await;
+    let gate = support::Gate::default();
+    server
+        .app
+        .db
+        .task(gate.wait())
+        .tenant("private-key")
+        .enqueue();
+    gate.await_arrivals(1);
+    assert_eq!(server.status("/dump").await, StatusCode::NOT_FOUND);
+
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/dump", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, routes::dump_router()).into_future());
+    let http = Client::builder().no_proxy().build().unwrap();
+    let page = http.get(url).send().await.unwrap().text().await.unwrap();
+    for part in [
+        r#"pool "db""#,
+        r#"pool "hashing""#,
+        r#"tenant "private-key""#,
+    ] {
+        assert!(page.contains(part), "no {part} in {page}");
+    }
 }

@@ -114,7 +114,7 @@ impl App {
     ) -> Result<Vec<ShutdownReport>, BoxError> {
         self.start_clean_up();
         let (close, closed) = tokio::sync::oneshot::channel::<()>();
-        let server = axum::serve(listener, routes::router(self.clone())?)
+        let server = axum::serve(listener, routes::router(self.clone()))
             .with_graceful_shutdown(async { _ = closed.await });
         let mut server = tokio::spawn(server.into_future());
         stop.await;

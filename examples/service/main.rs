@@ -10,6 +10,9 @@
 //! - `GET /export` streams every account and its balance as CSV.
 //! - `GET /metrics` is there with `--features prometheus`. `dashboard.json` and `alerts.yml` use it.
 //!
+//! With `--dump ADDR` as well, `GET /dump` on that address shows what every pool is doing. It has an
+//! address of its own because tenants' keys are in it.
+//!
 //! The header `X-Tenant` says whose request it is, and tenants share the pools fairly. The transfers
 //! from one account happen in the order of their arrival.
 
@@ -62,19 +65,28 @@ async fn run(args: &[&str]) -> Result<(), BoxError> {
     let app = App::new(&database, TIMING, Arc::new(approve))?;
     match args {
         [] => demo::run(app, &database).await,
-        ["--serve", address] => {
-            let listener = TcpListener::bind(address).await.map_err(|error| {
-                format!("cannot listen on {address:?} ({error}); try 127.0.0.1:8080")
-            })?;
-            println!("Serving on http://{} until Ctrl-C", listener.local_addr()?);
-            let reports = app
-                .serve(listener, async { _ = tokio::signal::ctrl_c().await })
-                .await?;
-            println!("Shut down: {reports:?}");
-            Ok(())
+        ["--serve", address] => serve(app, address).await,
+        ["--serve", address, "--dump", private] => {
+            let listener = listen(private).await?;
+            println!("Dumps are at http://{}/dump", listener.local_addr()?);
+            tokio::spawn(axum::serve(listener, routes::dump_router()).into_future());
+            serve(app, address).await
         }
-        _ => Err("usage: service [--serve ADDR]".into()),
+        _ => Err("usage: service [--serve ADDR [--dump ADDR]]".into()),
     }
+}
+
+async fn listen(address: &str) -> Result<TcpListener, String> {
+    let listener = TcpListener::bind(address).await;
+    listener.map_err(|error| format!("cannot listen on {address:?} ({error}); try 127.0.0.1:8080"))
+}
+
+async fn serve(app: App, address: &str) -> Result<(), BoxError> {
+    let listener = listen(address).await?;
+    println!("Serving on http://{} until Ctrl-C", listener.local_addr()?);
+    let stop = async { _ = tokio::signal::ctrl_c().await };
+    println!("Shut down: {:?}", app.serve(listener, stop).await?);
+    Ok(())
 }
 
 #[tokio::main]

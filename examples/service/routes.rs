@@ -5,14 +5,15 @@ use axum::body::Bytes;
 use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::routing::{get, post, put};
+use coremax::Pool;
 
 use crate::app::App;
 use crate::failure::Failure;
-use crate::store::{self, BoxError};
+use crate::store;
 use crate::tenant::ForTenant;
 use crate::{events, export, transfer};
 
-pub fn router(app: App) -> Result<Router, BoxError> {
+pub fn router(app: App) -> Router {
     let routes = Router::new()
         .route("/users/{name}", put(add_user))
         .route("/report/{rows}", get(report))
@@ -20,8 +21,17 @@ pub fn router(app: App) -> Result<Router, BoxError> {
         .route("/events/{name}", put(events::handle))
         .route("/export", get(export::handle));
     #[cfg(feature = "prometheus")]
-    let routes = routes.route("/metrics", metrics(&[&app.db, &app.hashing])?);
-    Ok(routes.with_state(app))
+    let routes = routes.route("/metrics", metrics());
+    routes.with_state(app)
+}
+
+/// What every pool is doing. Tenants' keys are in it, so it must not be served to the public.
+pub fn dump_router() -> Router {
+    let dump = |pool: &Pool| format!("{}\n\n", pool.dump());
+    Router::new().route(
+        "/dump",
+        get(move || async move { String::from_iter(Pool::all().iter().map(dump)) }),
+    )
 }
 
 async fn add_user(
@@ -51,16 +61,15 @@ async fn report(ForTenant(app): ForTenant, Path(rows): Path<i64>) -> Result<Stri
 }
 
 #[cfg(feature = "prometheus")]
-fn metrics(pools: &[&coremax::Pool]) -> Result<axum::routing::MethodRouter<App>, BoxError> {
+fn metrics() -> axum::routing::MethodRouter<App> {
     const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    let collector = coremax::prometheus::PoolCollector::new();
-    pools.iter().try_for_each(|pool| collector.add(pool))?;
+    let collector = coremax::prometheus::PoolCollector::all();
     let mut registry = prometheus_client::registry::Registry::default();
     registry.register_collector(Box::new(collector));
     let registry = std::sync::Arc::new(registry);
-    Ok(get(move || async move {
+    get(move || async move {
         let mut page = String::new();
         prometheus_client::encoding::text::encode(&mut page, &registry)?;
         Ok::<_, Failure>(([(axum::http::header::CONTENT_TYPE, OPEN_METRICS)], page))
-    }))
+    })
 }

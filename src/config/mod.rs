@@ -21,6 +21,9 @@ pub use self::tenant_limits::TenantLimits;
 /// A thread takes four memory mappings, and Linux gives a process 65,530 by default.
 pub const MAX_THREADS: usize = 10_000;
 
+/// The default of `warn_when_stalled`. By then a caller has noticed, and most have not yet given up.
+const STALL_LIMIT: Duration = Duration::from_secs(5);
+
 /// Where a pool is in its life. It only moves forward.
 ///
 /// ```
@@ -271,6 +274,7 @@ pub(crate) struct Config {
     pub(crate) thread_priority: ThreadPriority,
 
     pub(crate) report_interval: Option<Duration>,
+    pub(crate) warn_when_stalled: Duration,
     pub(crate) delayed_after_shutdown: bool,
     pub(crate) periodic_after_shutdown: bool,
     pub(crate) drain_on_shutdown: bool,
@@ -289,6 +293,7 @@ impl Config {
             spin_in_poll: true,
             thread_priority: ThreadPriority::Normal,
             report_interval: None,
+            warn_when_stalled: STALL_LIMIT,
             delayed_after_shutdown: false,
             periodic_after_shutdown: false,
             drain_on_shutdown: false,

@@ -2,17 +2,17 @@
 //!
 //! Users filter on the targets, so each names the part of the executor that its events are about.
 
+use std::io;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
-use std::{fmt, io};
 
-use tracing::{Dispatch, debug, dispatcher, warn};
+use tracing::{Dispatch, debug, dispatcher, info, warn};
 
 use crate::config::State;
 use crate::error::{JoinErrorKind, Rejected};
-use crate::metrics::{Metrics, TaskInfo, WorkerInfo};
+use crate::metrics::{Dump, Metrics, RunningTask, TaskInfo};
 use crate::scheduler::Load;
 use crate::util::dispatch::{self, Current};
 use crate::util::{Timestamp, unwind};
@@ -20,6 +20,7 @@ use crate::util::{Timestamp, unwind};
 const STATE: &str = "coremax::executor::shutdown";
 const WORKER: &str = "coremax::executor::worker";
 const SLOW: &str = "coremax::executor::timer::watchdog";
+const STALL: &str = "coremax::executor::dump";
 const SPAWN: &str = "coremax::executor::threads";
 const REJECTION: &str = "coremax::executor::submit";
 const AUTOSIZE: &str = "coremax::executor::autosize";
@@ -76,33 +77,22 @@ impl Events {
         }
     }
 
-    pub(crate) fn slow_task(&self, thread: &str, task: &TaskInfo) {
+    pub(crate) fn slow_task(&self, task: &RunningTask) {
+        self.emit(|pool| warn!(target: SLOW, pool, "slow task is still running: {task}"));
+    }
+
+    pub(crate) fn slow_task_ended(&self, task: &TaskInfo) {
+        self.emit_from_worker(|pool| warn!(target: SLOW, pool, "slow task has ended: {task}"));
+    }
+
+    pub(crate) fn stalled(&self, time: Duration, dump: &Dump) {
         self.emit(|pool| {
-            warn!(
-                target: SLOW,
-                pool,
-                thread,
-                task.id = %task.id(),
-                task.name = task.name(),
-                task.location = %task.location(),
-                run_time = ?task.run_time().unwrap_or_default(),
-                "slow task is still running"
-            );
+            warn!(target: STALL, pool, "tasks are waiting, and none has started for {time:.1?}\n{dump}");
         });
     }
 
-    pub(crate) fn slow_task_ended(&self, task: &TaskInfo, run_time: Duration) {
-        self.emit_from_worker(|pool| {
-            warn!(
-                target: SLOW,
-                pool,
-                task.id = %task.id(),
-                task.name = task.name(),
-                task.location = %task.location(),
-                ?run_time,
-                "slow task has ended"
-            );
-        });
+    pub(crate) fn moving_again(&self, time: Duration) {
+        self.emit(|pool| info!(target: STALL, pool, "pool is moving again after {time:.1?}"));
     }
 
     pub(crate) fn task_refused(&self, rejected: &Rejected) {
@@ -142,7 +132,13 @@ impl Events {
         }
     }
 
-    pub(crate) fn rejection_report(&self, rejected: &Rejected, metrics: &Metrics) {
+    pub(crate) fn rejection_report(
+        &self,
+        rejected: &Rejected,
+        metrics: &Metrics,
+        running: &[RunningTask],
+    ) {
+        let running = Vec::from_iter(running.iter().map(RunningTask::to_string));
         self.emit(|pool| {
             warn!(
                 target: REJECTION,
@@ -157,7 +153,7 @@ impl Events {
                 waiting_for_room = rejected.waiting_for_room,
                 submitted = metrics.submitted(),
                 completed = metrics.completed(),
-                workers = ?metrics.workers().iter().map(WorkerSummary).collect::<Vec<_>>(),
+                running = %running.join("; "),
                 "pool is refusing tasks"
             );
         });
@@ -207,23 +203,5 @@ impl Throttle {
         let next = self.0.load(Relaxed);
         let after = now.plus(interval).0;
         next <= now.0 && (self.0.compare_exchange(next, after, Relaxed, Relaxed)).is_ok()
-    }
-}
-
-/// A worker's entry in the report. Names are quoted, so they cannot forge a line of the log.
-struct WorkerSummary<'a>(&'a WorkerInfo);
-
-impl fmt::Debug for WorkerSummary<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} ", self.0.name())?;
-        let Some(task) = self.0.current_task() else {
-            return f.write_str("is idle");
-        };
-        write!(f, "has run task {} ", task.id())?;
-        if let Some(name) = task.name() {
-            write!(f, "{name:?} ")?;
-        }
-        let run_time = task.run_time().unwrap_or_default();
-        write!(f, "from {} for {run_time:?}", task.location())
     }
 }

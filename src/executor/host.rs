@@ -9,7 +9,9 @@ use tokio::runtime::Handle;
 use super::worker::role;
 use super::{Executor, runtime};
 use crate::error::{AbortReason, JoinErrorKind};
+use crate::metrics::WaitingFor;
 use crate::raw_task::{CancelOutcome, Flag, Header, TaskHost, TaskKind, TaskRef, Watch};
+use crate::util::TaskId;
 
 impl Executor {
     /// Logs that work which no one awaits has ended without running.
@@ -70,11 +72,26 @@ impl TaskHost for Executor {
     }
 
     fn on_pending(&self, task: &Header, watch: &mut Watch, cx: &mut Context<'_>) -> Poll<()> {
-        self.spinner.watch_task(task, watch, cx)
+        // A task may await another inside `block_on`.
+        let is_join = role::begin_wait(|| task.as_awaited());
+        let poll = self.spinner.watch_task(task, watch, cx);
+        watch.is_join |= is_join;
+        poll
     }
 
-    fn on_ready(&self, watch: &mut Watch) {
+    fn on_ready(&self, task: TaskId, watch: &mut Watch) {
+        if watch.is_join {
+            self.end_join(task);
+        }
         self.spinner.end_task_watch(watch);
         self.wake_batch.help();
+    }
+
+    fn begin_join(&self, task: &Header) {
+        role::begin_wait(|| task.as_awaited());
+    }
+
+    fn end_join(&self, task: TaskId) {
+        role::end_wait(|wait| matches!(wait, WaitingFor::Task { id, .. } if *id == task));
     }
 }

@@ -4,6 +4,7 @@
 mod abort;
 mod autosize;
 mod backend;
+mod dump;
 mod events;
 mod exit;
 mod hooks;
@@ -44,7 +45,7 @@ pub use self::shutdown::ShutdownReport;
 pub(crate) use self::submit::SubmitResult;
 pub(crate) use self::threads::priority;
 pub(crate) use self::timer::Sleep;
-pub(crate) use self::worker::role::{current_token, own_pool};
+pub(crate) use self::worker::role::{WaitGuard, current_token, own_pool};
 pub(crate) use self::worker::{Backoff, Spinner};
 pub(crate) use crate::scheduler::{
     External, Milestone, OnFull, PermitRequest, RejectedTask, UserCode, When,

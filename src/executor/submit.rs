@@ -203,7 +203,9 @@ impl Executor {
         if let Some(interval) = self.config.report_interval
             && self.events.reports.claim(self.clock.now(), interval)
         {
-            self.events.rejection_report(rejected, &self.metrics());
+            let running = self.registry.running_tasks(self.clock.now());
+            self.events
+                .rejection_report(rejected, &self.metrics(), &running);
         }
         let hooks = &self.hooks.on_reject;
         unwind::call_each("an on_reject hook", hooks, |hook| hook(rejected));

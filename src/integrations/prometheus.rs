@@ -15,7 +15,7 @@ use crate::config::State;
 use crate::error::{ConfigError, JoinErrorKind};
 use crate::executor::Executor;
 use crate::metrics::{Histogram, Metrics};
-use crate::pool::Pool;
+use crate::pool::{Pool, all_executors};
 use crate::util::sync::Mutex;
 
 /// Reads the [`Metrics`] of some pools at each scrape, and labels them with `pool="<name>"`.
@@ -44,11 +44,16 @@ use crate::util::sync::Mutex;
 #[derive(Clone, Default)]
 pub struct PoolCollector {
     pools: Arc<Mutex<PoolList>>,
+    exports_all: bool,
 }
 
 impl fmt::Debug for PoolCollector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = Vec::from_iter(self.exported().map(|pool| Arc::clone(&pool.name)));
+        let names = Vec::from_iter(
+            self.exported()
+                .into_iter()
+                .map(|(_, pool)| Arc::clone(&pool.name)),
+        );
         f.debug_struct("PoolCollector")
             .field("pools", &names)
             .finish()
@@ -94,12 +99,41 @@ impl PoolCollector {
         Self::default()
     }
 
-    /// Adds a pool. It takes the place of any pool of the same name that is shut down.
+    /// A collector of [all the process's pools](Pool::all), also those that are built later.
+    ///
+    /// Several pools may have one name, as the `task::pool()` of each runtime does. So each series also
+    /// has the label `pool_id`, a small number that no other pool has for as long as this one lives.
+    ///
+    /// ```
+    /// use coremax::{Pool, prometheus::PoolCollector};
+    /// use prometheus_client::{encoding::text::encode, registry::Registry};
+    ///
+    /// let mut registry = Registry::default();
+    /// registry.register_collector(Box::new(PoolCollector::all()));
+    /// let pool = Pool::builder().name("db").max_threads(4).build()?;
+    ///
+    /// let mut page = String::new();
+    /// encode(&mut page, &registry)?;
+    /// assert!(page.contains("coremax_max_threads{pool=\"db\",pool_id="));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn all() -> Self {
+        PoolCollector {
+            exports_all: true,
+            ..Self::default()
+        }
+    }
+
+    /// Adds a pool. It takes the place of any pool of the same name that is shut down. A collector of
+    /// [`all`](Self::all) has it already.
     ///
     /// # Errors
     ///
     /// If a running pool of the same name has been added, since their series would clash.
     pub fn add(&self, pool: &Pool) -> Result<(), ConfigError> {
+        if self.exports_all {
+            return Ok(());
+        }
         let executor = pool.executor();
         // This may become the last reference to its pool, whose hooks have destructors of the
         // user's. So it is declared first, and dropped after the unlock.
@@ -116,14 +150,19 @@ impl PoolCollector {
         Ok(())
     }
 
-    /// The pools, but for those that have been dropped and have terminated.
-    fn exported(&self) -> impl Iterator<Item = Arc<Executor>> {
+    /// The pools, each with its `pool_id` if it has that label.
+    fn exported(&self) -> Vec<(Option<String>, Arc<Executor>)> {
+        if self.exports_all {
+            let with_id = |(id, pool): (usize, _)| (Some(id.to_string()), pool);
+            return all_executors().into_iter().map(with_id).collect();
+        }
         let pools = Vec::from_iter(self.pools.lock().by_name.values().cloned());
-        pools.into_iter().filter_map(|pool| {
+        let unless_gone = |pool: RegisteredPool| {
             let is_dropped = pool.clones.strong_count() == 0;
             let executor = pool.executor.upgrade()?;
-            (!is_dropped || executor.state() != State::Terminated).then_some(executor)
-        })
+            (!is_dropped || executor.state() != State::Terminated).then_some((None, executor))
+        };
+        pools.into_iter().filter_map(unless_gone).collect()
     }
 }
 
@@ -180,8 +219,13 @@ const BOUNDS_NANOS: std::ops::RangeInclusive<u128> = 1 << 12..=1 << 36;
 
 impl Collector for PoolCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let read = |pool: Arc<Executor>| (Arc::clone(&pool.name), pool.metrics());
-        let pools: Vec<(Arc<str>, Metrics)> = self.exported().map(read).collect();
+        let exported = self.exported();
+        let mut pools = Vec::new();
+        for (id, pool) in &exported {
+            let mut labels = vec![("pool", &*pool.name)];
+            labels.extend(id.as_deref().map(|id| ("pool_id", id)));
+            pools.push((labels, pool.metrics()));
+        }
 
         for (name, help, source) in FAMILIES {
             // The encoder appends the unit itself.
@@ -193,8 +237,8 @@ impl Collector for PoolCollector {
                 _ => MetricType::Counter,
             };
             let mut family = encoder.encode_descriptor(&name, help, unit, kind)?;
-            for (pool, metrics) in &pools {
-                source.encode(&mut family, ("pool", pool), metrics)?;
+            for (labels, metrics) in &pools {
+                source.encode(&mut family, labels, metrics)?;
             }
         }
         Ok(())
@@ -205,9 +249,9 @@ type Label<'a> = (&'a str, &'a str);
 
 impl Source {
     /// The encoder escapes the labels' values.
-    fn encode(self, out: &mut MetricEncoder, pool: Label, metrics: &Metrics) -> fmt::Result {
+    fn encode(self, out: &mut MetricEncoder, pool: &[Label], metrics: &Metrics) -> fmt::Result {
         let mut put = |labels: &[Label], value: &dyn EncodeMetric| {
-            value.encode(out.encode_family(&[&[pool], labels].concat())?)
+            value.encode(out.encode_family(&[pool, labels].concat())?)
         };
         let count = ConstCounter::<u64>::new;
         let seconds = |time: Duration| ConstCounter::new(time.as_secs_f64());
@@ -231,7 +275,7 @@ impl Source {
             NamedBusyTime => {
                 names.try_for_each(|(name, of)| put(&[name], &seconds(of.busy_time())))
             }
-            Times(read) => encode_histogram(out.encode_family(&[pool])?, read(metrics)),
+            Times(read) => encode_histogram(out.encode_family(&pool)?, read(metrics)),
         }
     }
 }

@@ -86,9 +86,11 @@ impl<F> BlockingService<F> {
     }
 
     fn unready(pool: &Pool, function: Arc<F>, location: &'static Location<'static>) -> Self {
+        let mut reserve = pool.reserve();
+        reserve.request.location = location;
         BlockingService {
             readiness: Readiness::Unknown,
-            reserve: pool.reserve(),
+            reserve,
             function,
             location,
         }

@@ -1,14 +1,18 @@
 //! What hooks and snapshots are told about a task and a worker.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::panic::Location;
 use std::time::Duration;
 
+use super::report::Quoted;
 use crate::config::Key;
 use crate::error::JoinErrorKind;
 use crate::util::TaskId;
 
-/// A task that has started, as seen by a hook or in a [`WorkerInfo`].
+/// A task that has started, as seen by a hook, in a [`WorkerInfo`] or in a [`Dump`](crate::Dump).
+///
+/// It is displayed as one line, in the words that the pool's own warnings use.
 ///
 /// ```
 /// # use coremax::{Pool};
@@ -23,6 +27,9 @@ pub struct TaskInfo {
     pub(crate) id: TaskId,
     pub(crate) name: Option<Cow<'static, str>>,
     pub(crate) location: &'static Location<'static>,
+    pub(crate) span: Option<&'static str>,
+    pub(crate) tenant: Option<Key>,
+    pub(crate) serial_key: Option<Key>,
     pub(crate) queue_wait: Duration,
     pub(crate) run_time: Option<Duration>,
     pub(crate) outcome: Option<Result<(), JoinErrorKind>>,
@@ -58,6 +65,47 @@ impl TaskInfo {
     /// The name given with [`TaskBuilder::name`](crate::TaskBuilder::name).
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()
+    }
+
+    /// The name of the `tracing` span that the task was submitted in.
+    pub fn span(&self) -> Option<&'static str> {
+        self.span
+    }
+
+    /// The task's [tenant](crate::TaskOptions::tenant).
+    pub fn tenant(&self) -> Option<&Key> {
+        self.tenant.as_ref()
+    }
+
+    /// The task's [serial key](crate::TaskOptions::serial).
+    pub fn serial_key(&self) -> Option<&Key> {
+        self.serial_key.as_ref()
+    }
+}
+
+impl fmt::Display for TaskInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "task {}", self.id)?;
+        if let Some(name) = &self.name {
+            write!(f, " {}", Quoted(name))?;
+        }
+        write!(f, " from {}", self.location)?;
+        if let Some(span) = self.span {
+            write!(f, ", span {}", Quoted(span))?;
+        }
+        if let Some(tenant) = &self.tenant {
+            write!(f, ", tenant {}", Quoted(tenant))?;
+        }
+        if let Some(key) = &self.serial_key {
+            write!(f, ", key {}", Quoted(key))?;
+        }
+        if let Some(run_time) = self.run_time {
+            write!(f, ", has run for {run_time:.1?}")?;
+        }
+        if let Some(Err(kind)) = self.outcome {
+            write!(f, ", {kind}")?;
+        }
+        Ok(())
     }
 }
 

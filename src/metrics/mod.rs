@@ -2,12 +2,15 @@
 
 mod by_name;
 mod counters;
+mod dump;
 mod histogram;
 mod info;
+mod report;
 
 pub use by_name::NameMetrics;
 pub(crate) use by_name::{HighWater, NameEntry, NameIndex, NameTable};
 pub(crate) use counters::{Counters, Outcomes};
+pub use dump::{Dump, RunningTask, WaitingFor, WaitingTasks};
 pub use histogram::Histogram;
 pub(crate) use histogram::{LogSum, duration_from_nanos};
 pub use info::{TaskInfo, TenantMetrics, WorkerInfo};

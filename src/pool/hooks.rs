@@ -1,4 +1,4 @@
-//! The builder's methods that take the user's code.
+//! The builder's methods that observe a pool: hooks, warnings and contexts.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use crate::error::Rejected;
 use crate::metrics::{TaskInfo, WorkerInfo};
 use crate::raw_task::Scope;
 
-/// # Hooks and context
+/// # Hooks, warnings and context
 impl Builder {
     /// Called when a task or a [`reserve`](crate::Pool::reserve) is refused for any reason, or a task meets
     /// a full pool's policy. It runs at most once per task, before the policy.
@@ -45,7 +45,7 @@ impl Builder {
     }
 
     /// Called once for a task that has run for `limit`, while it still runs. The pool also logs a
-    /// warning then, and another when the task ends. A pool without this hook watches nothing.
+    /// warning then, and another when the task ends.
     ///
     /// `f` runs on a helper thread, and [`WorkerInfo::current_task`] is the slow task.
     ///
@@ -70,8 +70,24 @@ impl Builder {
         self
     }
 
+    /// If tasks have waited this long and none has started, the pool logs one warning with its
+    /// [dump](crate::Pool::dump), and a line when it moves again. Default 5 seconds; `Duration::MAX` is
+    /// never. The default also holds for [`task::pool`](crate::task::pool).
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// // Each report takes minutes, so a wait of seconds is no news.
+    /// let reports = coremax::Pool::builder().max_threads(2).warn_when_stalled(Duration::from_secs(900));
+    /// # reports.build().unwrap();
+    /// ```
+    pub fn warn_when_stalled(mut self, after: Duration) -> Self {
+        self.parts.config.warn_when_stalled = after;
+        self
+    }
+
     /// On a refusal, at most once per `interval`, logs a warning with the pool's metrics and each
-    /// worker's task: its name, where it was submitted and for how long it has run.
+    /// running task, as a [dump](crate::Pool::dump) describes it.
     #[doc(alias = "AbortPolicyWithReport")]
     pub fn report_rejections(mut self, interval: Duration) -> Self {
         self.parts.config.report_interval = Some(interval);

@@ -6,6 +6,7 @@ mod presets;
 mod submit;
 mod task_builder;
 
+mod all;
 mod builder;
 mod hooks;
 mod permit;
@@ -20,16 +21,19 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+#[cfg(feature = "prometheus")]
+pub(crate) use self::all::all_executors;
 pub use self::builder::Builder;
 pub use self::permit::{Permit, Reserve};
 pub use self::run::Run;
 pub use self::shutdown::{ShutdownTimeout, Termination, TerminationTimeout};
 pub use self::task_builder::TaskBuilder;
 
+use self::all::Listing;
 use crate::config::{Settings, State};
 use crate::error::ConfigError;
 use crate::executor::{Executor, Milestone, MilestoneWait, UserCode};
-use crate::metrics::Metrics;
+use crate::metrics::{Dump, Metrics};
 use crate::raw_task::{PoolShard, TaskContext, TaskOptions};
 
 /// A pool of threads for blocking work. Clones are cheap and share the pool.
@@ -61,9 +65,14 @@ pub struct Pool {
 
 impl fmt::Debug for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let gauges = self.executor().gauges();
         f.debug_struct("Pool")
             .field("name", &self.name())
             .field("state", &self.state())
+            .field("threads", &gauges.threads)
+            .field("max_threads", &gauges.max_threads)
+            .field("queued", &gauges.queued)
+            .field("waiting_for_room", &gauges.waiting_for_room)
             .finish_non_exhaustive()
     }
 }
@@ -76,6 +85,7 @@ impl RefUnwindSafe for Pool {}
 pub(crate) struct PoolInner {
     executor: Arc<Executor>,
     shards: Box<[Arc<PoolShard>]>,
+    _listing: Listing,
 }
 
 impl Drop for PoolInner {
@@ -240,9 +250,26 @@ impl Pool {
         self.executor().metrics()
     }
 
+    /// What runs and what waits, like a thread dump in Java.
+    ///
+    /// It holds the pool's lock for no longer with a million tasks than with a thousand, because it
+    /// reads the queue in short steps. So it may miss a task that moves meanwhile.
+    ///
+    /// ```
+    /// let pool = coremax::Pool::fixed(2);
+    /// println!("{}", pool.dump());
+    /// ```
+    #[doc(alias = "jstack")]
+    pub fn dump(&self) -> Dump {
+        self.executor().dump()
+    }
+
     pub(crate) fn new(executor: Arc<Executor>) -> Pool {
-        let shards = executor.shards();
-        Pool::from_inner(Arc::new(PoolInner { executor, shards }))
+        Pool::from_inner(Arc::new_cyclic(|clones| PoolInner {
+            _listing: Listing::new(clones, &executor),
+            shards: executor.shards(),
+            executor,
+        }))
     }
 
     pub(crate) fn from_inner(inner: Arc<PoolInner>) -> Pool {

@@ -29,6 +29,7 @@ impl Pool {
     /// # Cancel safety
     ///
     /// Dropping the future loses only its place in the line. Room that it was given passes on.
+    #[track_caller]
     pub fn reserve(&self) -> Reserve {
         let pool = self.clone();
         let request = PermitRequest::new(self.options.clone());

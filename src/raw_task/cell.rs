@@ -12,9 +12,10 @@ use super::join::{Cancel, Guarded, JoinState, Joinable, StopSignal, Wakers};
 use super::raw::{CancelOutcome, Cleanup, RawTask, RunEnv, RunRecord, TaskRef};
 use super::state::{Flag, Output, Stage};
 use super::token::{CancelCallback, CancelToken};
+use super::trace::SpanMetadata;
 use super::work::{Boxed, Task};
 use crate::error::{AbortReason, JoinError, JoinErrorKind};
-use crate::metrics::Counters;
+use crate::metrics::{Counters, TaskInfo};
 use crate::util::{Hold, Seq, TaskId, Timestamp, unwind};
 
 /// A larger closure gets an allocation of its own. An unoptimised build copies a value in each of the
@@ -80,10 +81,16 @@ impl<T: Task> TaskCell<T> {
     }
 
     /// Calls the hooks and the closure. Returns when the closure began and ended.
-    fn call(&self, task: T, token: &CancelToken, env: &RunEnv<'_>) -> (Timestamp, Timestamp) {
+    fn call(
+        &self,
+        task: T,
+        span: SpanMetadata,
+        token: &CancelToken,
+        env: &RunEnv<'_>,
+    ) -> (Timestamp, Timestamp) {
         let mut began = env.now;
         if !env.before.is_empty() {
-            let info = self.header.info();
+            let info = self.header.info(span);
             unwind::call_each("a before_task hook", env.before, |hook| hook(&info));
             began = env.clock.now();
         }
@@ -91,7 +98,7 @@ impl<T: Task> TaskCell<T> {
         let ended = env.clock.now();
         let outcome = self.set_outcome(output, env.counters);
         if !env.after.is_empty() {
-            let mut info = self.header.info();
+            let mut info = self.header.info(span);
             info.run_time = Some(ended.since(began));
             info.outcome = Some(outcome);
             unwind::call_each("an after_task hook", env.after, |hook| hook(&info));
@@ -151,6 +158,10 @@ impl<T: Task> RawTask for TaskCell<T> {
         &self.header
     }
 
+    fn info(&self) -> TaskInfo {
+        self.header.info(self.join.lock().state.span())
+    }
+
     fn prepare(&self, captured: TaskContext, exit: Option<Hold>, ready_at: Timestamp) {
         self.header.set_ready(ready_at);
         let Guarded { state, wakers } = &mut *self.join.lock();
@@ -164,17 +175,19 @@ impl<T: Task> RawTask for TaskCell<T> {
 
     fn run(&self, token: &CancelToken, env: &RunEnv<'_>) -> Option<RunRecord> {
         let (task, mut context) = self.start(env)?;
+        let span = context.span_metadata();
         let paused_clock = context.take_paused_clock();
         let host = &self.header.shard.host;
         if let Some(fallback) = context.runtime().and_then(|own| host.fallback_runtime(own)) {
             context.set_runtime(fallback);
         }
-        let (began, ended_at) = context.run(env.nesting, || self.call(task, token, env));
+        let (began, ended_at) = context.run(env.nesting, || self.call(task, span, token, env));
         Some(RunRecord {
             queue_wait_nanos: self.header.started_at().nanos_since(self.header.ready_at()),
             run_nanos: ended_at.nanos_since(began),
             ended_at,
             paused_clock,
+            span,
         })
     }
 
@@ -206,7 +219,7 @@ impl<T: Task> RawTask for TaskCell<T> {
                 cleanup.has_user_code = mem::needs_drop::<T>() || !context.is_trivial_to_drop();
                 cleanup.captures = Some((Box::new(task), context));
             }
-            Some(Stage::Running(callbacks)) => {
+            Some(Stage::Running(callbacks, _)) => {
                 cleanup.outcome = CancelOutcome::WhileRunning;
                 for callback in callbacks.into_iter().flat_map(|mut list| list.drain()) {
                     if callback.only_wakes {
@@ -253,13 +266,15 @@ impl<T: Task> RawTask for TaskCell<T> {
 
     fn add_callback(&self, callback: &Arc<CancelCallback>) -> Option<Seq> {
         match &mut self.join.lock().state {
-            Stage::Running(list) => Some(list.get_or_insert_default().push(Arc::clone(callback))),
+            Stage::Running(list, _) => {
+                Some(list.get_or_insert_default().push(Arc::clone(callback)))
+            }
             _ => None,
         }
     }
 
     fn remove_callback(&self, seq: Seq) {
-        if let Stage::Running(Some(list)) = &mut self.join.lock().state {
+        if let Stage::Running(Some(list), _) = &mut self.join.lock().state {
             list.remove(seq);
         }
     }
@@ -303,7 +318,7 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
         if !self.is_finished() && self.join.poll(cx, |_| self.is_finished()).is_pending() {
             ready!(host.on_pending(&self.header, watch, cx));
         }
-        host.on_ready(watch);
+        host.on_ready(self.header.id, watch);
         Poll::Ready(())
     }
 
@@ -336,6 +351,7 @@ impl<T: Task> Joinable<T::Output> for TaskCell<T> {
         }
         if waker.is_some() {
             self.header.flags.set(Flag::Abandoned);
+            self.header.shard.host.end_join(self.header.id);
         }
         self.drop_unwanted(unwanted);
     }

@@ -163,7 +163,14 @@ impl<T> JoinHandle<T> {
             self.cancel_with(&AbortReason::JoinedByOwnKey);
         }
         if !self.is_finished() {
-            sync::block_on(|cx| self.task.poll_finished(cx), || self.run_inline());
+            let mut _join = None;
+            let before_wait = || {
+                _join = None;
+                let ask_again = self.run_inline();
+                _join = self.begin_join();
+                ask_again
+            };
+            sync::block_on(|cx| self.task.poll_finished(cx), before_wait);
         }
         self.task.take_outcome()
     }
@@ -186,11 +193,21 @@ impl<T> JoinHandle<T> {
     ///
     /// The outer error is the handle. The inner one is as for `blocking_join`.
     pub fn blocking_join_timeout(self, timeout: Duration) -> Result<Result<T, JoinError>, Self> {
+        let _join = self.begin_join();
         if sync::block_for(timeout, |cx| self.task.poll_finished(cx)) {
             Ok(self.task.take_outcome())
         } else {
             Err(self)
         }
+    }
+
+    fn begin_join(&self) -> Option<JoinGuard> {
+        if self.is_finished() {
+            return None;
+        }
+        let task = self.current_task()?;
+        task.header().shard.host.begin_join(task.header());
+        Some(JoinGuard(task))
     }
 
     fn current_task(&self) -> Option<TaskRef> {
@@ -221,6 +238,16 @@ pub(crate) async fn wait_until_stopped(signals: impl IntoIterator<Item = StopSig
     for mut signal in signals {
         // Nothing is ever sent, so this returns when the sender is dropped.
         let _ = signal.changed().await;
+    }
+}
+
+/// While this lives, a dump shows this thread's task as waiting for the one in here.
+struct JoinGuard(TaskRef);
+
+impl Drop for JoinGuard {
+    fn drop(&mut self) {
+        let task = self.0.header();
+        task.shard.host.end_join(task.id);
     }
 }
 

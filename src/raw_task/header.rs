@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicU16, AtomicU64, Ordering::Relaxed};
 use super::host::PoolShard;
 use super::options::{JobListener, TaskOptions};
 use super::state::{Flag, Flags};
-use crate::metrics::{NameEntry, NameIndex, TaskInfo};
+use super::trace::SpanMetadata;
+use crate::metrics::{NameEntry, NameIndex, TaskInfo, WaitingFor};
 use crate::util::{AtomicTimestamp, PanicPayload, Seq, TaskId, Timestamp, unwind};
 
 /// How a task was submitted.
@@ -193,14 +194,26 @@ impl Header {
     }
 
     /// Describes a task that has started.
-    pub(crate) fn info(&self) -> TaskInfo {
+    pub(crate) fn info(&self, span: SpanMetadata) -> TaskInfo {
         TaskInfo {
             id: self.id,
             name: self.name().cloned(),
             location: self.location,
+            span: span.map(|span| span.name()),
+            tenant: self.options.tenant_key().cloned(),
+            serial_key: self.options.serial_key().cloned(),
             queue_wait: self.started_at().since(self.ready_at()),
             run_time: None,
             outcome: None,
+        }
+    }
+
+    /// Describes this task as what another waits for.
+    pub(crate) fn as_awaited(&self) -> WaitingFor {
+        WaitingFor::Task {
+            id: self.id,
+            pool: Arc::clone(&self.shard.pool_name),
+            location: self.location,
         }
     }
 

@@ -10,7 +10,7 @@ use super::header::Header;
 use super::raw::{CancelOutcome, TaskRef};
 use crate::error::{AbortReason, JoinErrorKind};
 use crate::metrics::{Counters, NameTable};
-use crate::util::Timestamp;
+use crate::util::{TaskId, Timestamp};
 
 /// What a task asks its pool to do.
 pub(crate) trait TaskHost: Send + Sync {
@@ -33,7 +33,12 @@ pub(crate) trait TaskHost: Send + Sync {
     fn on_pending(&self, task: &Header, watch: &mut Watch, cx: &mut Context<'_>) -> Poll<()>;
 
     /// Called by the poll of a handle that finds the outcome.
-    fn on_ready(&self, watch: &mut Watch);
+    fn on_ready(&self, task: TaskId, watch: &mut Watch);
+
+    /// If this thread is running a task of any pool, notes for its dump that it waits for `task`.
+    fn begin_join(&self, task: &Header);
+
+    fn end_join(&self, task: TaskId);
 
     /// Whether this thread is running a task that has the serial key that `task` is waiting for.
     fn holds_key_of(&self, task: &Header) -> bool;
@@ -50,6 +55,8 @@ pub(crate) struct Watch {
     pub(crate) since: Option<Timestamp>,
     /// How long each poll looks for the result before it lets the runtime go on.
     pub(crate) look: Duration,
+    /// Whether the future was polled by a task, which a dump now shows as waiting.
+    pub(crate) is_join: bool,
 }
 
 /// A task's reference to its pool. A pool has several, so that submitters on different threads

@@ -24,7 +24,7 @@ pub(crate) use join::{Cancel, JoinState, Joinable, StopSignal, Wakers};
 pub(crate) use options::JobListener;
 pub use options::TaskOptions;
 pub use raw::CancelOutcome;
-pub(crate) use raw::{Cleanup, FinishedTask, RunEnv, TaskHook, TaskRef};
+pub(crate) use raw::{Cleanup, FinishedTask, RunEnv, RunRecord, TaskHook, TaskRef};
 pub(crate) use state::Flag;
 pub use token::{CancelToken, Cancelled, OnCancel};
 pub use unstarted::Unstarted;

@@ -8,6 +8,7 @@ use super::context::{Nesting, TaskContext};
 use super::header::Header;
 use super::join::{Cancel, Wakers};
 use super::token::{CancelCallback, CancelToken};
+use super::trace::SpanMetadata;
 use super::work::Boxed;
 use crate::error::AbortReason;
 use crate::metrics::{Counters, TaskInfo};
@@ -51,6 +52,9 @@ pub(crate) type TaskRef = Arc<dyn RawTask>;
 /// Between the two, the pool frees the task's worker or queue slot.
 pub(crate) trait RawTask: Cancel {
     fn header(&self) -> &Header;
+
+    /// Describes a task that is running.
+    fn info(&self) -> TaskInfo;
 
     /// Gives the task its submitter's context, and counts it as submitted. It keeps `exit` until it
     /// has an outcome.
@@ -100,6 +104,7 @@ pub(crate) struct RunRecord {
     pub(crate) run_nanos: u64,
     pub(crate) ended_at: Timestamp,
     pub(crate) paused_clock: Option<Hold>,
+    pub(crate) span: SpanMetadata,
 }
 
 /// A task whose turn to run is over, and whose outcome is still to be published.

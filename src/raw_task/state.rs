@@ -18,6 +18,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::context::TaskContext;
 use super::token::CancelCallback;
+use super::trace::SpanMetadata;
 use super::work::Task;
 use crate::error::AbortReason;
 use crate::util::sync::AtomicU16;
@@ -86,10 +87,11 @@ pub(super) type Output<T> = Result<<T as Task>::Output, PanicPayload>;
 
 pub(super) enum Stage<T: Task> {
     Unstarted(T, TaskContext),
-    Running(Callbacks),
+    /// The worker has the context by now, so what a dump needs of the span is kept here.
+    Running(Callbacks, SpanMetadata),
     Finished(Output<T>),
     Consumed,
-    Aborted(AbortReason),
+    Aborted(AbortReason, SpanMetadata),
 }
 
 impl<T: Task> Stage<T> {
@@ -98,7 +100,7 @@ impl<T: Task> Stage<T> {
     }
 
     pub(super) fn start(&mut self) -> Option<(T, TaskContext)> {
-        match self.replace_if(self.is_unstarted(), Stage::Running(None))? {
+        match self.replace_if(self.is_unstarted(), Stage::Running(None, self.span()))? {
             Stage::Unstarted(task, context) => Some((task, context)),
             _ => None,
         }
@@ -106,7 +108,7 @@ impl<T: Task> Stage<T> {
 
     /// Stores the output and returns the unused callbacks. After an abort it returns the output.
     pub(super) fn finish(&mut self, output: Output<T>) -> Result<Callbacks, Output<T>> {
-        let Stage::Running(callbacks) = self else {
+        let Stage::Running(callbacks, _) = self else {
             return Err(output);
         };
         let callbacks = callbacks.take();
@@ -124,14 +126,22 @@ impl<T: Task> Stage<T> {
     /// Returns the stage that the task was in, unless it had an outcome already.
     #[must_use]
     pub(super) fn abort(&mut self, reason: AbortReason) -> Option<Stage<T>> {
-        let has_no_outcome = matches!(self, Stage::Unstarted(..) | Stage::Running(_));
-        self.replace_if(has_no_outcome, Stage::Aborted(reason))
+        let has_no_outcome = matches!(self, Stage::Unstarted(..) | Stage::Running(..));
+        self.replace_if(has_no_outcome, Stage::Aborted(reason, self.span()))
     }
 
     pub(super) fn abort_reason(&self) -> Option<&AbortReason> {
         match self {
-            Stage::Aborted(reason) => Some(reason),
+            Stage::Aborted(reason, _) => Some(reason),
             _ => None,
+        }
+    }
+
+    pub(super) fn span(&self) -> SpanMetadata {
+        match self {
+            Stage::Unstarted(_, context) => context.span_metadata(),
+            Stage::Running(_, span) | Stage::Aborted(_, span) => *span,
+            Stage::Finished(_) | Stage::Consumed => None,
         }
     }
 

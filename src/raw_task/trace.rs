@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use tracing::dispatcher::{self, DefaultGuard};
 use tracing::subscriber::NoSubscriber;
-use tracing::{Dispatch, span};
+use tracing::{Dispatch, Metadata, span};
 
 use super::context::{Nesting, TaskContext};
 use crate::util::dispatch::{self, Current};
@@ -22,9 +22,13 @@ thread_local! {
     static INHERITED: RefCell<Option<TaskSpan>> = RefCell::new(None);
 }
 
+/// Describes a task's span, if it has one.
+pub(crate) type SpanMetadata = Option<&'static Metadata<'static>>;
+
 #[derive(Clone)]
 pub(super) struct TaskSpan {
     id: span::Id,
+    metadata: &'static Metadata<'static>,
     /// How many tasks have added to the span's ancestry.
     generation: u8,
 }
@@ -47,14 +51,15 @@ impl TaskContext {
         dispatch.try_close(span.id);
     }
 
+    pub(super) fn span_metadata(&self) -> SpanMetadata {
+        Some(self.span.as_ref()?.metadata)
+    }
+
     /// Takes another reference to the span.
     pub(super) fn reopen_span(&self) -> Option<TaskSpan> {
         let span = self.span.as_ref()?;
         let id = self.dispatch()?.clone_span(&span.id);
-        Some(TaskSpan {
-            id,
-            generation: span.generation,
-        })
+        Some(TaskSpan { id, ..*span })
     }
 
     /// `None` if the submitter had the global dispatcher, or none.
@@ -103,6 +108,7 @@ impl Drop for TaskContext {
 pub(super) fn current_span(dispatch: &Dispatch) -> Option<TaskSpan> {
     let current = dispatch.current_span();
     let id = current.id()?;
+    let metadata = current.metadata()?;
     // A task that passes on the span that it was given makes the chain no longer.
     let generation = match INHERITED.with(|given| given.borrow().clone()) {
         Some(given) if given.id == *id => given.generation,
@@ -113,5 +119,9 @@ pub(super) fn current_span(dispatch: &Dispatch) -> Option<TaskSpan> {
         return None;
     }
     let id = dispatch.clone_span(id);
-    Some(TaskSpan { id, generation })
+    Some(TaskSpan {
+        id,
+        metadata,
+        generation,
+    })
 }

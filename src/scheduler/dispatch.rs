@@ -192,6 +192,7 @@ impl Scheduler {
         self.queue.set_time(now);
         self.queue.on_finish(task);
         self.retry_autosizing();
+        self.retry_stall_watch();
     }
 
     /// Counts one more idle worker if there are fewer than `target`. The caller must start it.

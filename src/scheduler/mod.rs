@@ -9,8 +9,10 @@ mod admission;
 mod autosize;
 mod dispatch;
 mod lifecycle;
+mod listing;
 mod queue;
 mod shutdown;
+mod stall_watch;
 mod timers;
 mod workers;
 
@@ -24,11 +26,14 @@ pub(crate) use self::admission::{AdmitResult, OnFull, PermitRequest, RejectedTas
 pub(crate) use self::autosize::Load;
 pub(crate) use self::dispatch::{AfterTask, WorkerCommand, WorkerEvent};
 pub(crate) use self::lifecycle::{External, Milestone};
+pub(crate) use self::listing::{Cursor, Waiting};
+pub(crate) use self::stall_watch::StallEvent;
 
 use self::admission::Waiter;
 use self::autosize::Autosizing;
 use self::lifecycle::Lifecycle;
 use self::queue::{RunQueue, Survey};
+use self::stall_watch::StallWatch;
 use self::timers::Timers;
 use self::workers::WorkerSet;
 use crate::config::{Config, Key, Limits, State, TenantLimits};
@@ -64,6 +69,7 @@ pub(crate) struct Scheduler {
     service_permits: usize,
     idle_permits: usize,
     autosizing: Autosizing,
+    stall_watch: StallWatch,
     times_full: u64,
     borrows_threads: bool,
     spawn_failures: u64,
@@ -95,6 +101,7 @@ impl Scheduler {
             service_permits: 0,
             idle_permits: 0,
             autosizing: Autosizing::Off,
+            stall_watch: StallWatch::new(config.warn_when_stalled),
             times_full: 0,
             borrows_threads,
             spawn_failures: 0,
@@ -122,6 +129,7 @@ impl Scheduler {
             self.check_milestones();
         }
         self.start_autosizing_if_needed(false);
+        self.watch_for_stall_if_needed(runnable);
         if !self.actions.list.is_empty() {
             out.list.append(&mut self.actions.list);
         }

@@ -75,6 +75,7 @@ impl Scheduler {
         if self.autosizing != Autosizing::Off {
             self.autosizing = Autosizing::Failed;
         }
+        self.stall_watch.on_timer_failure();
         while let Some(task) = self.scheduled.pop_due(Timestamp::NEVER) {
             self.actions.abort(task, rejected.clone());
         }

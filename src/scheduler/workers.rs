@@ -61,6 +61,10 @@ impl WorkerSet {
         self.threads - self.idle
     }
 
+    pub(super) fn idle(&self) -> usize {
+        self.idle
+    }
+
     pub(super) fn parked(&self) -> usize {
         self.parked.len()
     }

@@ -12,6 +12,8 @@ mod properties;
 #[cfg(not(coremax_model))]
 mod reference;
 #[cfg(not(coremax_model))]
+mod stalls;
+#[cfg(not(coremax_model))]
 #[path = "../../tests/support/mod.rs"]
 #[allow(unreachable_pub, reason = "it is shared with the integration tests")]
 pub(crate) mod support;

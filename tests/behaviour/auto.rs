@@ -193,7 +193,11 @@ fn an_idle_pool_has_no_timer_thread_and_can_grow_again() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_pool_with_no_room_to_grow_runs_no_controller() {
-    let pool = auto(1, 2).name("pinned").build().unwrap();
+    let pool = auto(1, 2)
+        .name("pinned")
+        .warn_when_stalled(std::time::Duration::MAX)
+        .build()
+        .unwrap();
     let gate = occupy(&pool, 1);
     (0..2).for_each(|_| pool.execute(gate.wait()).unwrap());
     wait_until(|| has_thread("pinned-timer"));

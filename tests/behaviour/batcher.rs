@@ -89,7 +89,10 @@ fn a_batch_takes_what_has_piled_up_in_order() {
 #[test]
 fn a_lone_caller_waits_for_no_timer() {
     let (builder, probe) = (
-        Pool::builder().name("lone").max_threads(1),
+        Pool::builder()
+            .name("lone")
+            .max_threads(1)
+            .warn_when_stalled(std::time::Duration::MAX),
         Probe::default(),
     );
     let batcher = probe.on(&builder.build().unwrap()).build().unwrap();

@@ -13,7 +13,9 @@ mod chains;
 mod config;
 mod connections;
 mod context;
+mod deadlocks;
 mod drain;
+mod dump;
 mod enqueue;
 mod exit;
 #[cfg(feature = "rayon")]

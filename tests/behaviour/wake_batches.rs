@@ -97,6 +97,7 @@ async fn many_callers_of_short_tasks_all_finish_on_one_runtime_thread() {
 fn a_lightly_loaded_pool_wakes_from_its_worker_and_starts_no_timer() {
     let pool = Pool::builder()
         .name("light")
+        .warn_when_stalled(std::time::Duration::MAX)
         .core_threads(1)
         .build()
         .unwrap();

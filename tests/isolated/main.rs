@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod all_pools;
 mod dispatchers;
 mod exit;
 mod large_tasks;

@@ -1,4 +1,4 @@
-//! Asks Linux whether a thread is running or blocked.
+//! Asks Linux for a thread's name, and whether the thread is running or blocked.
 
 use std::fs;
 
@@ -13,6 +13,16 @@ impl SystemThread {
         #[cfg(any(target_os = "linux", target_os = "android"))]
         return Some(SystemThread(rustix::thread::gettid().as_raw_pid()));
         None
+    }
+
+    pub(crate) fn id(self) -> u32 {
+        self.0.unsigned_abs()
+    }
+
+    /// The name that `top` shows. `None` if the thread is gone.
+    pub(crate) fn name(self) -> Option<String> {
+        let line = fs::read(format!("/proc/self/task/{}/comm", self.0)).ok()?;
+        Some(String::from_utf8_lossy(line.strip_suffix(b"\n")?).into_owned())
     }
 
     /// Whether the thread is on a CPU or waiting for one. `None` if the thread is gone.

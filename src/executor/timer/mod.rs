@@ -112,6 +112,7 @@ impl Executor {
         if let Some(watchdog) = &self.watchdog {
             next = next.min(watchdog.tick(now, workers, &mut reports));
         }
+        next = next.min(self.watch_for_stall(now, &mut reports));
         self.defer(reports);
         next.min(self.start_helpers()).min(self.deadlines.next())
     }

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use crate::executor::events::Events;
 use crate::executor::threads::DeferredCall;
-use crate::executor::worker::WorkerRegistry;
-use crate::metrics::WorkerInfo;
-use crate::raw_task::Header;
+use crate::executor::worker::{WorkerRegistry, WorkerSlot};
+use crate::metrics::{TaskInfo, WorkerInfo};
+use crate::raw_task::{Header, RunRecord, TaskRef};
 use crate::util::sync::AtomicBool;
 use crate::util::{AtomicTimestamp, Timestamp, unwind};
 
@@ -65,9 +65,13 @@ impl Watchdog {
     }
 
     /// Logs the end of a task that was reported as slow.
-    pub(crate) fn after_task(&self, task: &Header, run_time: Duration) {
+    pub(crate) fn after_task(&self, task: &Header, record: &RunRecord) {
         if task.slow_reports.swap(ENDED, Relaxed) > 0 {
-            self.events.slow_task_ended(&task.info(), run_time);
+            let run_time = Some(Duration::from_nanos(record.run_nanos));
+            self.events.slow_task_ended(&TaskInfo {
+                run_time,
+                ..task.info(record.span)
+            });
         }
     }
 
@@ -97,7 +101,7 @@ impl Watchdog {
             next_look = next_look.min(self.hooks.get(passed).map_or(Timestamp::NEVER, slow_at));
             let due = passed.try_into().unwrap_or(ENDED);
             let told = header.slow_reports.fetch_max(due, Relaxed);
-            let report = |hook| self.report(hook, worker.describe(Some(task), now));
+            let report = |hook| self.report(hook, task, worker, now);
             calls.extend((told.into()..passed).map(report));
         }
         let next_look = next_look.max(now.plus(MIN_INTERVAL));
@@ -109,14 +113,22 @@ impl Watchdog {
         next_look
     }
 
-    fn report(&self, index: usize, worker: WorkerInfo) -> DeferredCall {
+    fn report(
+        &self,
+        index: usize,
+        task: &TaskRef,
+        slot: &WorkerSlot,
+        now: Timestamp,
+    ) -> DeferredCall {
         let (limit, hook) = self.hooks[index].clone();
+        let worker = slot.describe(Some(task), now);
         // Hooks that have the same limit share one warning.
         let should_warn = index == 0 || self.hooks[index - 1].0 != limit;
+        let running = should_warn.then(|| slot.describe_running(task, now));
         let events = Arc::clone(&self.events);
         DeferredCall::new(true, move || {
-            if should_warn && let Some(task) = worker.current_task() {
-                events.slow_task(worker.name(), task);
+            if let Some(running) = &running {
+                events.slow_task(running);
             }
             unwind::contain("an on_slow_task hook", || hook(&worker));
         })

@@ -2,7 +2,6 @@
 //! `next_task` again. Workers, inline joins and the rejection policies all do this.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::{WakeBatch, WorkerSlot};
 use crate::error::AbortReason;
@@ -120,8 +119,7 @@ impl Executor {
         let finished = FinishedTask::run(task, &env);
         self.clear_deadline(finished.task.header());
         if let Some((watchdog, record)) = watchdog.zip(finished.record.as_ref()) {
-            let run_time = Duration::from_nanos(record.run_nanos);
-            watchdog.after_task(finished.task.header(), run_time);
+            watchdog.after_task(finished.task.header(), record);
         }
         finished
     }

@@ -39,10 +39,11 @@ impl Executor {
 
     /// Runs a task that `CallerRuns` or `NewThread` has given to this thread.
     pub(crate) fn run_external(&self, task: TaskRef, nesting: Nesting) {
-        role::as_external(Arc::clone(&task), || {
+        let slot = &self.registry.external_slot;
+        role::as_external(Arc::clone(&task), slot, || {
             let id = task.header().id;
             let claim = |scheduler: &mut Scheduler| Some(scheduler.claim_external(task));
-            self.run_one(&self.registry.external_slot, nesting, id, claim);
+            self.run_one(slot, nesting, id, claim);
         });
     }
 

@@ -1,5 +1,6 @@
 //! The list of a pool's workers, and the totals of those that have exited.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use slab::Slab;
@@ -8,7 +9,7 @@ use super::WorkerSlot;
 use crate::config::Key;
 use crate::executor::threads::SystemThread;
 use crate::metrics::{
-    HighWater, LogSum, Metrics, NameMetrics, Outcomes, Timings, duration_from_nanos,
+    HighWater, LogSum, Metrics, NameMetrics, Outcomes, RunningTask, Timings, duration_from_nanos,
 };
 use crate::raw_task::TaskRef;
 use crate::util::sync::Mutex;
@@ -60,6 +61,27 @@ impl WorkerRegistry {
             tasks.extend(slot.state.lock().tasks.iter().map(with_slot));
         });
         tasks
+    }
+
+    /// Describes every running task, the oldest first.
+    pub(crate) fn running_tasks(&self, now: Timestamp) -> Vec<RunningTask> {
+        let mut tasks = self.external_slot.running_tasks(now);
+        for slot in self.slots() {
+            tasks.extend(slot.running_tasks(now));
+        }
+        tasks.sort_by_key(|running| Reverse(running.task.run_time));
+        tasks
+    }
+
+    /// How many tasks the workers have started so far.
+    pub(crate) fn starts(&self) -> u64 {
+        let state = self.state.lock();
+        let mut starts = state.exited_timings.run_time.count();
+        for (_, slot) in &state.slots {
+            let slot = slot.state.lock();
+            starts += slot.timings.run_time.count() + slot.tasks.len() as u64;
+        }
+        starts
     }
 
     /// The tenants of the tasks that wait for the worker of `slot`, through any chain of joins.

@@ -6,6 +6,8 @@ use std::sync::{Arc, Weak};
 
 use super::WorkerSlot;
 use crate::executor::Executor;
+use crate::executor::threads::SystemThread;
+use crate::metrics::WaitingFor;
 use crate::raw_task::{CancelToken, TaskHost, TaskRef};
 use crate::util::sync::thread_local;
 
@@ -19,7 +21,7 @@ pub(crate) struct Role {
     /// The pool that this thread is a worker of, and its slot there.
     worker: Option<(Weak<Executor>, Arc<WorkerSlot>)>,
     /// The tasks that this thread is running under `CallerRuns` or `NewThread`, outermost first.
-    external: Vec<TaskRef>,
+    external: Vec<(TaskRef, Arc<WorkerSlot>)>,
     /// Whether this worker must join its pool's other threads when it ends.
     pub(crate) must_reap: bool,
 }
@@ -35,8 +37,11 @@ pub(crate) fn set_worker(worker: Option<(&Executor, &Arc<WorkerSlot>)>) {
 }
 
 /// Calls `run`, during which this thread counts as running `task` outside its pool's workers.
-pub(crate) fn as_external(task: TaskRef, run: impl FnOnce()) {
-    with(|role| role.external.push(task));
+pub(crate) fn as_external(task: TaskRef, slot: &Arc<WorkerSlot>, run: impl FnOnce()) {
+    if let Some(thread) = SystemThread::current() {
+        slot.state.lock().note_mut(task.header().id).thread = Some(thread);
+    }
+    with(|role| role.external.push((task, Arc::clone(slot))));
     run();
     with(|role| role.external.pop());
 }
@@ -57,20 +62,74 @@ pub(crate) fn own_pool() -> Option<Weak<dyn TaskHost>> {
 
 /// The token of the innermost task that this thread is running, for any pool.
 pub(crate) fn current_token() -> Option<CancelToken> {
+    with_innermost(|task, _| CancelToken { task })
+}
+
+/// Calls `f` with the innermost task that this thread is running, for any pool, and with its slot.
+#[inline]
+fn with_innermost<R>(f: impl FnOnce(TaskRef, &WorkerSlot) -> R) -> Option<R> {
     with(|role| {
-        let on_worker =
-            (role.worker.as_ref()).and_then(|(_, slot)| slot.state.lock().tasks.last().cloned());
-        let external = role.external.last().cloned();
-        let tasks = on_worker.into_iter().chain(external);
-        let task = tasks.max_by_key(|task| task.header().started_at())?;
-        Some(CancelToken { task })
+        // Most callers are async threads, which pay only for this test.
+        if role.worker.is_none() && role.external.is_empty() {
+            return None;
+        }
+        role.innermost().map(|(task, slot)| f(task, slot))
     })?
+}
+
+impl Role {
+    fn innermost(&self) -> Option<(TaskRef, &WorkerSlot)> {
+        let on_worker = self.worker.as_ref().and_then(|(_, slot)| {
+            let task = slot.state.lock().tasks.last().cloned()?;
+            Some((task, &**slot))
+        });
+        let external = (self.external.last()).map(|(task, slot)| (Arc::clone(task), &**slot));
+        let tasks = on_worker.into_iter().chain(external);
+        tasks.max_by_key(|(task, _)| task.header().started_at())
+    }
+}
+
+/// Notes for a dump what this thread's task is waiting for. Returns whether there is such a task.
+#[inline]
+pub(crate) fn begin_wait(wait: impl FnOnce() -> WaitingFor) -> bool {
+    let note = |task: TaskRef, slot: &WorkerSlot| {
+        slot.state.lock().note_mut(task.header().id).waiting_for = Some(wait());
+    };
+    with_innermost(note).is_some()
+}
+
+/// Undoes `begin_wait`, unless the task has begun to wait for something else.
+pub(crate) fn end_wait(is_it: impl FnOnce(&WaitingFor) -> bool) {
+    with_innermost(|task, slot| {
+        let mut state = slot.state.lock();
+        let note = state.note_mut(task.header().id);
+        note.waiting_for.take_if(|wait| is_it(wait));
+    });
+}
+
+/// While this lives, a dump shows what this thread's task is waiting for.
+pub(crate) struct WaitGuard(());
+
+impl WaitGuard {
+    pub(crate) fn new(wait: WaitingFor) -> WaitGuard {
+        begin_wait(|| wait);
+        WaitGuard(())
+    }
+}
+
+impl Drop for WaitGuard {
+    fn drop(&mut self) {
+        end_wait(|_| true);
+    }
 }
 
 /// The tasks of `pool` that this thread is in the middle of.
 pub(crate) fn tasks_of(pool: &Executor) -> Vec<TaskRef> {
     let mut tasks = slot_in(pool).map_or_else(Vec::new, |slot| slot.state.lock().tasks.clone());
     let is_of_pool = |task: &&TaskRef| ptr::addr_eq(&*task.header().shard.host, pool);
-    with(|role| tasks.extend(role.external.iter().filter(is_of_pool).cloned()));
+    with(|role| {
+        let external = role.external.iter().map(|(task, _)| task);
+        tasks.extend(external.filter(is_of_pool).cloned());
+    });
     tasks
 }

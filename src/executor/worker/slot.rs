@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::config::Key;
 use crate::executor::threads::SystemThread;
-use crate::metrics::{Counters, Metrics, TaskInfo, Timings, WorkerInfo};
+use crate::metrics::{Counters, Metrics, RunningTask, TaskInfo, Timings, WaitingFor, WorkerInfo};
 use crate::raw_task::{FinishedTask, TaskRef, Unstarted};
 use crate::util::sync::Mutex;
 use crate::util::{TaskId, Timestamp};
@@ -35,9 +35,33 @@ pub(crate) struct SlotState {
     /// The task that this worker last waited for in `blocking_join`.
     pub(crate) joined: Option<TaskId>,
     pub(super) timings: Timings,
+    /// Few tasks have one.
+    notes: Vec<TaskNote>,
+}
+
+/// What a dump says of a running task, beyond what the task itself knows.
+#[derive(Clone)]
+pub(super) struct TaskNote {
+    task: TaskId,
+    /// Set in the external slot, whose tasks run on any thread.
+    pub(super) thread: Option<SystemThread>,
+    pub(super) waiting_for: Option<WaitingFor>,
 }
 
 impl SlotState {
+    pub(super) fn note_mut(&mut self, task: TaskId) -> &mut TaskNote {
+        let known = self.notes.iter().rposition(|note| note.task == task);
+        let index = known.unwrap_or_else(|| {
+            self.notes.push(TaskNote {
+                task,
+                thread: None,
+                waiting_for: None,
+            });
+            self.notes.len() - 1
+        });
+        &mut self.notes[index]
+    }
+
     /// The tenants of the tasks that this worker is in the middle of.
     pub(crate) fn tenants(&self) -> impl Iterator<Item = Key> {
         let tenant = |task: &TaskRef| task.header().options().tenant_key().cloned();
@@ -49,6 +73,10 @@ impl SlotState {
         let is_it = |task: &TaskRef| Arc::ptr_eq(task, &finished.task);
         if let Some(index) = self.tasks.iter().rposition(is_it) {
             self.tasks.remove(index);
+        }
+        if !self.notes.is_empty() {
+            self.notes
+                .retain(|note| note.task != finished.task.header().id);
         }
         if let Some(record) = &finished.record {
             self.timings.queue_wait.record(record.queue_wait_nanos);
@@ -117,11 +145,7 @@ impl WorkerSlot {
 
     /// Describes this worker, with `task` as its current one.
     pub(crate) fn describe(&self, task: Option<&TaskRef>, now: Timestamp) -> WorkerInfo {
-        let current_task = task.map(|task| TaskInfo {
-            run_time: Some(now.since(task.header().started_at())),
-            outcome: task.abort_reason().map(|reason| Err(reason.kind())),
-            ..task.header().info()
-        });
+        let current_task = task.map(|task| info_so_far(task, now));
         WorkerInfo {
             name: self.name.clone(),
             completed: self.state.lock().timings.run_time.count(),
@@ -129,8 +153,43 @@ impl WorkerSlot {
         }
     }
 
+    /// Describes the tasks that are running here, outermost first.
+    pub(crate) fn running_tasks(&self, now: Timestamp) -> Vec<RunningTask> {
+        let mut tasks = self.state.lock().tasks.clone();
+        tasks.retain(|task| task.header().has_started());
+        let mut running = Vec::from_iter(tasks.iter().map(|task| self.describe_running(task, now)));
+        if !self.is_external() {
+            // A task cannot go on before the one that runs inside it has ended.
+            for (outer, inner) in running.iter_mut().zip(tasks.iter().skip(1)) {
+                outer.waiting_for = Some(inner.header().as_awaited());
+            }
+        }
+        running
+    }
+
+    pub(crate) fn describe_running(&self, task: &TaskRef, now: Timestamp) -> RunningTask {
+        let is_its = |note: &&TaskNote| note.task == task.header().id;
+        let note = self.state.lock().notes.iter().find(is_its).cloned();
+        let thread = self.thread.get().copied().or_else(|| note.as_ref()?.thread);
+        let shown_name = thread.and_then(SystemThread::name);
+        RunningTask {
+            thread_name: shown_name.unwrap_or_else(|| self.name.clone()),
+            thread_id: thread.map(SystemThread::id),
+            task: info_so_far(task, now),
+            waiting_for: note.and_then(|note| note.waiting_for),
+        }
+    }
+
     /// Whether this is the slot that tasks outside the workers share. It alone has no name.
     pub(crate) fn is_external(&self) -> bool {
         self.name.is_empty()
+    }
+}
+
+fn info_so_far(task: &TaskRef, now: Timestamp) -> TaskInfo {
+    TaskInfo {
+        run_time: Some(now.since(task.header().started_at())),
+        outcome: task.abort_reason().map(|reason| Err(reason.kind())),
+        ..task.info()
     }
 }

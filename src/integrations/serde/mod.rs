@@ -3,6 +3,7 @@
 //! It is not derived, because a derived error does not name its field in JSON, and a derived reader
 //! would also take a list.
 
+mod dump;
 mod format;
 
 use std::collections::HashSet;

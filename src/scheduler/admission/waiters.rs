@@ -3,6 +3,7 @@
 //! A waker that a step displaces goes back to the caller, who drops it after the unlock.
 
 use std::mem;
+use std::panic::Location;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -16,6 +17,7 @@ pub(crate) enum Waiter {
     /// A caller of `reserve`, who is given a permit and woken.
     Caller {
         waker: Waker,
+        location: &'static Location<'static>,
         options: TaskOptions,
         since: Timestamp,
     },
@@ -53,8 +55,8 @@ impl Waiter {
 }
 
 /// A caller's request for a permit.
-#[derive(Default)]
 pub(crate) struct PermitRequest {
+    pub(crate) location: &'static Location<'static>,
     /// The options of the task that will use it.
     pub(crate) options: TaskOptions,
     /// A draining pool still lets a caller wait if its task follows up on accepted work.
@@ -64,10 +66,13 @@ pub(crate) struct PermitRequest {
 }
 
 impl PermitRequest {
+    #[track_caller]
     pub(crate) fn new(options: TaskOptions) -> PermitRequest {
         PermitRequest {
+            location: Location::caller(),
             options,
-            ..PermitRequest::default()
+            is_follow_up: false,
+            waiting: None,
         }
     }
 }
@@ -178,6 +183,7 @@ impl Scheduler {
             None if self.may_wait(&request.options) => {
                 let caller = Waiter::Caller {
                     waker: Waker::noop().clone(),
+                    location: request.location,
                     options: request.options.clone(),
                     since: now,
                 };

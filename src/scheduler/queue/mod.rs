@@ -9,6 +9,7 @@ mod debts;
 mod fair;
 mod heap;
 mod key_table;
+mod listing;
 mod ordered;
 mod overload;
 mod room;
@@ -21,6 +22,7 @@ use std::mem;
 
 use self::fair::{NO_TENANT, TenantId, Tenants};
 use self::key_table::KeyTable;
+pub(crate) use self::listing::QueueCursor;
 use self::ordered::{SortKey, is_evictable};
 use self::serial::{FirstWaiter, SerialQueue};
 pub(crate) use self::survey::Survey;

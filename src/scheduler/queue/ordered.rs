@@ -18,7 +18,7 @@ pub(super) struct SortKey {
 }
 
 impl SortKey {
-    const FIRST: SortKey = SortKey::at(i32::MAX, Seq::NONE);
+    pub(super) const FIRST: SortKey = SortKey::at(i32::MAX, Seq::NONE);
     const LAST: SortKey = SortKey::at(i32::MIN, Seq::MAX);
 
     pub(super) fn new(options: &TaskOptions, seq: Seq) -> SortKey {
@@ -211,16 +211,19 @@ impl OrderedQueue {
     /// `spared` tasks stay, because idle workers are about to take them.
     pub(super) fn victim_for(&self, newcomer: &Header, spared: usize) -> Option<&TaskRef> {
         let submitted = &self.submitted;
-        let due = &self.due;
         let (lowest, _) = submitted.last_before(SortKey::LAST, is_evictable)?;
         if SortKey::of(newcomer).priority > lowest.priority {
             return None;
         }
-        let [all_submitted, all_due] = [submitted, due].map(|all| all.iter_from(SortKey::FIRST));
-        let (unspared, _) = merge(all_submitted, all_due).nth(spared)?;
+        let (unspared, _) = self.tasks_from(SortKey::FIRST).nth(spared)?;
         let start = unspared.max(SortKey::at(lowest.priority.0, Seq::NONE));
         let mut candidates = submitted.iter_from(start).map(|(_, task)| task);
         candidates.find(|task| is_evictable(task))
+    }
+
+    /// The tasks from `start` on, in order.
+    pub(super) fn tasks_from(&self, start: SortKey) -> impl Iterator<Item = (SortKey, &TaskRef)> {
+        merge(self.submitted.iter_from(start), self.due.iter_from(start))
     }
 
     /// Every task, in no order.

@@ -146,7 +146,7 @@ impl Checker {
             Step::Reserve(options) => {
                 let request = PermitRequest {
                     options,
-                    ..PermitRequest::default()
+                    ..PermitRequest::new(TaskOptions::new())
                 };
                 self.callers.extend(ask(sim, request));
             }

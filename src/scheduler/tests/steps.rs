@@ -4,7 +4,7 @@ use std::io;
 use std::task::Waker;
 use std::time::Duration;
 
-use crate::raw_task::{OnShutdown, TaskKind};
+use crate::raw_task::{OnShutdown, TaskKind, TaskOptions};
 use crate::scheduler::queue::Cap;
 use crate::scheduler::workers::MAX_SEARCHERS;
 use crate::scheduler::*;
@@ -41,7 +41,10 @@ fn test(core: usize, max: usize, slots: usize) -> Test {
         scheduler: Scheduler::new(
             "test".into(),
             limits,
-            &Config::new(crate::config::Cpus(2)),
+            &Config {
+                warn_when_stalled: Duration::MAX,
+                ..Config::new(crate::config::Cpus(2))
+            },
             false,
         ),
         out: Actions::default(),
@@ -191,7 +194,7 @@ fn i6_room_goes_to_the_waiters_in_order_and_stays_reserved() {
     t.start(&running);
     let reserved = t.step(|scheduler| {
         scheduler.reserve(
-            &mut PermitRequest::default(),
+            &mut PermitRequest::new(TaskOptions::new()),
             &mut Waker::noop().clone(),
             Timestamp::ZERO,
         )

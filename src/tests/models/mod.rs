@@ -58,7 +58,9 @@ fn check(builder: fn() -> Builder, cases: &[&str], model: fn(&Pool)) {
         );
     };
     let run = move |resize: bool| {
-        let pool = builder().manual_clock().build().unwrap();
+        // The stall watch would add the timer's thread to every model that has a backlog.
+        let builder = builder().warn_when_stalled(Duration::MAX);
+        let pool = builder.manual_clock().build().unwrap();
         let sizes = pool.metrics();
         let (core, max) = (sizes.core_threads(), sizes.max_threads());
         let resizer = resize.then(|| {

@@ -165,6 +165,7 @@ impl Spinner {
         Watch {
             since: Some(Clock::default().now()),
             look: policy::look(1),
+            is_join: false,
         }
     }
 
