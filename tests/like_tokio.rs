@@ -67,11 +67,73 @@ async fn the_runtimes_pool_can_be_bounded_and_shut_down() {
 }
 
 #[tokio::test]
-async fn warming_up_the_runtimes_pool_builds_one_value() {
-    let failing = coremax::WorkerLocal::<(), _>::new(|| Err("wrong password"), |_| true);
+async fn the_runtimes_pool_refuses_to_hold_connections() {
+    let db = coremax::WorkerLocal::<(), ()>::new(|| unreachable!(), |_| true);
     let pool = coremax::task::pool();
-    assert_eq!(failing.warm_up(&pool).await.unwrap(), Err("wrong password"));
-    assert_eq!(pool.metrics().largest_threads(), 1);
+    let errors = [
+        db.warm_up(&pool).await.unwrap_err(),
+        pool.lease(&db).await.unwrap_err(),
+        pool.try_lease(&db).await.unwrap_err(),
+    ];
+    for error in errors {
+        assert_eq!(error.kind(), coremax::JoinErrorKind::Rejected);
+        assert!(error.to_string().contains("Pool::fixed"), "{error}");
+    }
+}
+
+#[test]
+fn a_job_that_has_not_started_is_not_a_thread() {
+    for runtime in runtimes(|builder| builder.max_blocking_threads(4)) {
+        let (_entered, gate) = (runtime.enter(), Gate::default());
+        (0..2_000).for_each(|_| drop(coremax::task::spawn_blocking(gate.wait())));
+        gate.await_arrivals(4);
+        let pool = coremax::task::pool();
+        let metrics = pool.metrics();
+        assert_eq!((metrics.threads(), metrics.queued()), (4, 1_996));
+        assert!(metrics.longest_waiting() > Duration::ZERO);
+        gate.open();
+        until_eq(
+            || (pool.metrics().threads(), pool.metrics().succeeded()),
+            (0, 2_000),
+        );
+        until(|| pool.metrics().workers().is_empty());
+        assert_eq!(pool.metrics().largest_threads(), 4);
+    }
+}
+
+#[test]
+fn tasks_that_resubmit_themselves_do_not_hold_up_the_drop_for_ever() {
+    fn again(runs: Counter) {
+        runs.add();
+        coremax::task::spawn_blocking(move || again(runs));
+    }
+    for runtime in plain_runtimes() {
+        let (pool, runs) = (
+            runtime.block_on(async { coremax::task::pool() }),
+            Counter::default(),
+        );
+        pool.resize(0, 2).unwrap();
+        runtime.block_on(async { (0..8).for_each(|_| again(runs.clone())) });
+        until(|| runs.get() > 100);
+        let dropping = thread::spawn(move || drop(runtime));
+        until(|| dropping.is_finished());
+        finish(&pool);
+    }
+}
+
+#[test]
+fn a_task_whose_job_tokio_drops_at_shutdown_still_runs() {
+    // tokio's idle thread drops the jobs that it finds when it wakes up to a shutdown.
+    for _ in 0..100 {
+        for runtime in plain_runtimes() {
+            let done = Counter::default();
+            resolve(runtime.spawn_blocking(|| ())).unwrap();
+            let pool = runtime.block_on(async { coremax::task::pool() });
+            pool.enqueue(done.calls());
+            drop(runtime);
+            assert_eq!(done.get(), 1);
+        }
+    }
 }
 
 #[test]

@@ -201,6 +201,28 @@ fn an_idle_pool_with_a_far_timer_is_asleep() {
 }
 
 #[test]
+fn a_chain_of_inline_joins_does_the_same_work_at_any_depth() {
+    let bytes_per_link = |links: usize| {
+        let pool = Pool::fixed(1);
+        let inner = pool.clone();
+        let region = Region::new(ALLOCATOR);
+        let root = pool.submit(move || {
+            let link = |previous: coremax::JoinHandle<()>, n: usize| {
+                let link = inner.task(|| previous.blocking_join().unwrap());
+                link.tenant(n).serial(n).submit()
+            };
+            (0..links).fold(inner.submit(|| ()), link).blocking_join()
+        });
+        root.blocking_join().unwrap().unwrap();
+        finish(&pool);
+        region.change().bytes_allocated / links
+    };
+    let _turn = take_turn();
+    let (shallow, deep) = (bytes_per_link(1_000), bytes_per_link(10_000));
+    assert!(deep < 2 * shallow, "{shallow} and {deep} bytes");
+}
+
+#[test]
 fn ten_thousand_pools_leak_no_thread_and_no_memory() {
     let (_turn, region) = (take_turn(), Region::new(ALLOCATOR));
     for n in 0..10_000 {

@@ -128,12 +128,12 @@ fn a_wrong_value_names_its_field_and_what_that_accepts() {
         ("max_threads", &[r#""6 4""#, "[8]", "{}"], "a whole number"),
         (
             "keep_alive",
-            &["30", r#""30""#, r#""-5s""#, r#""5M""#, r#""1h 5 M""#],
+            &["30", r#""30""#, r#""-5s""#, r#""5M""#, r#""1H 5 M""#],
             r#""30s""#,
         ),
         ("queue", &["-1", r#""-64""#, r#""none""#], r#""unbounded""#),
-        ("order", &[r#""Adaptive""#, "1"], r#""adaptive""#),
-        ("growth", &[r#""threads-first""#], r#""threads_first""#),
+        ("order", &[r#""adapt""#, "1"], r#""adaptive""#),
+        ("growth", &[r#""threads""#], r#""threads_first""#),
         ("rejection", &[r#""wait""#, "{}"], r#"{ wait = "5s" }"#),
         ("thread_priority", &[r#""high""#, "10"], r#""low""#),
         ("spin", &[r#""no""#, "0"], "true or false"),
@@ -157,6 +157,44 @@ fn a_wrong_value_names_its_field_and_what_that_accepts() {
                 assert!(message.contains(&format!("`{field}`")), "{message}");
                 assert!(message.contains(accepts), "{message}");
             }
+        }
+    }
+}
+
+#[test]
+fn words_are_read_in_any_case_with_either_separator_and_with_spaces_around() {
+    let lines = [
+        ("order", r#""fifo""#, &["FIFO", " Fifo ", "Priority"][..]),
+        (
+            "growth",
+            r#""threads_first""#,
+            &["ThreadsFirst", "threads-first", "THREADS_FIRST"],
+        ),
+        (
+            "rejection",
+            r#""caller_runs""#,
+            &["CallerRuns", "caller-runs\t"],
+        ),
+        ("thread_priority", r#""low""#, &["Low"]),
+        ("spin", "true", &["True", "TRUE "]),
+        ("queue", "64", &[" 64", "64\r\n"]),
+        ("queue", r#""unbounded""#, &["Unbounded"]),
+        ("max_threads", "8", &[" 8 "]),
+        ("max_waiters", r#""unbounded""#, &[" UNBOUNDED"]),
+        ("keep_alive", r#""never""#, &["Never "]),
+        (
+            "keep_alive",
+            r#""90s""#,
+            &[" 90s ", "90S", "1 Min 30 Sec", "90000MS"],
+        ),
+    ];
+    for (field, clean, typed) in lines {
+        let expected: Settings = toml::from_str(&format!("{field} = {clean}")).unwrap();
+        for text in typed {
+            assert_eq!(
+                toml::from_str(&format!("{field} = {text:?}")),
+                Ok(expected.clone())
+            );
         }
     }
 }

@@ -17,7 +17,14 @@ tests:
       - { series: 'coremax_tasks_failed_total{pool="good",kind="cancelled"}', values: 0+50x20 }
       - { series: 'coremax_longest_running_seconds{pool="bad"}', values: 0+60x20 }
       - { series: 'coremax_longest_running_seconds{pool="good"}', values: 2x20 }
+      - { series: 'coremax_longest_waiting_seconds{pool="bad"}', values: 3x20 }
+      - { series: 'coremax_longest_waiting_seconds{pool="good"}', values: 0x18 3 3 }
     alert_rule_test:
+      - eval_time: 20m
+        alertname: PoolFallingBehind
+        exp_alerts:
+          - exp_labels: { pool: bad, severity: warning }
+            exp_annotations: { summary: "Tasks of pool bad are waiting for over a second." }
       - eval_time: 20m
         alertname: PoolSaturated
         exp_alerts:

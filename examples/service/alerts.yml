@@ -10,6 +10,15 @@ groups:
         annotations:
           summary: "Pool {{ $labels.pool }} is using over 90% of its threads' time."
 
+      # This is the one for `task::pool()`, which does not know tokio's thread limit.
+      - alert: PoolFallingBehind
+        expr: coremax_longest_waiting_seconds > 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Tasks of pool {{ $labels.pool }} are waiting for over a second."
+
       - alert: PoolRefusing
         expr: >
           sum without (kind) (rate(coremax_tasks_failed_total{kind=~"rejected|discarded|timed_out"}[5m]))

@@ -24,6 +24,9 @@ pub enum RejectReason {
     Shutdown,
     /// The operating system refused a thread, and no live worker could take the task.
     SpawnFailed,
+    /// The call was `lease` or `warm_up` on [`task::pool`](crate::task::pool), which has no threads of
+    /// its own to keep connections on.
+    NoOwnThreads,
 }
 
 impl fmt::Display for RejectReason {
@@ -32,6 +35,7 @@ impl fmt::Display for RejectReason {
             RejectReason::Full => "full",
             RejectReason::Shutdown => "shutdown",
             RejectReason::SpawnFailed => "spawn_failed",
+            RejectReason::NoOwnThreads => "no_own_threads",
         })
     }
 }
@@ -63,6 +67,10 @@ impl fmt::Display for Rejected {
             RejectReason::Full => "is full",
             RejectReason::Shutdown => "is shut down",
             RejectReason::SpawnFailed => "could not start a thread",
+            RejectReason::NoOwnThreads => {
+                "borrows tokio's threads, so it can neither bound nor close connections; \
+                 give those a pool of their own, such as Pool::fixed(8)"
+            }
         };
         write!(
             f,
@@ -101,7 +109,9 @@ impl Rejected {
     pub(crate) fn kind(&self) -> JoinErrorKind {
         match self.reason {
             RejectReason::Shutdown => JoinErrorKind::Shutdown,
-            RejectReason::Full | RejectReason::SpawnFailed => JoinErrorKind::Rejected,
+            RejectReason::Full | RejectReason::SpawnFailed | RejectReason::NoOwnThreads => {
+                JoinErrorKind::Rejected
+            }
         }
     }
 }

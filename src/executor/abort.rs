@@ -1,10 +1,12 @@
 //! The one way to end a task early: for a cancel, a timeout, a refusal or a shutdown.
 
-use super::Executor;
+use tokio::runtime::Handle;
+
 use super::threads::DeferredCall;
+use super::{Executor, runtime};
 use crate::error::AbortReason;
 use crate::raw_task::{CancelOutcome, Cleanup, Flag, TaskHost, TaskRef};
-use crate::scheduler::Actions;
+use crate::scheduler::{Actions, UserCode};
 
 impl Executor {
     /// Makes `reason` the task's outcome, unless it has one, and frees its deadline and its place.
@@ -42,6 +44,26 @@ impl Executor {
             self.report_lost(header, kind);
         }
         cleanup
+    }
+
+    /// Cancels a queued task of `task::pool()`. As with tokio, its closure is dropped on a thread that
+    /// may block, and the runtime waits for that.
+    pub(super) fn cancel_like_tokio(
+        &self,
+        task: TaskRef,
+        reason: AbortReason,
+        of: &Handle,
+    ) -> CancelOutcome {
+        let mut out = Actions::new(UserCode::OnHelpers);
+        let cleanup = self.abort_task(task, reason, &mut out);
+        let outcome = cleanup.outcome;
+        self.apply(&mut out);
+        if let Some(call) = self.clean_up(cleanup, &out) {
+            let current = Handle::try_current().ok();
+            let clock = current.as_ref().and_then(runtime::hold_paused_clock);
+            self.defer(vec![call.keeping((runtime::hold_exit(of), clock))]);
+        }
+        outcome
     }
 
     /// Reports the task if it was refused and runs its clean-up, or returns a call that does so.

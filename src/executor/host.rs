@@ -28,6 +28,14 @@ impl Executor {
 
 impl TaskHost for Executor {
     fn cancel(&self, task: TaskRef, reason: AbortReason) -> CancelOutcome {
+        let flags = &task.header().flags;
+        if let Some(runtime) = self.backend.runtime()
+            && task.header().is_waiting()
+            && flags.has(Flag::Submitted)
+            && !flags.has(Flag::Returned)
+        {
+            return self.cancel_like_tokio(task, reason, runtime);
+        }
         let cleanup = self.with_actions(|out| self.abort_task(task, reason, out));
         cleanup.outcome
     }
@@ -55,8 +63,7 @@ impl TaskHost for Executor {
 
     fn holds_key_of(&self, task: &Header) -> bool {
         let key = task.options().serial_key();
-        let has_key = |running: &TaskRef| running.header().options().serial_key() == key;
-        key.is_some() && !task.has_started() && role::tasks_of(self).iter().any(has_key)
+        !task.has_started() && key.is_some_and(|key| self.is_running_key(key))
     }
 
     fn run_inline(&self, task: &Header) -> Option<Duration> {

@@ -150,7 +150,7 @@ impl Executor {
             Arc::clone(&name),
             limits,
             &config,
-            backend.borrows_threads(),
+            backend.runtime().is_some(),
         );
         let events = Arc::new(Events::new(Arc::clone(&name)));
         let now = parts.clock.now();
@@ -196,7 +196,15 @@ impl Executor {
 
     /// Whether the workers run on another pool's threads.
     pub(crate) fn borrows_threads(&self) -> bool {
-        self.backend.borrows_threads()
+        self.backend.runtime().is_some()
+    }
+
+    /// Refuses a pool whose threads, and so the values on them, are beyond its control.
+    pub(crate) fn check_own_threads(&self) -> Result<(), Rejected> {
+        if self.borrows_threads() {
+            return Err(self.rejection(RejectReason::NoOwnThreads));
+        }
+        Ok(())
     }
 
     pub(crate) fn state(&self) -> State {

@@ -28,7 +28,8 @@ use crate::util::{Clock, Hold, Seq, Timestamp};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CancelOutcome {
-    /// The task will never run. Its slot and its captures have been freed.
+    /// The task will never run. Its slot and its captures have been freed, or on
+    /// [`task::pool`](crate::task::pool) are being freed by another thread.
     BeforeStart,
     /// Its token has been signalled. It keeps its worker until it returns.
     WhileRunning,

@@ -18,7 +18,8 @@ pub(crate) enum Action {
     Unpark(WakeToken),
     /// Have a parked worker work out its keep-alive again.
     Recheck(Unparker),
-    /// Start a worker that is already counted. Its first task, if any, has this number.
+    /// Start a worker that is already counted. Its first task, if any, has this number. For a job of
+    /// tokio's, that is the last task that came before it.
     StartWorker(Option<Seq>),
     Wake(Waker),
     /// End a task that will not run.

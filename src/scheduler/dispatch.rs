@@ -17,6 +17,8 @@ use crate::util::{Seq, Timestamp, mark};
 pub(crate) enum WorkerEvent {
     /// The worker has started. Its first task, if it was given one, has this number.
     Started(Option<Seq>),
+    /// The worker is a job that tokio has started. The last task from before it has this number.
+    JobStarted(Seq),
     /// The worker has finished a task.
     Finished(AfterTask),
     /// The worker has finished a task, and must give its thread back.
@@ -65,6 +67,14 @@ impl Scheduler {
                     return WorkerCommand::Run(task);
                 }
                 self.workers.start_search();
+            }
+            WorkerEvent::JobStarted(newest) => {
+                self.workers.dequeue_job();
+                self.workers.start_search();
+                if self.is_spare_job(newest) {
+                    self.workers.exit();
+                    return WorkerCommand::Exit;
+                }
             }
             WorkerEvent::Finished(then) => {
                 // A shortcut for a busy pool, which skips writing counts that end up unchanged.
@@ -138,12 +148,12 @@ impl Scheduler {
     }
 
     /// Gives `task` to a worker that has joined it, if it is stored here and may start. If another
-    /// task must have its serial key first, this gives that one. Each of the `waiting` tenants has a
+    /// task must have its serial key first, this gives that one. A tenant that `is_waiting` has a
     /// task that cannot go on before this one ends, and so lends that task's place under its cap.
     pub(crate) fn claim(
         &mut self,
         task: &Header,
-        waiting: &[Key],
+        is_waiting: impl Fn(&Key) -> bool,
         now: Timestamp,
     ) -> Option<TaskRef> {
         self.queue.set_time(now);
@@ -165,7 +175,7 @@ impl Scheduler {
             return Some(handoff);
         }
         let tenant = task.options().tenant_key();
-        let cap = if tenant.is_none_or(|tenant| waiting.contains(tenant)) {
+        let cap = if tenant.is_none_or(is_waiting) {
             Cap::Ignore
         } else {
             Cap::Enforce
@@ -212,7 +222,8 @@ impl Scheduler {
 
     pub(super) fn start_idle_worker(&mut self) {
         self.workers.add(None, &mut self.actions);
-        self.actions.push(Action::StartWorker(None));
+        let newest = self.workers.borrows_threads.then_some(self.last_seq);
+        self.actions.push(Action::StartWorker(newest));
     }
 
     /// Stops counting a worker whose thread did not start. Returns its first task, unless that can
@@ -224,7 +235,8 @@ impl Scheduler {
     ) -> Option<RejectedTask> {
         let handoff = first.and_then(|seq| self.workers.remove_handoff(seq));
         self.workers.undo_add();
-        if self.borrows_threads {
+        if self.workers.borrows_threads {
+            self.workers.dequeue_job();
             self.end_unserved_tasks();
             return None;
         }

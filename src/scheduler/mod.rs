@@ -8,6 +8,7 @@ mod action;
 mod admission;
 mod autosize;
 mod dispatch;
+mod jobs;
 mod lifecycle;
 mod listing;
 mod queue;
@@ -71,7 +72,8 @@ pub(crate) struct Scheduler {
     autosizing: Autosizing,
     stall_watch: StallWatch,
     times_full: u64,
-    borrows_threads: bool,
+    /// The live threads of tokio's on which a worker has run.
+    known_threads: usize,
     spawn_failures: u64,
     /// How many waiters a shutdown has refused.
     pub(crate) refused: usize,
@@ -90,7 +92,7 @@ impl Scheduler {
             last_seq: Seq::NONE,
             queue: RunQueue::new(config.order, config.tenant_defaults),
             has_work: false,
-            workers: WorkerSet::new(limits),
+            workers: WorkerSet::new(limits, borrows_threads),
             permits: 0,
             cleanups: 0,
             waiters: SeqQueue::default(),
@@ -103,7 +105,7 @@ impl Scheduler {
             autosizing: Autosizing::Off,
             stall_watch: StallWatch::new(config.warn_when_stalled),
             times_full: 0,
-            borrows_threads,
+            known_threads: 0,
             spawn_failures: 0,
             refused: 0,
             pool_name: name,
@@ -237,10 +239,10 @@ impl Scheduler {
         metrics.core_threads = self.limits().core;
         metrics.max_threads = self.limits().max;
         metrics.thread_limit = self.workers.limit();
-        metrics.threads = self.workers.len();
+        metrics.threads = self.workers.started();
         metrics.largest_threads = self.workers.largest();
         metrics.overflow_threads = self.lifecycle.overflow_threads();
-        metrics.queued = self.slots_taken();
+        metrics.queued = self.queued();
         metrics.waiting_for_room = self.waiters.len();
         metrics.scheduled = self.scheduled.len();
         metrics.spawn_failures = self.spawn_failures;
@@ -248,18 +250,23 @@ impl Scheduler {
 
     /// Reads some of the `rest` tenants and keys that earlier surveys have left.
     pub(crate) fn survey(&self, rest: usize) -> Survey {
-        self.queue.survey(rest, self.unserved())
+        self.queue.survey(rest, self.without_thread())
     }
 
     pub(crate) fn rejection(&self, reason: RejectReason) -> Rejected {
         Rejected {
             reason,
             pool: Arc::clone(&self.pool_name),
-            threads: self.workers.len(),
-            queued: self.slots_taken(),
+            threads: self.workers.started(),
+            queued: self.queued(),
             waiting_for_room: self.waiters.len(),
             source: None,
         }
+    }
+
+    /// The length of the queue, as users see it.
+    fn queued(&self) -> usize {
+        self.without_thread() + self.queue.held() + self.cleanups
     }
 
     /// Gives `task` the newest number.

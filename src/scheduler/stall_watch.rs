@@ -81,7 +81,7 @@ impl Scheduler {
 
     #[inline]
     fn has_backlog(&self, runnable: usize) -> bool {
-        runnable > self.workers.idle() || self.queue.held() > 0 || !self.waiters.is_empty()
+        runnable > self.workers.idle_threads() || self.queue.held() > 0 || !self.waiters.is_empty()
     }
 
     /// When to call [`look_for_stall`](Self::look_for_stall), or `NEVER`.

@@ -25,6 +25,10 @@ pub(super) struct WorkerSet {
     /// All workers, from the decision to start one until the decision that it exits.
     threads: usize,
     pub(super) limits: Limits,
+    /// Whether the workers are jobs of tokio's, which may hold them back.
+    pub(super) borrows_threads: bool,
+    /// The idle workers that are such jobs, and have no thread yet.
+    unstarted: usize,
     /// The controller's choice, under `Growth::Auto`.
     pub(super) auto_limit: usize,
     /// The newest is woken first, so that the oldest reach their keep-alive (P7).
@@ -36,12 +40,14 @@ pub(super) struct WorkerSet {
 }
 
 impl WorkerSet {
-    pub(super) fn new(limits: Limits) -> WorkerSet {
+    pub(super) fn new(limits: Limits, borrows_threads: bool) -> WorkerSet {
         WorkerSet {
             idle: 0,
             searching: 0,
             threads: 0,
             limits,
+            borrows_threads,
+            unstarted: 0,
             auto_limit: 0,
             parked: SeqQueue::default(),
             handoffs: SeqQueue::default(),
@@ -54,15 +60,29 @@ impl WorkerSet {
     }
 
     pub(super) fn largest(&self) -> usize {
-        self.largest.max(self.threads)
+        self.largest.max(self.started())
+    }
+
+    pub(super) fn started(&self) -> usize {
+        self.threads - self.unstarted
+    }
+
+    pub(super) fn unstarted(&self) -> usize {
+        self.unstarted
+    }
+
+    /// Notes that a job has got its thread, or never will.
+    pub(super) fn dequeue_job(&mut self) {
+        self.unstarted -= 1;
     }
 
     pub(super) fn busy(&self) -> usize {
         self.threads - self.idle
     }
 
-    pub(super) fn idle(&self) -> usize {
-        self.idle
+    /// The idle workers, without the jobs that have not started.
+    pub(super) fn idle_threads(&self) -> usize {
+        self.idle - self.unstarted
     }
 
     pub(super) fn parked(&self) -> usize {
@@ -97,6 +117,7 @@ impl WorkerSet {
     /// Counts a new worker, which is busy if it has a first task. The caller must get it started.
     pub(super) fn add(&mut self, first: Option<TaskRef>, out: &mut Actions) {
         self.threads += 1;
+        self.unstarted += usize::from(self.borrows_threads);
         match first {
             Some(first) => self.handoffs.insert(first.header().seq(), first),
             None => self.idle += 1,
@@ -187,7 +208,7 @@ impl WorkerSet {
     }
 
     pub(super) fn counts_agree(&self) -> bool {
-        self.searching + self.parked() <= self.idle
+        self.searching + self.parked() + self.unstarted <= self.idle
             && self.idle + self.handoffs.len() <= self.threads
     }
 }

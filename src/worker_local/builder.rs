@@ -31,7 +31,7 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     /// A builder for any driver that has an r2d2 manager. Needs the feature `r2d2`.
     ///
     /// The manager's `connect` builds a value, and its `is_valid` is the
-    /// [`check`](WorkerLocalBuilder::check) after 500 ms unused. A value that `has_broken` after a use
+    /// [`check`](WorkerLocalBuilder::check), every 500 ms. A value that `has_broken` after a use
     /// is dropped.
     ///
     /// A value is also checked after a use that returned an error. You must still give a
@@ -42,14 +42,14 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     where
         M: r2d2::ManageConnection<Connection = V, Error = E>,
     {
-        /// A busy service never pays for the check, and a server takes longer than this to restart.
-        const IDLE: Duration = Duration::from_millis(500);
+        /// A busy service hardly notices two checks a second, and a server takes longer to restart.
+        const INTERVAL: Duration = Duration::from_millis(500);
         let manager = Arc::new(manager);
         let connects = Arc::clone(&manager);
         let checks = Arc::clone(&manager);
         let mut builder = Self::builder(move || connects.connect());
         builder.0.is_intact = Some(Box::new(move |value| !manager.has_broken(value)));
-        builder.check(IDLE, move |value| checks.is_valid(value).is_ok())
+        builder.check(INTERVAL, move |value| checks.is_valid(value).is_ok())
     }
 }
 
@@ -105,14 +105,14 @@ pub trait HasReset {}
 impl<V, E> HasReset for WorkerLocalBuilder<V, E> {}
 
 impl<V: 'static, E: 'static, const HAS_RESET: bool> WorkerLocalBuilder<V, E, HAS_RESET> {
-    /// Calls `is_usable` before a use, if the value has been unused for `idle`. With `false`, another
-    /// value is built, and the caller never knows.
+    /// Calls `is_usable` before a use, if the value was built or last checked `interval` ago or more.
+    /// With `false`, another value is built, and the caller never knows.
     pub fn check(
         mut self,
-        idle: Duration,
+        interval: Duration,
         is_usable: impl Fn(&mut V) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.0.check = Some((idle, Box::new(is_usable)));
+        self.0.check = Some((interval, Box::new(is_usable)));
         self
     }
 
@@ -157,8 +157,8 @@ impl<V: 'static, E: 'static, const HAS_RESET: bool> WorkerLocalBuilder<V, E, HAS
     /// gives the last error.
     ///
     /// The pauses grow from 10 ms to half a second, and all the threads share them, so a server that
-    /// is down is not flooded. A use that gives up before its turn has come makes one attempt, to
-    /// have an error to return.
+    /// is down is not flooded. A use that has had no turn makes one attempt at its end, to have an
+    /// error to return. After a cancel, it first waits for a turn for up to half a second.
     pub fn retry_for(mut self, limit: Duration) -> Self {
         self.0.retry.limit = limit;
         self

@@ -59,6 +59,7 @@ impl Pool {
     /// # Errors
     ///
     /// The outer error is a refusal, a timeout or a panic. The inner one is that of `local`'s `init`.
+    /// [`task::pool`](crate::task::pool) refuses every lease, since it has no threads of its own.
     #[track_caller]
     pub fn lease<V: 'static, E: Send + 'static>(
         &self,
@@ -108,6 +109,7 @@ impl Pool {
             backoff: Backoff::default(),
         };
         async move {
+            lease.run.pool.executor().check_own_threads()?;
             let built = lease.reply(built).await?;
             if built.is_err() {
                 // The task is about to return. Waiting for that frees its worker first (P5).

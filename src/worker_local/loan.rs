@@ -99,7 +99,6 @@ impl<'a, V, E> Loan<'a, V, E> {
         if needs_reset && !ask("a reset hook", || (shared.reset)(entry.value())) {
             return false;
         }
-        entry.check_at = shared.next_check();
         let Some(is_intact) = &shared.is_intact else {
             return true;
         };
@@ -154,16 +153,23 @@ impl<V> Entry<V> {
 
     fn is_usable<E>(&mut self, shared: &Shared<V, E>) -> bool {
         let has_come = |at: Timestamp| at != Timestamp::NEVER && at <= Clock::default().now();
-        let check = shared.check.as_ref().filter(|_| has_come(self.check_at));
-        !has_come(self.retire_at)
-            && check.is_none_or(|(_, check)| ask("a check hook", || check(self.value())))
-            && self.generation == shared.owner.generation()
+        if has_come(self.retire_at) {
+            return false;
+        }
+        if let Some((_, check)) = shared.check.as_ref().filter(|_| has_come(self.check_at)) {
+            if !ask("a check hook", || check(self.value())) {
+                return false;
+            }
+            // A use does not put this off, because a closure may have handled its own error.
+            self.check_at = shared.next_check();
+        }
+        self.generation == shared.owner.generation()
     }
 }
 
 impl<V, E> Shared<V, E> {
     fn next_check(&self) -> Timestamp {
-        after(self.check.as_ref().map(|(idle, _)| *idle))
+        after(self.check.as_ref().map(|(interval, _)| *interval))
     }
 }
 

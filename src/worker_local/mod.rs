@@ -7,21 +7,20 @@ mod loan;
 mod retry;
 mod shared;
 pub(crate) mod storage;
+mod warm_up;
 
 use std::fmt;
 use std::sync::Arc;
+
+use tokio::runtime::Handle;
 
 pub use self::builder::WorkerLocalBuilder;
 pub use self::lease::Lease;
 use self::loan::{Ending, Loan};
 use self::shared::Shared;
 use self::storage::Clearing;
-use crate::error::{JoinError, JoinErrorKind};
-use crate::executor::hold_clock_during;
-use crate::invoke::TaskSet;
-use crate::pool::Pool;
-use crate::raw_task::{Nesting, TaskKind, Unstarted, cancellable, wait_until_stopped};
-use crate::util::unwind;
+use crate::executor::{hold_clock_during, own_pool};
+use crate::raw_task::wait_until_stopped;
 
 /// One lazily built value per thread, such as a database connection.
 ///
@@ -53,7 +52,8 @@ use crate::util::unwind;
 /// destructor must log or needs a thread-local, call `discard` before the thread ends.
 ///
 /// When the last clone is dropped, the thread that drops it drops its value at once, and each
-/// worker as soon as it is free. Other threads do when they next use any `WorkerLocal`.
+/// worker as soon as it is free. Other threads do when they next use any `WorkerLocal`. A value that
+/// was built outside any runtime waits for a use outside one, since its destructor may block.
 ///
 /// # Limits
 ///
@@ -178,7 +178,11 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
     ///
     /// It takes effect at the call. The future resolves once every pool's worker has dropped its
     /// value, parked workers too. A busy worker does that after its task, so a task must not wait for
-    /// this while it uses the value. Other threads drop theirs when they next use any `WorkerLocal`.
+    /// this while it uses the value.
+    ///
+    /// It does not wait for any other thread, such as one of tokio's, also under
+    /// [`task::pool`](crate::task::pool). Such a thread drops its value when it next uses any
+    /// `WorkerLocal`, or exits. Async code drops no value here, since a destructor may block.
     ///
     /// ```
     /// # #[tokio::main] async fn main() {
@@ -193,76 +197,11 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
             signals,
             holds_paused_clock,
         } = self.shared.owner.clear();
+        let may_be_async = Handle::try_current().is_ok() && own_pool().is_none();
+        if !may_be_async {
+            storage::drop_orphans();
+        }
         hold_clock_during(holds_paused_clock, wait_until_stopped(signals))
-    }
-
-    /// Starts workers up to the pool's [thread limit](crate::Metrics::thread_limit), and builds a
-    /// value on each. A busy worker does that after its task.
-    ///
-    /// The inner result is the first error from `init`, so that a service with a wrong password fails
-    /// at its start. This is not a task, so the pool's options, hooks and metrics do not apply.
-    /// [`task::pool`](crate::task::pool) has no threads of its own, so there one task builds one value.
-    ///
-    /// ```
-    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    /// let pool = coremax::Pool::fixed(4);
-    /// let db = coremax::WorkerLocal::new(rusqlite::Connection::open_in_memory, |db| {
-    ///     db.is_autocommit() || db.execute_batch("ROLLBACK").is_ok()
-    /// });
-    /// db.warm_up(&pool).await??;
-    /// assert_eq!(pool.metrics().threads(), 4);
-    /// # Ok(()) }
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// If the pool is shut down, a thread cannot start, or `init` panics.
-    pub fn warm_up(
-        &self,
-        pool: &Pool,
-    ) -> impl Future<Output = Result<Result<(), E>, JoinError>> + Send + use<V, E>
-    where
-        E: Send,
-    {
-        let local = self.clone();
-        let pool = pool.clone();
-        let should_hold = pool.executor().config.hold_paused_clock;
-        hold_clock_during(should_hold, async move {
-            let build = || {
-                let local = local.clone();
-                let context = pool.current_context();
-                cancellable(move |token| {
-                    // On a work-stealing pool this may run inside a task that is using the value.
-                    let build = || match storage::has_loans() {
-                        true => Ok(()),
-                        false => Loan::take(&local.shared, Some(token))
-                            .map(|loan| loan.end(Ending::Done)),
-                    };
-                    let built = context.run(Nesting::Outermost, || unwind::catch(build));
-                    built.unwrap_or_else(|payload| std::panic::resume_unwind(payload))
-                })
-            };
-            if pool.executor().borrows_threads() {
-                return pool.run(build()).await;
-            }
-            let mut builds = TaskSet::new(&pool);
-            pool.executor().run_on_each_worker(|| {
-                let (task, handle) = pool.new_task(build(), TaskKind::Awaited);
-                builds.push(handle);
-                task.mark_returned();
-                Unstarted { task }
-            })?;
-            while let Some(built) = builds.join_next().await {
-                match built {
-                    Ok(Ok(())) => {}
-                    // That worker has exited, and needs no value.
-                    Err(error)
-                        if error.kind() == JoinErrorKind::Shutdown && !pool.is_shutdown() => {}
-                    failure => return failure,
-                }
-            }
-            Ok(Ok(()))
-        })
     }
 }
 

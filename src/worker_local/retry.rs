@@ -23,6 +23,8 @@ struct NextAttempt {
     at: Timestamp,
     /// The pause after that attempt. It is zero while `init` succeeds.
     pause: Duration,
+    /// When the pause was last made longer.
+    failed_at: Timestamp,
 }
 
 impl Retry {
@@ -33,42 +35,52 @@ impl Retry {
         token: Option<&CancelToken>,
     ) -> Result<V, E> {
         let clock = Clock::default();
-        let give_up_at = clock.now().plus(self.limit);
+        let start = clock.now();
+        let give_up_at = start.plus(self.limit);
         let mut error = None;
         loop {
             let now = clock.now();
-            let is_over = give_up_at <= now || token.is_some_and(CancelToken::is_cancelled);
-            if let Some(error) = error.take_if(|_| is_over) {
+            let is_cancelled = token.is_some_and(CancelToken::is_cancelled);
+            if let Some(error) = error.take_if(|_| is_cancelled || give_up_at <= now) {
                 return Err(error);
-            } else if is_over || self.take_turn(now) {
+            }
+            // In a backlog every task is cancelled just after its start. If each then made its
+            // attempt at once, the server would get one for every query.
+            let mut last_chance = give_up_at;
+            if is_cancelled {
+                last_chance = give_up_at.min(start.plus(LONGEST_PAUSE));
+            }
+            if last_chance <= now || self.take_turn(now) {
                 let result = init();
-                self.record(result.is_ok(), clock.now());
+                self.record(result.is_ok(), now, clock.now());
                 match result {
                     Ok(value) => return Ok(value),
                     Err(failure) => error = Some(failure),
                 }
             } else {
-                thread::sleep(FIRST_PAUSE.min(give_up_at.since(now)));
+                thread::sleep(FIRST_PAUSE.min(last_chance.since(now)));
             }
         }
     }
 
     fn take_turn(&self, now: Timestamp) -> bool {
-        let NextAttempt { at, pause } = &mut *self.next.lock();
-        let is_due = *at <= now || pause.is_zero();
+        let mut next = self.next.lock();
+        let is_due = next.at <= now || next.pause.is_zero();
         if is_due {
-            *at = now.plus(*pause);
+            next.at = now.plus(next.pause);
         }
         is_due
     }
 
-    fn record(&self, has_worked: bool, now: Timestamp) {
-        let NextAttempt { at, pause } = &mut *self.next.lock();
-        *pause = if has_worked {
-            Duration::ZERO
-        } else {
-            (*pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE)
-        };
-        *at = now.plus(*pause);
+    fn record(&self, has_worked: bool, began: Timestamp, now: Timestamp) {
+        let mut next = self.next.lock();
+        if has_worked {
+            next.pause = Duration::ZERO;
+        } else if next.failed_at <= began {
+            // Attempts that were under way together have met one failure, and count as one.
+            next.pause = (next.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            next.at = now.plus(next.pause);
+            next.failed_at = now;
+        }
     }
 }

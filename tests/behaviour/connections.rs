@@ -294,6 +294,14 @@ fn clear_waits_for_a_value_in_use_but_not_for_other_threads() {
     assert_eq!((drops.get(), number(&local), drops.get()), (1, 3, 2));
 }
 
+#[tokio::test]
+async fn a_task_can_wait_for_clear_after_it_has_used_the_value() {
+    let (pool, (local, drops)) = (Pool::fixed(1), numbered());
+    let local = local.build();
+    let use_and_clear = move || (number(&local), resolve(local.clear()), drops.get());
+    assert_eq!(pool.run(use_and_clear).await.unwrap(), (1, (), 1));
+}
+
 #[test]
 fn a_full_pool_refuses_try_lease_and_try_stream() {
     let (pool, local) = (bounded(1, 0).build().unwrap(), numbered().0.build());

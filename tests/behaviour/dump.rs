@@ -242,3 +242,23 @@ fn a_slow_task_and_a_refusal_are_reported_with_the_span() {
         assert!(logs.lines_with(message)[0].contains(described), "{message}");
     }
 }
+
+#[test]
+fn the_runtimes_pool_warns_of_tasks_that_tokio_holds_back() {
+    let logs = Logs::default();
+    let _subscriber = logs.install();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .max_blocking_threads(1)
+        .build();
+    let runtime = runtime.unwrap();
+    let (_entered, gate) = (runtime.enter(), Gate::default());
+    coremax::task::spawn_blocking(gate.wait());
+    gate.await_arrivals(1);
+    let (_, line) = (coremax::task::spawn_blocking(|| ()), line!());
+    until(|| {
+        std::thread::park_timeout(SOON);
+        logs.lines_with(&format!("  1 from {}:{line}:", file!()))
+            .len()
+            == 1
+    });
+}

@@ -27,6 +27,7 @@ mod invoke;
 mod leases;
 mod limit_latch;
 mod metrics;
+mod outages;
 mod overload;
 mod panics;
 mod paused_clock;

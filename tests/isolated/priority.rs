@@ -227,3 +227,15 @@ fn the_thread_that_holds_up_the_exit_for_a_low_task_is_normal() {
         assert_eq!(started.entries()[0], normal);
     });
 }
+
+#[test]
+fn a_low_task_starts_no_low_thread_for_spawn_blocking() {
+    unprivileged(|normal, low_nice| {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap();
+        let (_entered, pool) = (runtime.enter(), Pool::compute());
+        let nested = || (nice(), join(coremax::task::spawn_blocking(nice)).unwrap());
+        assert_eq!(join(pool.submit(nested)).unwrap(), (low_nice, normal));
+    });
+}

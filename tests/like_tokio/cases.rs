@@ -143,6 +143,66 @@ fn tokios_own_jobs_get_their_turn_under_endless_load() {
 }
 
 #[test]
+fn tasks_keep_their_places_among_tokios_own_jobs() {
+    for (threads, abort_the_quick) in [(1, false), (2, true), (4, false), (4, true)] {
+        for runtime in runtimes(|builder| builder.max_blocking_threads(threads)) {
+            let (_entered, busy, job) = (runtime.enter(), Gate::default(), Arc::new(Gate::default()));
+            (0..threads).for_each(|_| drop(spawn_blocking(busy.wait())));
+            busy.await_arrivals(threads);
+            let quick = Vec::from_iter((0..threads).map(|_| spawn_blocking(|| ())));
+            quick.iter().filter(|_| abort_the_quick).for_each(JoinHandle::abort);
+            let (opens, has_run) = (Arc::clone(&job), Counter::default());
+            tokio::task::spawn_blocking(move || opens.open());
+            let _even_if_this_fails = OnDrop::new({
+                let job = Arc::clone(&job);
+                move || job.open()
+            });
+            for _ in 0..threads {
+                let (wait, count) = (job.wait(), has_run.calls());
+                spawn_blocking(move || (wait(), count()));
+            }
+            busy.open();
+            until_eq(|| has_run.get(), threads);
+        }
+    }
+}
+
+#[test]
+fn an_idle_worker_does_not_keep_the_only_thread_from_tokios_jobs() {
+    for runtime in runtimes(|builder| builder.max_blocking_threads(1)) {
+        let (_entered, journal) = (runtime.enter(), Journal::default());
+        for round in 0..500 {
+            tokio::task::spawn_blocking(journal.note(2 * round));
+            resolve(spawn_blocking(journal.note(2 * round + 1))).unwrap();
+        }
+        assert_eq!(journal.entries(), Vec::from_iter(0..1_000));
+    }
+}
+
+#[test]
+fn an_aborted_closure_is_dropped_where_it_may_block_and_the_exit_waits_for_that() {
+    for runtime in runtimes(|builder| builder.max_blocking_threads(1)) {
+        let (gate, closed) = (Gate::default(), Counter::default());
+        // A synchronous PostgreSQL client does this.
+        let client = || {
+            let close = closed.calls();
+            OnDrop::new(move || Builder::new_current_thread().build().unwrap().block_on(async { close() }))
+        };
+        runtime.block_on(async {
+            spawn_blocking(gate.wait());
+            gate.await_arrivals(1);
+            let [awaited, forgotten] = [(); 2].map(|()| spawn_blocking(client().in_task()));
+            awaited.abort();
+            forgotten.abort_handle().abort();
+            gate.open();
+            assert!(awaited.await.unwrap_err().is_cancelled());
+        });
+        drop(runtime);
+        assert_eq!(closed.get(), 2);
+    }
+}
+
+#[test]
 fn one_runtimes_backlog_does_not_delay_another() {
     let both = Vec::from_iter(runtimes(|builder| builder.max_blocking_threads(1)));
     let gate = Gate::default();

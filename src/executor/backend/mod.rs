@@ -6,20 +6,22 @@ mod tokio;
 
 use std::io;
 
+use ::tokio::runtime::Handle;
+
 #[cfg(feature = "rayon")]
 pub(crate) use self::rayon::RayonBackend;
 pub(crate) use self::tokio::TokioBackend;
 use super::Executor;
-use crate::scheduler::{Scheduler, WakeToken};
+use crate::scheduler::{Scheduler, WakeToken, WorkerEvent};
 use crate::util::{Seq, Timestamp};
 
 pub(crate) trait Backend: Send + Sync {
-    /// Starts a worker that the scheduler has counted. Its first task, if any, is `first`.
+    /// Starts a worker that the scheduler has counted. For `first`, see `Action::StartWorker`.
     fn start_worker(&self, pool: &Executor, first: Option<Seq>) -> io::Result<()>;
 
-    /// Whether the workers are jobs of another pool, which may hold them back or drop them.
-    fn borrows_threads(&self) -> bool {
-        false
+    /// The runtime whose blocking jobs the workers are, if they have no threads of their own.
+    fn runtime(&self) -> Option<&Handle> {
+        None
     }
 
     /// Wakes the worker that parked with `token`.
@@ -46,6 +48,7 @@ impl Backend for ThreadBackend {
         let lost = move |pool: &Executor, error| {
             pool.with_actions(|out| pool.lose_worker(first, error, out));
         };
+        let first = WorkerEvent::Started(first);
         let never = || Timestamp::NEVER;
         pool.spawn_worker(move |pool, slot| pool.worker_loop(slot, first, never), lost)
     }

@@ -4,63 +4,139 @@
 //! drop and its paused clock. A worker on one of its threads gets all of that.
 //!
 //! A task that finds no idle worker asks for one job, just as it would without this pool. So it has a
-//! thread whenever it would have had one, even if the runtime is dropped next.
+//! thread whenever it would have had one, even if the runtime is dropped next. `scheduler/jobs.rs`
+//! says when a worker may take further tasks.
 
+use std::cell::RefCell;
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use crate::executor::threads::start_once;
+use crate::executor::events::Throttle;
+use crate::executor::threads::{priority, start_once};
+use crate::executor::worker::WorkerSlot;
 use crate::executor::{Backend, Executor};
-use crate::util::{Seq, unwind};
+use crate::scheduler::{Scheduler, WorkerEvent};
+use crate::util::{Seq, Timestamp, unwind};
 
-/// How long a worker keeps its thread, so that `tokio::fs` gets its turn under a small
-/// `max_blocking_threads`. Borrowing a thread again takes about a hundredth of this.
+/// How long a worker keeps its thread, in case tokio's own jobs have taken all the others. Borrowing a
+/// thread again takes about a hundredth of this.
 const TURN: Duration = Duration::from_millis(5);
 
-pub(crate) struct TokioBackend {
+thread_local! {
+    static KNOWN: RefCell<Option<KnownThread>> = const { RefCell::new(None) };
+}
+
+#[derive(Clone)]
+pub(crate) struct TokioBackend(Arc<Jobs>);
+
+struct Jobs {
     runtime: Handle,
-    /// The jobs that tokio has yet to start.
-    unstarted: Arc<AtomicU32>,
+    /// Limits the empty jobs that look for another thread, since tokio may never have one.
+    looks: Throttle,
 }
 
 impl TokioBackend {
     pub(crate) fn new(runtime: Handle) -> TokioBackend {
-        TokioBackend {
-            runtime,
-            unstarted: Arc::default(),
+        let looks = Throttle::default();
+        TokioBackend(Arc::new(Jobs { runtime, looks }))
+    }
+
+    fn spawn(&self, job: impl FnOnce() + Send + 'static) -> io::Result<()> {
+        let spawned = unwind::contain("tokio", || drop(self.0.runtime.spawn_blocking(job)));
+        spawned.ok_or_else(|| io::Error::other("tokio could not start a thread"))
+    }
+
+    /// A worker's life. `newest` is the number of the last task from before its job.
+    fn run_job(&self, pool: &Arc<Executor>, newest: Seq) {
+        let slot = KnownThread::slot(pool);
+        let start = pool.clock.now();
+        if self.0.looks.claim(start, TURN) && pool.lock.read(Scheduler::should_look_for_thread) {
+            // This thread is taken, so tokio gives the job to another if it may have one.
+            let pool = Arc::clone(pool);
+            let _ = self.spawn(move || drop(KnownThread::slot(&pool)));
+        }
+        let leave_at = || {
+            if pool.lock.read(Scheduler::must_keep_places) {
+                return Timestamp::ZERO;
+            }
+            start.plus(TURN)
+        };
+        let first = WorkerEvent::JobStarted(newest);
+        slot.set_away(false);
+        pool.as_worker(&slot, || pool.worker_loop(&slot, first, leave_at));
+        slot.set_away(true);
+        pool.reap_if_refused();
+    }
+
+    /// A runtime that is shutting down drops some of its queued jobs. If it does so on one of its own
+    /// threads, which it waits for, the job runs all the same.
+    fn on_dropped(&self, pool: &Arc<Executor>, newest: Seq, error: io::Error) {
+        if Handle::try_current().is_ok_and(|current| current.id() == self.0.runtime.id()) {
+            self.run_job(pool, newest);
+        } else {
+            pool.with_actions(|out| pool.lose_worker(None, error, out));
         }
     }
 }
 
 impl Backend for TokioBackend {
-    fn borrows_threads(&self) -> bool {
-        true
+    fn runtime(&self) -> Option<&Handle> {
+        Some(&self.0.runtime)
     }
 
-    fn start_worker(&self, pool: &Executor, _: Option<Seq>) -> io::Result<()> {
-        let lost_pool = pool.arc();
-        let pool = pool.arc();
-        let unstarted = Arc::clone(&self.unstarted);
-        unstarted.fetch_add(1, Relaxed);
-        let body = move || {
-            unstarted.fetch_sub(1, Relaxed);
-            let start = pool.clock.now();
-            // The unstarted jobs are ahead of any other in tokio's queue, so they share one turn.
-            let leave_at = || start.plus(TURN / (1 + unstarted.load(Relaxed)));
-            let (key, slot) = pool.registry.add(pool.spawner.next_name(&pool.name));
-            pool.as_worker(key, &slot, || pool.worker_loop(&slot, None, leave_at));
-            pool.reap_if_refused();
+    fn start_worker(&self, pool: &Executor, newest: Option<Seq>) -> io::Result<()> {
+        let newest = newest.unwrap_or(Seq::MAX);
+        let body = {
+            let (this, pool) = (self.clone(), pool.arc());
+            move || this.run_job(&pool, newest)
         };
-        // tokio drops a job unrun once its runtime is shutting down.
-        let lost =
-            move |error| lost_pool.with_actions(|out| lost_pool.lose_worker(None, error, out));
+        let lost = {
+            let (this, pool) = (self.clone(), pool.arc());
+            move |error| this.on_dropped(&pool, newest, error)
+        };
+        // A thread that tokio starts for the job must not inherit a low priority.
+        let this = self.clone();
         start_once(body, lost, |job| {
-            let spawned = unwind::contain("tokio", || drop(self.runtime.spawn_blocking(job)));
-            spawned.ok_or_else(|| io::Error::other("tokio could not start a thread"))
+            priority::call_at_normal(move || this.spawn(job))
         })
+    }
+}
+
+/// One of tokio's threads, from the first job that it runs for a pool until it exits.
+struct KnownThread {
+    pool: Weak<Executor>,
+    key: usize,
+    slot: Arc<WorkerSlot>,
+}
+
+impl KnownThread {
+    /// This thread's slot in `pool`.
+    fn slot(pool: &Arc<Executor>) -> Arc<WorkerSlot> {
+        let mut known = KNOWN.take();
+        known.take_if(|known| !known.pool.ptr_eq(&pool.this));
+        let known = known.unwrap_or_else(|| KnownThread::new(pool));
+        let slot = Arc::clone(&known.slot);
+        KNOWN.set(Some(known));
+        slot
+    }
+
+    fn new(pool: &Arc<Executor>) -> KnownThread {
+        let (key, slot) = pool.registry.add(pool.spawner.next_name(&pool.name));
+        slot.set_away(true);
+        pool.step(Scheduler::add_known_thread);
+        let pool = Arc::downgrade(pool);
+        KnownThread { pool, key, slot }
+    }
+}
+
+impl Drop for KnownThread {
+    fn drop(&mut self) {
+        if let Some(pool) = self.pool.upgrade() {
+            pool.registry.remove(self.key);
+            pool.step(Scheduler::remove_known_thread);
+        }
     }
 }

@@ -34,6 +34,14 @@ impl DeferredCall {
         let run = Box::new(run);
         DeferredCall { is_urgent, run }
     }
+
+    /// Keeps `guard` until the call has returned.
+    pub(crate) fn keeping(self, guard: impl Send + 'static) -> DeferredCall {
+        DeferredCall::new(self.is_urgent, move || {
+            (self.run)();
+            drop(guard);
+        })
+    }
 }
 
 #[derive(Default)]

@@ -7,6 +7,8 @@
 //! *Normal* is the priority of the process's main thread.
 
 use std::io;
+use std::process;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak, mpsc};
 use std::thread::{self, JoinHandle};
 
@@ -19,6 +21,10 @@ const LOW: i32 = 10;
 /// This is not a model checker's mutex, since those cannot be static.
 static STARTER: Mutex<Weak<Starter>> = Mutex::new(Weak::new());
 
+/// The process that last had a starter, or 0. A child of `fork` has its parent's `STARTER`, but not
+/// that thread.
+static STARTED_IN: AtomicU32 = AtomicU32::new(0);
+
 type Request = Box<dyn FnOnce() + Send>;
 
 /// Keeps the starter running. Dropping the last reference joins it.
@@ -29,7 +35,7 @@ impl Starter {
     pub(crate) fn get() -> io::Result<Arc<Starter>> {
         nice_values()?;
         let mut current = STARTER.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(starter) = current.upgrade() {
+        if let Some(starter) = Starter::of_this_process(&current) {
             return Ok(starter);
         }
         let (sender, requests) = mpsc::channel::<Request>();
@@ -37,12 +43,21 @@ impl Starter {
         let thread = builder.spawn(move || requests.iter().for_each(|request| request()))?;
         let starter = Arc::new(Starter(Some((sender, thread))));
         *current = Arc::downgrade(&starter);
+        STARTED_IN.store(process::id(), Relaxed);
         Ok(starter)
+    }
+
+    fn of_this_process(current: &Weak<Starter>) -> Option<Arc<Starter>> {
+        if STARTED_IN.load(Relaxed) != process::id() {
+            return None;
+        }
+        current.upgrade()
     }
 
     /// `None` on the starter itself, where a thread factory may submit a task and must not wait for itself.
     fn running_elsewhere() -> Option<Arc<Starter>> {
-        let starter = Weak::upgrade(&STARTER.lock().unwrap_or_else(PoisonError::into_inner))?;
+        let starter =
+            Starter::of_this_process(&STARTER.lock().unwrap_or_else(PoisonError::into_inner))?;
         let (_, thread) = starter.0.as_ref()?;
         (thread.thread().id() != thread::current().id()).then_some(starter)
     }
@@ -72,6 +87,10 @@ impl Drop for Starter {
 
 /// Calls `f`, which must not panic, on the starter if this thread is low and there is one.
 pub(crate) fn call_at_normal<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> T {
+    // Most programs never have a low thread, and need not ask the system.
+    if STARTED_IN.load(Relaxed) == 0 {
+        return f();
+    }
     match lowered().and_then(|_| Starter::running_elsewhere()) {
         Some(starter) => starter.call(f),
         None => f(),
@@ -129,5 +148,19 @@ mod system {
 
     pub(super) fn set_nice(_: i32) -> std::io::Result<()> {
         Err(std::io::ErrorKind::Unsupported.into())
+    }
+}
+
+#[cfg(all(test, target_os = "linux", not(coremax_model)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_starter_of_another_process_is_not_used() {
+        let parents = Starter::get().unwrap();
+        assert!(Arc::ptr_eq(&parents, &Starter::get().unwrap()));
+        // This is what a child of `fork` sees.
+        STARTED_IN.store(process::id() + 1, Relaxed);
+        assert!(!Arc::ptr_eq(&parents, &Starter::get().unwrap()));
     }
 }

@@ -1,6 +1,7 @@
 //! The threads that run tasks. This file has a worker's loop.
 
 mod execute;
+mod key_index;
 mod nested;
 mod registry;
 pub(super) mod role;
@@ -18,7 +19,7 @@ pub(crate) use self::spin::{Backoff, PoolLoad, Spinner};
 pub(crate) use self::wake_batch::WakeBatch;
 use super::Executor;
 use crate::raw_task::Nesting;
-use crate::scheduler::{AfterTask, WorkerCommand, WorkerEvent};
+use crate::scheduler::{AfterTask, Scheduler, WorkerCommand, WorkerEvent};
 use crate::util::sync::Parker;
 use crate::util::{Seq, Timestamp};
 
@@ -28,14 +29,15 @@ impl Executor {
     pub(crate) fn worker_loop(
         &self,
         slot: &WorkerSlot,
-        first: Option<Seq>,
+        first: WorkerEvent,
         leave_at: impl Fn() -> Timestamp,
     ) {
         let parker = Parker::new();
         let mut search = TaskSearch::default();
         let mut idle_since = self.clock.now();
-        let mut may_leave = true;
-        let mut event = WorkerEvent::Started(first);
+        // Set if the worker could not hand over, to the tasks that it still has to run.
+        let mut tasks_owed: Option<usize> = None;
+        let mut event = first;
         let mut finished = None;
         loop {
             let command = self.next_task(slot, finished.take(), |scheduler| {
@@ -49,7 +51,8 @@ impl Executor {
                     let done = finished.insert(self.run_task(task, slot, now, Nesting::Outermost));
                     idle_since = done.record.as_ref().map_or(now, |record| record.ended_at);
                     search.after_task(idle_for, idle_since);
-                    if may_leave && idle_since >= leave_at() {
+                    tasks_owed = tasks_owed.map(|owed| owed.saturating_sub(1));
+                    if tasks_owed.unwrap_or(0) == 0 && idle_since >= leave_at() {
                         WorkerEvent::Leaving
                     } else if search.is_planned(&self.spinner) {
                         WorkerEvent::Finished(AfterTask::TakeOrSearch)
@@ -83,12 +86,19 @@ impl Executor {
                     };
                     WorkerEvent::Woke(sleep_seq, idle_for)
                 }
-                WorkerCommand::HandOver if self.backend.start_worker(self, None).is_err() => {
-                    // The runtime is shutting down, and no one else will run the queued tasks.
-                    may_leave = false;
-                    WorkerEvent::Started(None)
-                }
-                WorkerCommand::HandOver | WorkerCommand::Exit => return,
+                WorkerCommand::HandOver => match self.backend.start_worker(self, None) {
+                    Ok(()) => return,
+                    // The runtime is shutting down, and no one else will run the tasks that wait now.
+                    Err(_) if tasks_owed.is_none() => {
+                        tasks_owed = Some(self.lock.read(Scheduler::outstanding));
+                        WorkerEvent::JobStarted(Seq::MAX)
+                    }
+                    // Later ones must not keep the runtime for ever.
+                    Err(error) => {
+                        return self.with_actions(|out| self.lose_worker(None, error, out));
+                    }
+                },
+                WorkerCommand::Exit => return,
             };
         }
     }

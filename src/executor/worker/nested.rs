@@ -26,13 +26,22 @@ impl Executor {
         if task.is_waiting() && task.ready_at() > now {
             return task.ready_at().timeout_from(now);
         }
-        let run_for = |waiting: &[Key]| {
-            let claim = |scheduler: &mut Scheduler| scheduler.claim(task, waiting, now);
-            while task.is_waiting() && self.run_one(&slot, Nesting::Nested, task.id, claim) {}
+        let run_for = |is_waiting: &dyn Fn(&Key) -> bool| {
+            let claim = |scheduler: &mut Scheduler| scheduler.claim(task, is_waiting, now);
+            while task.is_waiting() {
+                if task.options().has_tenant_or_key() {
+                    slot.update_keys();
+                }
+                if !self.run_one(&slot, Nesting::Nested, task.id, claim) {
+                    break;
+                }
+            }
             task.options().has_tenant_or_key() && task.is_waiting()
         };
-        let own = Vec::from_iter(slot.state.lock().tenants());
-        let is_held = run_for(&own) && run_for(&self.registry.tenants_waiting_for(&slot));
+        let is_held = run_for(&|tenant| slot.keys.lock().has_tenant(tenant)) && {
+            let waiting = self.registry.tenants_waiting_for(&slot);
+            run_for(&|tenant| waiting.contains(tenant))
+        };
         slot.state.lock().joined = Some(task.id);
         (is_held || task.job().is_some()).then_some(LOOK_AGAIN)
     }
@@ -49,7 +58,17 @@ impl Executor {
 
     /// Whether this thread is running one of the pool's tasks.
     pub(crate) fn is_running_task(&self) -> bool {
-        role::slot_in(self).is_some() || !role::tasks_of(self).is_empty()
+        role::slot_in(self).is_some() || role::has_external_task(self, |_| true)
+    }
+
+    /// Whether this thread is running one of the pool's tasks that has this serial key.
+    pub(crate) fn is_running_key(&self, key: &Key) -> bool {
+        let is_on_worker = role::slot_in(self).is_some_and(|slot| {
+            slot.update_keys();
+            slot.keys.lock().has_serial_key(key)
+        });
+        is_on_worker
+            || role::has_external_task(self, |task| task.options().serial_key() == Some(key))
     }
 
     /// Runs the task that `take` gives, if any, without changing the counts of workers. Returns

@@ -135,7 +135,9 @@ impl WorkerRegistry {
         for slot in slots {
             let worker = slot.snapshot(now, &mut metrics);
             metrics.active += usize::from(worker.current_task.is_some());
-            metrics.workers.push(worker);
+            if !slot.is_away() {
+                metrics.workers.push(worker);
+            }
         }
         metrics.busy_time += duration_from_nanos(metrics.timings.busy_nanos);
         self.reported_busy_time.raise(&mut metrics.busy_time);

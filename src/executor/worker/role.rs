@@ -8,7 +8,7 @@ use super::WorkerSlot;
 use crate::executor::Executor;
 use crate::executor::threads::SystemThread;
 use crate::metrics::WaitingFor;
-use crate::raw_task::{CancelToken, TaskHost, TaskRef};
+use crate::raw_task::{CancelToken, Header, TaskHost, TaskRef};
 use crate::util::sync::thread_local;
 
 thread_local! {
@@ -123,13 +123,8 @@ impl Drop for WaitGuard {
     }
 }
 
-/// The tasks of `pool` that this thread is in the middle of.
-pub(crate) fn tasks_of(pool: &Executor) -> Vec<TaskRef> {
-    let mut tasks = slot_in(pool).map_or_else(Vec::new, |slot| slot.state.lock().tasks.clone());
-    let is_of_pool = |task: &&TaskRef| ptr::addr_eq(&*task.header().shard.host, pool);
-    with(|role| {
-        let external = role.external.iter().map(|(task, _)| task);
-        tasks.extend(external.filter(is_of_pool).cloned());
-    });
-    tasks
+/// Whether this thread is running such a task of `pool` outside that pool's workers.
+pub(crate) fn has_external_task(pool: &Executor, is_such: impl Fn(&Header) -> bool) -> bool {
+    let is_it = |task: &Header| ptr::addr_eq(&*task.shard.host, pool) && is_such(task);
+    with(|role| role.external.iter().any(|(task, _)| is_it(task.header()))) == Some(true)
 }

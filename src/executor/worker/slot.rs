@@ -1,11 +1,11 @@
 //! What one worker is running and has run, on cache lines that only it writes.
 
 use std::mem;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use crate::config::Key;
+use super::key_index::KeyIndex;
 use crate::executor::threads::SystemThread;
 use crate::metrics::{Counters, Metrics, RunningTask, TaskInfo, Timings, WaitingFor, WorkerInfo};
 use crate::raw_task::{FinishedTask, TaskRef, Unstarted};
@@ -26,6 +26,10 @@ pub(crate) struct WorkerSlot {
     /// Work that must run on this very thread, and whether there is any.
     chores: Mutex<Vec<Unstarted>>,
     has_chores: AtomicBool,
+    /// Whether the thread is one of tokio's, and is not a worker just now.
+    is_away: AtomicBool,
+    /// Only this worker's joins use it.
+    pub(super) keys: Mutex<KeyIndex>,
 }
 
 #[derive(Default)]
@@ -35,6 +39,8 @@ pub(crate) struct SlotState {
     /// The task that this worker last waited for in `blocking_join`.
     pub(crate) joined: Option<TaskId>,
     pub(super) timings: Timings,
+    /// How many of the tasks have stayed since `update_keys`.
+    indexed: usize,
     /// Few tasks have one.
     notes: Vec<TaskNote>,
 }
@@ -62,17 +68,12 @@ impl SlotState {
         &mut self.notes[index]
     }
 
-    /// The tenants of the tasks that this worker is in the middle of.
-    pub(crate) fn tenants(&self) -> impl Iterator<Item = Key> {
-        let tenant = |task: &TaskRef| task.header().options().tenant_key().cloned();
-        self.tasks.iter().filter_map(tenant)
-    }
-
     /// Removes a task, and records its times if it ran.
     pub(crate) fn remove(&mut self, finished: &FinishedTask, is_external: bool) {
         let is_it = |task: &TaskRef| Arc::ptr_eq(task, &finished.task);
         if let Some(index) = self.tasks.iter().rposition(is_it) {
             self.tasks.remove(index);
+            self.indexed = self.indexed.min(index);
         }
         if !self.notes.is_empty() {
             self.notes
@@ -99,6 +100,21 @@ impl WorkerSlot {
             name,
             ..WorkerSlot::default()
         }
+    }
+
+    pub(crate) fn set_away(&self, is_away: bool) {
+        self.is_away.store(is_away, Relaxed);
+    }
+
+    pub(super) fn is_away(&self) -> bool {
+        self.is_away.load(Relaxed)
+    }
+
+    /// Makes `keys` those of the tasks that this worker is in the middle of.
+    pub(super) fn update_keys(&self) {
+        let mut state = self.state.lock();
+        self.keys.lock().update(&state.tasks, state.indexed);
+        state.indexed = state.tasks.len();
     }
 
     pub(crate) fn add_chore(&self, chore: Unstarted) {

@@ -24,7 +24,10 @@ impl Executor {
 
     fn start_idle_workers(&self, target: fn(&Scheduler) -> usize) -> Result<usize, Arc<io::Error>> {
         let mut started = 0;
-        while self.step(|scheduler| scheduler.add_idle_worker(target(scheduler))) {
+        // Workers may reach their keep-alive as fast as they start, so the pool may never be full.
+        let most = self.lock.read(target);
+        while started < most && self.step(|scheduler| scheduler.add_idle_worker(target(scheduler)))
+        {
             if let Err(error) = self.backend.start_worker(self, None) {
                 let error = Arc::new(error);
                 self.with_actions(|out| self.undo_add_worker(None, &error, out));
@@ -109,7 +112,8 @@ impl Executor {
             // The hooks run as the worker too, so that its values can be cleared.
             role::set_worker(Some((&pool, &slot)));
             pool.with_thread_hooks(&slot.name, || {
-                pool.as_worker(key, &slot, || body(&pool, &slot))
+                pool.as_worker(&slot, || body(&pool, &slot));
+                pool.registry.remove(key);
             });
             pool.reap_if_refused();
         };
@@ -121,15 +125,16 @@ impl Executor {
         spawned.inspect_err(|_| self.registry.remove(key))
     }
 
-    /// Calls `body` as the worker of `slot`, and then removes that slot, whose key is `key`.
-    pub(crate) fn as_worker(&self, key: usize, slot: &Arc<WorkerSlot>, body: impl FnOnce()) {
+    /// Calls `body` as the worker of `slot`.
+    pub(crate) fn as_worker(&self, slot: &Arc<WorkerSlot>, body: impl FnOnce()) {
         role::set_worker(Some((self, slot)));
-        if let Some(thread) = SystemThread::current() {
+        if slot.thread.get().is_none()
+            && let Some(thread) = SystemThread::current()
+        {
             let _ = slot.thread.set(thread);
         }
         body();
         role::set_worker(None);
-        self.registry.remove(key);
     }
 
     /// Starts a thread that runs tasks, at the pool's priority. For `lost`, see `start_once`.

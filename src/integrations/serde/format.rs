@@ -54,13 +54,21 @@ impl Spelling {
 
     /// Environment variables are all text, so a number or a switch may be too.
     fn parse<T: FromStr>(&self) -> Option<T> {
-        self.to_string().parse().ok()
+        self.to_string().trim().to_lowercase().parse().ok()
+    }
+
+    /// Whether this is `word`, in any letter case, and with `_`, `-` or nothing between its parts.
+    fn is(&self, word: &str) -> bool {
+        let plain = |text: &str| text.trim().to_lowercase().replace(['_', '-'], "");
+        plain(&self.to_string()) == plain(word)
     }
 
     /// The one of `values` that is displayed as this word.
     fn one_of<T: Copy + ToString>(&self, values: &[T]) -> Option<T> {
-        let is_it = |value: &T| value.to_string() == self.to_string();
-        values.iter().copied().find(is_it)
+        values
+            .iter()
+            .copied()
+            .find(|value| self.is(&value.to_string()))
     }
 }
 
@@ -86,7 +94,7 @@ pub(super) const COUNT: Format<usize> = Format {
 pub(super) const COUNT_OR_UNBOUNDED: Format<usize> = Format {
     accepts: r#"a whole number, such as 1000, or "unbounded""#,
     read: |found| match found {
-        Spelling::Text(text) if text == "unbounded" => Some(usize::MAX),
+        _ if found.is("unbounded") => Some(usize::MAX),
         _ => found.parse(),
     },
     write: |count| match count {
@@ -98,7 +106,7 @@ pub(super) const COUNT_OR_UNBOUNDED: Format<usize> = Format {
 pub(super) const DURATION: Format<Duration> = Format {
     accepts: r#"a duration with its unit, such as "250ms", "30s" or "5m", or "never""#,
     read: |found| match found {
-        Spelling::Text(text) if text == "never" => Some(Duration::MAX),
+        _ if found.is("never") => Some(Duration::MAX),
         Spelling::Text(text) => parse_duration(text),
         _ => None,
     },
@@ -124,7 +132,7 @@ pub(super) const ORDER: Format<Order> = Format {
     accepts: r#""fifo" or "adaptive""#,
     read: |found| match found {
         // Version 1 of the format has this word for what `Fifo` does.
-        Spelling::Text(text) if text == "priority" => Some(Order::Fifo),
+        _ if found.is("priority") => Some(Order::Fifo),
         _ => found.one_of(&[Order::Fifo, Order::Adaptive]),
     },
     write: Spelling::text,
@@ -167,7 +175,7 @@ fn parse_duration(mut text: &str) -> Option<Duration> {
         let term = text
             .strip_suffix(rest)
             .filter(|_| unit.strip_suffix(rest) != Some("M"))?;
-        let time = humantime::parse_duration(term).ok()?;
+        let time = humantime::parse_duration(&term.trim().to_lowercase()).ok()?;
         total = Some(time.checked_add(total.unwrap_or_default())?);
         text = rest;
     }

@@ -86,6 +86,7 @@ impl Scheduler {
         let slots = limits.queue.capacity();
         let needs_no_worker = self.workers.len() >= limits.max
             || (self.workers.len() >= limits.core.max(1)
+                && !self.workers.borrows_threads
                 && (self.workers.len() >= self.workers.limit() || self.has_idle_worker()));
         self.lifecycle.is_running()
             && needs_no_worker
@@ -182,13 +183,16 @@ impl Scheduler {
         let seq = task.header().seq();
         let options = task.header().options();
         let needs_worker = self.needs_new_worker(options);
-        if needs_worker && !self.borrows_threads && self.queue.try_claim(&task, Cap::Enforce) {
+        let borrows_threads = self.workers.borrows_threads;
+        if needs_worker && !borrows_threads && self.queue.try_claim(&task, Cap::Enforce) {
             self.workers.add(Some(task), &mut self.actions);
             return Some(seq);
         }
         self.queue.push(task);
         // tokio may hold a new worker back, so the task stays where any worker can take it.
-        if needs_worker && self.borrows_threads && self.unserved() > 0 {
+        if borrows_threads
+            && ((needs_worker && self.unserved() > 0) || self.would_inherit_a_place())
+        {
             self.start_idle_worker();
         }
         None

@@ -259,6 +259,12 @@ impl RunQueue {
         self.keys.get(task.options().serial_key()?)
     }
 
+    /// Whether a runnable task that has no tenant is numbered `newest` or lower.
+    pub(super) fn has_task_up_to(&self, newest: Seq) -> bool {
+        let mut oldest = self.tenants[NO_TENANT].queue.oldest();
+        oldest.any(|task| task.header().seq() <= newest)
+    }
+
     /// Every queued task, in no order.
     pub(super) fn tasks(&self) -> impl Iterator<Item = &TaskRef> {
         let queued = self.tenants.all().flat_map(|tenant| tenant.queue.tasks());

@@ -46,6 +46,6 @@ fn a_join_does_not_overtake_a_task_that_came_due_first() {
     });
     // The timer has not noticed yet.
     sim.pass(ms(2));
-    let claimed = sim.step(|scheduler, now| scheduler.claim(second.header(), &[], now));
+    let claimed = sim.step(|scheduler, now| scheduler.claim(second.header(), |_| false, now));
     assert_eq!(claimed.map(|task| task.id()), Some(first.id()));
 }

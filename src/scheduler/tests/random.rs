@@ -234,8 +234,9 @@ impl Checker {
         };
         let tenant = sim.jobs[joiner].options().tenant_key().cloned();
         let task = Arc::clone(&sim.jobs[joined].task);
-        let claimed =
-            sim.step(|scheduler, now| scheduler.claim(task.header(), tenant.as_slice(), now));
+        let claimed = sim.step(|scheduler, now| {
+            scheduler.claim(task.header(), |key| tenant.as_ref() == Some(key), now)
+        });
         if let Some(task) = claimed {
             sim.start(&task, Runner::Joiner);
             if task.header().options().tenant_key() == tenant.as_ref() {

@@ -287,7 +287,7 @@ fn no_way_of_starting_passes_over_the_queue() {
     }
     for task in [held, waiting] {
         assert!(
-            t.step(|scheduler| scheduler.claim(task.header(), &[], Timestamp::ZERO))
+            t.step(|scheduler| scheduler.claim(task.header(), |_| false, Timestamp::ZERO))
                 .is_none()
         );
     }

@@ -71,7 +71,7 @@ impl Owner {
         }
     }
 
-    /// Has every thread drop its value.
+    /// Tells every thread to drop its value.
     pub(crate) fn clear(&self) -> Clearing {
         self.generation.fetch_add(1, Relaxed);
         let mut signals = Vec::new();
@@ -91,7 +91,6 @@ impl Owner {
             holds_paused_clock |= pool.holds_paused_clock();
             pool.wake_workers();
         }
-        table::drop_orphans();
         Clearing {
             signals,
             holds_paused_clock,
@@ -102,6 +101,7 @@ impl Owner {
 impl Drop for Owner {
     fn drop(&mut self) {
         self.clear();
+        table::drop_orphans();
     }
 }
 

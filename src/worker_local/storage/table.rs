@@ -7,6 +7,8 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::mpsc::{self, Receiver, Sender};
 
+use tokio::runtime::Handle;
+
 use super::owner::{LocalId, OwnPool, Owner, Registration};
 use crate::util::dispatch;
 use crate::util::sync::thread_local;
@@ -32,6 +34,8 @@ struct Table {
     orphans: (Sender<LocalId>, Receiver<LocalId>),
     /// The first of those ids, once `has_orphans` has looked for it.
     next_orphan: Option<LocalId>,
+    /// The orphans that must wait until this thread is outside any runtime.
+    postponed: Vec<LocalId>,
     built: u64,
     dropping_orphans: bool,
     dropping_all: bool,
@@ -45,6 +49,9 @@ pub(crate) struct Slot {
     discarded: bool,
     /// Its place in the order in which the values were first given back.
     position: Option<u64>,
+    /// Whether the value is from outside any pool or runtime. This thread may enter async code later,
+    /// where a destructor that blocks would panic.
+    is_from_sync_code: bool,
     _registration: Registration,
 }
 
@@ -61,14 +68,18 @@ pub(crate) fn lend(owner: &Owner, pool: fn() -> OwnPool) -> Option<Box<dyn Any>>
     let lent = TABLE.try_with(|table| {
         let mut table = table.borrow_mut();
         let table = table.get_or_insert_with(Table::new);
+        // The borrower replaces a value that has been cleared.
+        table.postponed.retain(|id| *id != owner.id);
         if let Some(slot) = table.slots.get_mut(&owner.id) {
             return slot.value.take().map_or(Found::OnLoan, Found::Value);
         }
+        let pool = pool();
         let slot = Slot {
             value: None,
             discarded: false,
             position: None,
-            _registration: owner.register(&table.orphans.0, pool()),
+            is_from_sync_code: pool.is_none() && Handle::try_current().is_err(),
+            _registration: owner.register(&table.orphans.0, pool),
         };
         table.slots.insert(owner.id, slot);
         Found::Nothing
@@ -140,7 +151,7 @@ pub(crate) fn has_orphans() -> bool {
 pub(crate) fn drop_orphans() {
     // A value may own the last clone of another local, and a chain of those must not recurse.
     if with_table(|table| !mem::replace(&mut table.dropping_orphans, true)) == Some(true) {
-        while let Some(Some(orphan)) = with_table(|table| table.next_orphan().take()) {
+        while let Some(Some(orphan)) = with_table(Table::take_orphan) {
             discard(orphan);
         }
         with_table(|table| table.dropping_orphans = false);
@@ -172,6 +183,7 @@ impl Table {
             slots: HashMap::new(),
             orphans: mpsc::channel(),
             next_orphan: None,
+            postponed: Vec::new(),
             built: 0,
             dropping_orphans: false,
             dropping_all: false,
@@ -182,6 +194,24 @@ impl Table {
     fn next_orphan(&mut self) -> &mut Option<LocalId> {
         self.next_orphan = self.next_orphan.or_else(|| self.orphans.1.try_recv().ok());
         &mut self.next_orphan
+    }
+
+    /// The next orphan that may be dropped now.
+    #[inline]
+    fn take_orphan(&mut self) -> Option<LocalId> {
+        while let Some(id) = self.next_orphan().take() {
+            let is_from_sync_code = self
+                .slots
+                .get(&id)
+                .is_some_and(|slot| slot.is_from_sync_code);
+            if !is_from_sync_code {
+                return Some(id);
+            }
+            if !self.postponed.contains(&id) {
+                self.postponed.push(id);
+            }
+        }
+        self.postponed.pop_if(|_| Handle::try_current().is_err())
     }
 
     /// The values that are not on loan. Each comes before those that its `init` used.
