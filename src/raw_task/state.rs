@@ -100,7 +100,11 @@ impl<T: Task> Stage<T> {
     }
 
     pub(super) fn start(&mut self) -> Option<(T, TaskContext)> {
-        match self.replace_if(self.is_unstarted(), Stage::Running(None, self.span()))? {
+        let Stage::Unstarted(_, context) = self else {
+            return None;
+        };
+        let running = Stage::Running(None, context.span_metadata());
+        match mem::replace(self, running) {
             Stage::Unstarted(task, context) => Some((task, context)),
             _ => None,
         }

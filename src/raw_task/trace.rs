@@ -51,6 +51,7 @@ impl TaskContext {
         dispatch.try_close(span.id);
     }
 
+    #[inline]
     pub(super) fn span_metadata(&self) -> SpanMetadata {
         Some(self.span.as_ref()?.metadata)
     }

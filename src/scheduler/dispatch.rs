@@ -198,6 +198,7 @@ impl Scheduler {
     }
 
     /// Notes that a task which left the scheduler to be run has ended, whether or not it ran.
+    #[inline(always)]
     pub(crate) fn on_finish(&mut self, task: &Header, now: Timestamp) {
         self.queue.set_time(now);
         self.queue.on_finish(task);

@@ -211,6 +211,7 @@ impl Scheduler {
     }
 
     /// How much work is waiting for a worker, a key or room. It is 0 unless the workers are behind.
+    #[inline]
     pub(crate) fn work_ahead(&self) -> usize {
         match self.unserved() {
             // One task is no sign of a backlog. Even a lightly loaded pool has that now and then.

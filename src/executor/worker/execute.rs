@@ -40,7 +40,9 @@ impl Executor {
         }
         let wakers = finished.as_ref().map(FinishedTask::publish);
         drop(state);
-        if let Some((finished, wakers)) = finished.as_ref().zip(wakers) {
+        if let Some(wakers) = wakers
+            && let Some(finished) = &finished
+        {
             let work_ahead = matches!(command, WorkerCommand::Run(_)).then_some(work_ahead);
             self.wake_caller(finished, wakers, work_ahead, &mut out);
         }
@@ -118,7 +120,9 @@ impl Executor {
         };
         let finished = FinishedTask::run(task, &env);
         self.clear_deadline(finished.task.header());
-        if let Some((watchdog, record)) = watchdog.zip(finished.record.as_ref()) {
+        if let Some(watchdog) = watchdog
+            && let Some(record) = &finished.record
+        {
             watchdog.after_task(finished.task.header(), record);
         }
         finished

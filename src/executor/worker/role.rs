@@ -27,6 +27,7 @@ pub(crate) struct Role {
 }
 
 /// `None` only in the destructor of a thread-local.
+#[inline]
 pub(crate) fn with<R>(f: impl FnOnce(&mut Role) -> R) -> Option<R> {
     ROLE.try_with(|role| f(&mut role.borrow_mut())).ok()
 }
@@ -73,19 +74,21 @@ fn with_innermost<R>(f: impl FnOnce(TaskRef, &WorkerSlot) -> R) -> Option<R> {
         if role.worker.is_none() && role.external.is_empty() {
             return None;
         }
-        role.innermost().map(|(task, slot)| f(task, slot))
+        role.with_innermost(f)
     })?
 }
 
 impl Role {
-    fn innermost(&self) -> Option<(TaskRef, &WorkerSlot)> {
+    #[inline(never)]
+    fn with_innermost<R>(&self, f: impl FnOnce(TaskRef, &WorkerSlot) -> R) -> Option<R> {
         let on_worker = self.worker.as_ref().and_then(|(_, slot)| {
             let task = slot.state.lock().tasks.last().cloned()?;
             Some((task, &**slot))
         });
         let external = (self.external.last()).map(|(task, slot)| (Arc::clone(task), &**slot));
         let tasks = on_worker.into_iter().chain(external);
-        tasks.max_by_key(|(task, _)| task.header().started_at())
+        let (task, slot) = tasks.max_by_key(|(task, _)| task.header().started_at())?;
+        Some(f(task, slot))
     }
 }
 
