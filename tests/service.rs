@@ -506,3 +506,13 @@ async fn the_dump_of_every_pool_is_served_only_on_its_own_address() {
         assert!(page.contains(part), "no {part} in {page}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_query_that_waits_for_a_lock_frees_its_worker_when_its_client_leaves() {
+    let server = Server::start(PATIENT).await;
+    server.db.execute_batch("BEGIN EXCLUSIVE").unwrap();
+    let request = server.request("/users/blocked");
+    until_eq(|| server.app.db.metrics().active(), 1);
+    request.abort();
+    until_eq(|| server.app.db.metrics().active(), 0);
+}

@@ -11,7 +11,7 @@ permissions:
 jobs:
   ci:
     runs-on: ubuntu-latest
-    timeout-minutes: 20
+    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
       # Pinned, since each release of Rust has new lints.
@@ -25,7 +25,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.88 --profile minimal
-      - run: cargo +1.88 check --all-features
+      - run: cargo +1.88 check --locked --all-features
 
   portable:
     strategy:

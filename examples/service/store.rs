@@ -2,6 +2,10 @@
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
 
 use argon2::{Algorithm, Argon2, Params, Version};
 use coremax::WorkerLocal;
@@ -15,15 +19,37 @@ pub type BoxError = Box<dyn Error + Send + Sync>;
 const HASH_KIB: u32 = 8 * 1024;
 const HASH_PASSES: u32 = 1;
 
+/// How often a query that waits for a lock tries again, and looks whether it has been cancelled.
+const LOCK_RETRY: Duration = Duration::from_millis(1);
+
+thread_local! {
+    /// SQLite's own interrupt does not end a wait for a lock, so the busy handler reads this.
+    static IS_CANCELLED: Arc<AtomicBool> = Arc::default();
+}
+
 /// One connection for each worker. A cancel stops its query, and a failure rolls it back.
 pub fn connections(path: PathBuf) -> WorkerLocal<Connection, rusqlite::Error> {
-    WorkerLocal::builder(move || Connection::open(&path))
+    WorkerLocal::builder(move || open(&path))
         .reset(|db| db.is_autocommit() || db.execute_batch("ROLLBACK").is_ok())
         .interrupt(|db| {
-            let handle = db.get_interrupt_handle();
-            move || handle.interrupt()
+            let query = db.get_interrupt_handle();
+            let is_cancelled = IS_CANCELLED.with(Arc::clone);
+            is_cancelled.store(false, Relaxed);
+            move || {
+                is_cancelled.store(true, Relaxed);
+                query.interrupt();
+            }
         })
         .build()
+}
+
+fn open(path: &Path) -> rusqlite::Result<Connection> {
+    let mut db = Connection::open(path)?;
+    db.busy_handler(Some(|_tries| {
+        thread::sleep(LOCK_RETRY);
+        !IS_CANCELLED.with(|flag| flag.load(Relaxed))
+    }))?;
+    Ok(db)
 }
 
 pub fn create(path: &Path) -> rusqlite::Result<()> {

@@ -133,6 +133,10 @@ impl<V> TaskSet<V> {
 
     /// Cancels every task in the set. Their results stay in it: `Cancelled` for each task that had
     /// not finished.
+    ///
+    /// A running task's result is there at once, and its value is dropped. After `JoinSet::abort_all`,
+    /// tokio instead waits for such a task and gives its value. For that, keep each task's
+    /// [`CancelHandle`] and call its `abort`.
     #[doc(alias = "abort_all")]
     pub fn cancel_all(&mut self) {
         self.tasks.cancel_all(&AbortReason::CANCELLED);

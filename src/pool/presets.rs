@@ -56,6 +56,7 @@ impl Pool {
     /// an unbounded queue, and the name `compute`.
     ///
     /// The runtime's threads go first, so other requests stay quick while this pool fills the CPUs.
+    /// Under a CPU quota that needs fewer threads; see [sizing](crate::manual::sizing#work-that-computes).
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), coremax::JoinError> {
