@@ -72,7 +72,12 @@ impl<I: Send + 'static, O: Send + 'static, E: Send + Sync + 'static> Shared<I, O
         let executor = &self.executor;
         let context = executor.current_context(&self.batch_options);
         // A refusal drops the task, which takes it off the list.
-        let _ = executor.submit(task, When::Now(OnFull::WAIT), context, executor.clock.now());
+        let _ = executor.submit(
+            task,
+            When::Now(OnFull::WaitPastLimit),
+            context,
+            executor.clock.now(),
+        );
         let unstarted = &mut self.queue.lock().batches.unstarted;
         if let Some(own) = unstarted.iter_mut().find(|each| each.task.id() == id) {
             own.is_accepted = true;
@@ -103,7 +108,11 @@ impl<I: Send + 'static, O: Send + 'static, E: Send + Sync + 'static> Shared<I, O
             }
         }
         let beside_this = self.plan_batch(&mut queue);
+        let has_backlog = !queue.items.is_empty();
         drop(queue);
+        if has_backlog {
+            self.executor.note_backlog();
+        }
         self.submit_batch(beside_this);
         for item in late {
             self.end(item, AbortReason::TIMED_OUT);

@@ -11,11 +11,16 @@ use super::batch::Batches;
 use super::reply::{Held, Reply};
 use crate::config::State;
 use crate::error::{AbortReason, JoinErrorKind, RejectReason, Rejected};
-use crate::executor::{Backoff, CloseListener, Executor, Sleep};
+use crate::executor::{Backoff, Executor, Listener, Sleep};
+use crate::metrics::WaitingTasks;
 use crate::pool::Pool;
 use crate::raw_task::{PoolShard, TaskOptions};
 use crate::util::sync::Mutex;
 use crate::util::{Seq, SeqQueue, Timestamp, unwind};
+
+/// A shorter `max_queue_wait` counts as this. Even an idle worker takes a moment to begin a batch, so
+/// with zero no item would ever run.
+const SHORTEST_WAIT: Duration = Duration::from_millis(1);
 
 pub(super) type BatchFn<I, O, E> = Box<dyn Fn(Vec<I>) -> Result<Vec<O>, E> + Send + Sync>;
 
@@ -60,6 +65,7 @@ pub(super) struct Item<I, O, E> {
     pub(super) value: I,
     pub(super) reply: Arc<Reply<O, E>>,
     mode: Mode,
+    since: Timestamp,
     /// The item times out if no batch has taken it by then.
     pub(super) start_by: Timestamp,
 }
@@ -100,7 +106,7 @@ impl<I: Send + 'static, O: Send + 'static, E: Send + Sync + 'static> Shared<I, O
                 pool_state: State::Running,
             }),
         });
-        pool.executor().on_close(Arc::downgrade(&shared) as _);
+        pool.executor().add_listener(Arc::downgrade(&shared) as _);
         // The state is read after that, so a shutdown is either seen here or reported later.
         let mut queue = shared.queue.lock();
         queue.pool_state = queue.pool_state.max(pool.state());
@@ -115,16 +121,18 @@ impl<I: Send + 'static, O: Send + 'static, E: Send + Sync + 'static> Shared<I, O
         reply: &Arc<Reply<O, E>>,
         mode: Mode,
     ) -> Place {
-        let limits = self.time_limits(mode);
+        let now = self.executor.clock.now();
+        let limits = self.time_limits(mode, now);
         let item = Item {
             value,
             reply: Arc::clone(reply),
             mode,
+            since: now,
             start_by: limits.start_by.min(limits.end_by),
         };
         let mut queue = self.queue.lock();
         let must_wait = !queue.batches.may_start(self.sizes);
-        let is_late = limits.has_passed || (limits.must_not_wait && must_wait);
+        let is_late = limits.end_by <= now;
         let refusal = self.refusal(&queue, mode);
         if refusal.is_some() || is_late {
             drop(queue);
@@ -145,6 +153,9 @@ impl<I: Send + 'static, O: Send + 'static, E: Send + Sync + 'static> Shared<I, O
         let batch = self.plan_batch(&mut queue);
         drop(queue);
 
+        if is_alone && must_wait {
+            self.executor.note_backlog();
+        }
         let holds_exit = mode == Mode::Enqueue && self.executor.config.wait_at_exit;
         if holds_exit || limits.start_by.min(limits.end_by) != Timestamp::NEVER {
             let hold_exit = || self.executor.hold_exit(Handle::try_current().ok().as_ref());
@@ -190,23 +201,13 @@ impl<I: Send + 'static, O: Send + 'static, E: Send + Sync + 'static> Shared<I, O
         }
     }
 
-    fn time_limits(&self, mode: Mode) -> TimeLimits {
-        let pools_limit = self
-            .executor
-            .max_queue_wait()
-            .filter(|_| mode != Mode::Enqueue);
+    fn time_limits(&self, mode: Mode, now: Timestamp) -> TimeLimits {
+        let pools_limit = self.executor.max_queue_wait();
+        let pools_limit = pools_limit.filter(|_| mode != Mode::Enqueue);
         let wait = self.item_options.own_max_queue_wait().or(pools_limit);
-        if wait.is_none() && self.item_options.settings().is_none() {
-            return TimeLimits::NONE;
-        }
-        let now = self.executor.clock.now();
-        let end_by = self.item_options.expires_at(now);
-        let wait_for = wait.filter(|wait| !wait.is_zero());
         TimeLimits {
-            start_by: wait_for.map_or(Timestamp::NEVER, |wait| now.plus(wait)),
-            end_by,
-            has_passed: end_by <= now,
-            must_not_wait: wait == Some(Duration::ZERO),
+            start_by: wait.map_or(Timestamp::NEVER, |wait| now.plus(wait.max(SHORTEST_WAIT))),
+            end_by: self.item_options.expires_at(now),
         }
     }
 
@@ -256,9 +257,21 @@ impl<I: Send + 'static, O: Send + 'static, E: Send + Sync + 'static> Shared<I, O
     }
 }
 
-impl<I: Send + 'static, O: Send + 'static, E: Send + Sync + 'static> CloseListener
-    for Shared<I, O, E>
-{
+impl<I: Send + 'static, O: Send + 'static, E: Send + Sync + 'static> Listener for Shared<I, O, E> {
+    fn waiting(&self, now: Timestamp) -> Option<WaitingTasks> {
+        let queue = self.queue.lock();
+        let (_, oldest) = queue.items.oldest()?;
+        Some(WaitingTasks {
+            location: self.location,
+            name: self
+                .item_options
+                .settings()
+                .and_then(|set| set.name.clone()),
+            count: queue.items.len(),
+            longest_wait: now.since(oldest.since),
+        })
+    }
+
     fn close(self: Arc<Self>, state: State) -> Option<Box<dyn FnOnce() + Send>> {
         let mut queue = self.queue.lock();
         queue.pool_state = queue.pool_state.max(state);
@@ -290,18 +303,6 @@ impl<I: Send + 'static, O: Send + 'static, E: Send + Sync + 'static> CloseListen
 struct TimeLimits {
     start_by: Timestamp,
     end_by: Timestamp,
-    has_passed: bool,
-    /// With a `max_queue_wait` of zero, an item runs only if a batch may start at once.
-    must_not_wait: bool,
-}
-
-impl TimeLimits {
-    const NONE: TimeLimits = TimeLimits {
-        start_by: Timestamp::NEVER,
-        end_by: Timestamp::NEVER,
-        has_passed: false,
-        must_not_wait: false,
-    };
 }
 
 /// Times an item out when the pool's timer wakes it.

@@ -1,6 +1,7 @@
 //! Takes a dump, and logs one when the pool has stalled.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 
@@ -70,8 +71,16 @@ impl Executor {
             longest_wait: now.since(oldest),
         };
         let mut groups = Vec::from_iter(groups.into_iter().map(describe));
+        groups.extend(self.waiting_in_listeners(now));
         groups.sort_by_key(|group| Reverse((group.count, group.longest_wait)));
         groups
+    }
+
+    /// Has the pool watch for a stall, because work is waiting in a listener.
+    pub(crate) fn note_backlog(&self) {
+        if self.config.warn_when_stalled != Duration::MAX {
+            self.step(Scheduler::watch_for_stall);
+        }
     }
 
     /// Adds a call that logs a stall or its end, if either is due. Returns when to call this again.
@@ -85,8 +94,9 @@ impl Executor {
             return due;
         }
         let starts = self.registry.starts();
+        let has_other_backlog = !self.waiting_in_listeners(now).is_empty();
         let (event, next) = self.step(|scheduler| {
-            let event = scheduler.look_for_stall(now, starts);
+            let event = scheduler.look_for_stall(now, starts, has_other_backlog);
             (event, scheduler.next_stall_look())
         });
         if let Some(event) = event {

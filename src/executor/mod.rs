@@ -37,7 +37,7 @@ use tokio::runtime::Handle;
 #[cfg(feature = "rayon")]
 pub(crate) use self::backend::RayonBackend;
 pub(crate) use self::backend::{Backend, ThreadBackend, TokioBackend};
-pub(crate) use self::listeners::CloseListener;
+pub(crate) use self::listeners::Listener;
 pub(crate) use self::milestone::MilestoneWait;
 pub(crate) use self::room::InvokeGuard;
 pub(crate) use self::runtime::{ClockWait, drop_at_shutdown, hold_clock_during};

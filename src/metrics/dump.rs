@@ -59,7 +59,7 @@ impl Dump {
     }
 
     /// The tasks that wait for a thread, a serial key or room, the largest group first. Scheduled
-    /// tasks that are not yet due do not count.
+    /// tasks that are not yet due do not count. A batcher's items do, with the call that made the batcher.
     pub fn waiting(&self) -> &[WaitingTasks] {
         &self.waiting
     }

@@ -32,6 +32,7 @@ pub(crate) use self::stall_watch::StallEvent;
 
 use self::admission::Waiter;
 use self::autosize::Autosizing;
+use self::jobs::KnownThreads;
 use self::lifecycle::Lifecycle;
 use self::queue::{RunQueue, Survey};
 use self::stall_watch::StallWatch;
@@ -72,8 +73,7 @@ pub(crate) struct Scheduler {
     autosizing: Autosizing,
     stall_watch: StallWatch,
     times_full: u64,
-    /// The live threads of tokio's on which a worker has run.
-    known_threads: usize,
+    known_threads: KnownThreads,
     spawn_failures: u64,
     /// How many waiters a shutdown has refused.
     pub(crate) refused: usize,
@@ -105,7 +105,7 @@ impl Scheduler {
             autosizing: Autosizing::Off,
             stall_watch: StallWatch::new(config.warn_when_stalled),
             times_full: 0,
-            known_threads: 0,
+            known_threads: KnownThreads::new(),
             spawn_failures: 0,
             refused: 0,
             pool_name: name,

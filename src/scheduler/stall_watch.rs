@@ -73,6 +73,13 @@ impl Scheduler {
     #[inline]
     pub(super) fn watch_for_stall_if_needed(&mut self, runnable: usize) {
         if self.stall_watch.awaits_backlog && self.has_backlog(runnable) {
+            self.watch_for_stall();
+        }
+    }
+
+    #[cold]
+    pub(crate) fn watch_for_stall(&mut self) {
+        if self.stall_watch.awaits_backlog {
             self.stall_watch.look_again(self.queue.now());
             self.actions
                 .push(Action::ArmTimer(self.stall_watch.next_look));
@@ -89,9 +96,15 @@ impl Scheduler {
         self.stall_watch.next_look
     }
 
-    /// `starts` is how many tasks the workers have started so far.
-    pub(crate) fn look_for_stall(&mut self, now: Timestamp, starts: u64) -> Option<StallEvent> {
-        let has_backlog = self.has_backlog(self.runnable());
+    /// `starts` is how many tasks the workers have started so far. Work may also wait outside the
+    /// scheduler, as a batcher's items do.
+    pub(crate) fn look_for_stall(
+        &mut self,
+        now: Timestamp,
+        starts: u64,
+        has_other_backlog: bool,
+    ) -> Option<StallEvent> {
+        let has_backlog = has_other_backlog || self.has_backlog(self.runnable());
         let is_idle = self.outstanding() == 0;
         let watch = &mut self.stall_watch;
         let (seen_starts, since) = *watch.seen.get_or_insert((starts, now));

@@ -12,7 +12,7 @@ use super::loan::{Ending, Loan};
 use super::{WorkerLocal, storage};
 use crate::config::State;
 use crate::error::{AbortReason, JoinError, JoinErrorKind};
-use crate::executor::{CloseListener, Sleep, hold_clock_during};
+use crate::executor::{Listener, Sleep, hold_clock_during};
 use crate::invoke::TaskSet;
 use crate::pool::Pool;
 use crate::raw_task::{Nesting, Task, TaskKind, TaskRef, Unstarted, cancellable};
@@ -69,7 +69,7 @@ impl<V: 'static, E: 'static> WorkerLocal<V, E> {
             Unstarted { task }
         })?;
         let builds = Arc::new(Builds(builds));
-        executor.on_close(Arc::downgrade(&builds) as _);
+        executor.add_listener(Arc::downgrade(&builds) as _);
         if executor.state() >= State::Stop {
             builds.stop();
         }
@@ -125,7 +125,7 @@ impl Builds {
     }
 }
 
-impl CloseListener for Builds {
+impl Listener for Builds {
     fn close(self: Arc<Self>, state: State) -> Option<Box<dyn FnOnce() + Send>> {
         if state < State::Stop {
             return None;

@@ -358,3 +358,41 @@ fn a_zero_is_an_error_that_names_its_setting() {
         assert!(message.contains(name) && message.contains("at least 1"));
     }
 }
+
+#[test]
+fn a_pool_with_no_place_to_wait_loses_no_accepted_item() {
+    let (pool, probe) = (
+        bounded(1, 0).max_waiters(0).build().unwrap(),
+        Probe::default(),
+    );
+    let batcher = probe.blocked(probe.on(&pool).max_items(7));
+    let items = Vec::from_iter((1..=100).map(|item| batcher.enqueue(item)));
+    probe.gate.open();
+    assert_eq!(
+        resolve(futures::future::try_join_all(items)).unwrap().len(),
+        100
+    );
+}
+
+#[test]
+fn a_queue_limit_of_zero_holds_while_other_tasks_have_the_workers() {
+    let (pool, probe) = (Pool::fixed(1), Probe::default());
+    let view = pool.with(TaskOptions::new().max_queue_wait(Duration::ZERO));
+    let (batcher, _busy) = (probe.on(&view).build().unwrap(), occupy(&pool, 1));
+    let error = resolve(batcher.run(1)).unwrap_err();
+    assert!(matches!(error, BatchError::Join(error) if error.kind() == JoinErrorKind::TimedOut));
+}
+
+#[test]
+fn a_stuck_batch_is_logged_with_the_items_behind_it() {
+    let logs = Logs::default();
+    let _subscriber = logs.install();
+    let pool = Pool::builder().max_threads(4).warn_when_stalled(SOON);
+    let (pool, probe) = (pool.build().unwrap(), Probe::default());
+    let batcher = probe.blocked(probe.on(&pool));
+    drop(batcher.enqueue(1));
+    until(|| !logs.lines_with(&format!("  1 from {}", file!())).is_empty());
+    (2..1_000).for_each(|item| drop(batcher.enqueue(item)));
+    assert_eq!(pool.dump().waiting()[0].count(), 999);
+    probe.gate.open();
+}

@@ -180,6 +180,28 @@ fn an_idle_worker_does_not_keep_the_only_thread_from_tokios_jobs() {
 }
 
 #[test]
+fn a_thread_that_a_long_job_of_tokios_has_taken_does_not_count_as_spare() {
+    for runtime in runtimes(|builder| builder.max_blocking_threads(2)) {
+        let (_entered, both, long) = (runtime.enter(), Gate::default(), Gate::default());
+        let first = [(); 2].map(|()| spawn_blocking(both.wait()));
+        both.await_arrivals(2);
+        tokio::task::spawn_blocking(long.wait());
+        both.open();
+        first.into_iter().for_each(|task| resolve(task).unwrap());
+        long.await_arrivals(1);
+        // What the pool has seen of that thread runs out on the real clock.
+        let start = std::time::Instant::now();
+        until(|| start.elapsed() > 10 * SOON);
+        let journal = Journal::default();
+        for round in 0..100 {
+            tokio::task::spawn_blocking(journal.note(2 * round));
+            resolve(spawn_blocking(journal.note(2 * round + 1))).unwrap();
+        }
+        assert_eq!(journal.entries(), Vec::from_iter(0..200));
+    }
+}
+
+#[test]
 fn an_aborted_closure_is_dropped_where_it_may_block_and_the_exit_waits_for_that() {
     for runtime in runtimes(|builder| builder.max_blocking_threads(1)) {
         let (gate, closed) = (Gate::default(), Counter::default());

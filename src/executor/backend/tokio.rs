@@ -51,12 +51,12 @@ impl TokioBackend {
 
     /// A worker's life. `newest` is the number of the last task from before its job.
     fn run_job(&self, pool: &Arc<Executor>, newest: Seq) {
-        let slot = KnownThread::slot(pool);
         let start = pool.clock.now();
+        let slot = KnownThread::arrive(pool, start);
         if self.0.looks.claim(start, TURN) && pool.lock.read(Scheduler::should_look_for_thread) {
             // This thread is taken, so tokio gives the job to another if it may have one.
             let pool = Arc::clone(pool);
-            let _ = self.spawn(move || drop(KnownThread::slot(&pool)));
+            let _ = self.spawn(move || drop(KnownThread::arrive(&pool, pool.clock.now())));
         }
         let leave_at = || {
             if pool.lock.read(Scheduler::must_keep_places) {
@@ -113,12 +113,13 @@ struct KnownThread {
 }
 
 impl KnownThread {
-    /// This thread's slot in `pool`.
-    fn slot(pool: &Arc<Executor>) -> Arc<WorkerSlot> {
+    /// Tells `pool` that one of its jobs has started on this thread, and returns the thread's slot.
+    fn arrive(pool: &Arc<Executor>, now: Timestamp) -> Arc<WorkerSlot> {
         let mut known = KNOWN.take();
         known.take_if(|known| !known.pool.ptr_eq(&pool.this));
         let known = known.unwrap_or_else(|| KnownThread::new(pool));
         let slot = Arc::clone(&known.slot);
+        pool.step(|scheduler| scheduler.note_thread(known.key, now));
         KNOWN.set(Some(known));
         slot
     }
@@ -126,7 +127,6 @@ impl KnownThread {
     fn new(pool: &Arc<Executor>) -> KnownThread {
         let (key, slot) = pool.registry.add(pool.spawner.next_name(&pool.name));
         slot.set_away(true);
-        pool.step(Scheduler::add_known_thread);
         let pool = Arc::downgrade(pool);
         KnownThread { pool, key, slot }
     }
@@ -135,8 +135,8 @@ impl KnownThread {
 impl Drop for KnownThread {
     fn drop(&mut self) {
         if let Some(pool) = self.pool.upgrade() {
+            pool.step(|scheduler| scheduler.forget_thread(self.key));
             pool.registry.remove(self.key);
-            pool.step(Scheduler::remove_known_thread);
         }
     }
 }

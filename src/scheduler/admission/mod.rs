@@ -33,6 +33,8 @@ pub(crate) enum OnFull {
     /// The task has a permit, so there is room for it.
     UsePermit,
     WaitUntil(Timestamp),
+    /// The task carries work that has been accepted, so it waits even past `max_waiters`.
+    WaitPastLimit,
     Evict,
     RunExternal(External),
 }
@@ -154,6 +156,11 @@ impl Scheduler {
         match on_full {
             OnFull::WaitUntil(until) if self.may_wait(task.header().options()) => {
                 let seq = self.assign_seq(&task);
+                self.add_waiter(seq, Waiter::Task { task, until });
+            }
+            OnFull::WaitPastLimit => {
+                let seq = self.assign_seq(&task);
+                let until = Timestamp::NEVER;
                 self.add_waiter(seq, Waiter::Task { task, until });
             }
             OnFull::Evict => match self.queue.victim_for(task.header(), self.unserved()) {
