@@ -170,8 +170,8 @@ impl Scheduler {
         }
         if self.workers.remove_handoff(seq).is_some() {
             self.queue.on_finish(task);
-        } else if self.remove_failed_waiter(seq).is_none() {
-            self.queue.remove(task);
+        } else if self.remove_failed_waiter(seq).is_none() && self.queue.remove(task).is_some() {
+            self.stall_watch.on_give_up();
         }
         false
     }

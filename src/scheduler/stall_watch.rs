@@ -2,6 +2,7 @@
 //!
 //! The watch begins with a backlog. The timer then looks now and then, so a task pays nothing for it.
 
+use std::mem;
 use std::time::Duration;
 
 use super::{Action, Scheduler};
@@ -24,6 +25,10 @@ pub(super) struct StallWatch {
     next_look: Timestamp,
     /// The count of starts at the last look, and when a look first saw it.
     seen: Option<(u64, Timestamp)>,
+    /// Whether a task or a caller has given up waiting since the last look.
+    has_lost_one: bool,
+    /// When a look last found that someone was held up, if no task has started since.
+    held_up_at: Option<Timestamp>,
     has_warned: bool,
     /// The timer thread could not start for this backlog.
     has_failed: bool,
@@ -42,6 +47,8 @@ impl StallWatch {
             limit,
             next_look: Timestamp::NEVER,
             seen: None,
+            has_lost_one: false,
+            held_up_at: None,
             has_warned: false,
             has_failed: false,
         }
@@ -51,6 +58,10 @@ impl StallWatch {
         let interval = (self.limit / LOOKS_PER_LIMIT).clamp(MIN_INTERVAL, MAX_INTERVAL);
         self.awaits_backlog = false;
         self.next_look = now.plus(interval);
+    }
+
+    pub(super) fn on_give_up(&mut self) {
+        self.has_lost_one = self.next_look != Timestamp::NEVER;
     }
 
     pub(super) fn on_timer_failure(&mut self) {
@@ -108,19 +119,24 @@ impl Scheduler {
         let is_idle = self.outstanding() == 0;
         let watch = &mut self.stall_watch;
         let (seen_starts, since) = *watch.seen.get_or_insert((starts, now));
+        let is_held_up = mem::take(&mut watch.has_lost_one) || has_backlog;
         let mut event = None;
         if starts != seen_starts || is_idle {
-            if watch.has_warned {
+            if mem::take(&mut watch.has_warned) {
                 event = Some(StallEvent::MovingAgain(now.since(since)));
             }
-            watch.has_warned = false;
             watch.seen = Some((starts, now));
-        } else if has_backlog && !watch.has_warned && now.since(since) >= watch.limit {
-            watch.has_warned = true;
-            event = Some(StallEvent::Stalled(now.since(since)));
+            watch.held_up_at = None;
+        } else if is_held_up {
+            watch.held_up_at = Some(now);
+            if !watch.has_warned && now.since(since) >= watch.limit {
+                watch.has_warned = true;
+                event = Some(StallEvent::Stalled(now.since(since)));
+            }
         }
-        // After a warning the watch outlasts the callers who give up, so that one stall is one warning.
-        if has_backlog || watch.has_warned {
+        // The watch outlasts the callers who give up, or short timeouts would hide a stall.
+        let expects_more = (watch.held_up_at).is_some_and(|at| now.since(at) < watch.limit);
+        if has_backlog || expects_more || watch.has_warned {
             watch.look_again(now);
         } else {
             *watch = StallWatch::new(watch.limit);

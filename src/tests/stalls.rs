@@ -96,6 +96,21 @@ fn a_long_task_that_holds_up_no_other_is_not_even_watched() {
 }
 
 #[test]
+fn callers_who_give_up_at_once_do_not_hide_a_stall_unless_they_are_rare() {
+    for (pause, warnings) in [(1, 1), (6, 0)] {
+        let watched = one_thread();
+        let gate = occupy(&watched.pool, 1);
+        for _ in 0..8 {
+            watched.pool.enqueue(|| ()).cancel();
+            watched.pass(pause);
+        }
+        until_eq(|| watched.lines()[0], warnings);
+        gate.open();
+        assert_eq!(watched.final_lines()[0], warnings);
+    }
+}
+
+#[test]
 fn a_task_that_waits_for_its_key_or_for_room_counts() {
     let keyed = Watched::new(Pool::builder().max_threads(4));
     let gate = Gate::default();

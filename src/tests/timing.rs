@@ -292,3 +292,38 @@ fn idle_waits_for_a_due_task_that_the_timer_has_not_noticed() {
     pool.executor().clock.advance(HOUR);
     assert_pending!(task::spawn(pool.idle()).poll());
 }
+
+#[test]
+fn the_keep_alive_counts_from_a_workers_last_task() {
+    let pool = manual(
+        Pool::builder()
+            .core_threads(0)
+            .max_threads(1)
+            .keep_alive(secs(10)),
+    );
+    for _ in 0..2 {
+        join(pool.submit(|| ())).unwrap();
+        pass(&pool, 9);
+    }
+    let name = join(pool.submit(super::support::thread_name)).unwrap();
+    assert_eq!(name, "coremax-1");
+}
+
+#[test]
+fn a_task_does_not_wake_the_worker_that_is_dropping_a_value() {
+    let (pool, dropping) = (with_threads(2), Gate::default());
+    let wait = dropping.wait();
+    let build = move || Ok::<_, ()>(super::support::OnDrop::new(wait.clone()));
+    let local = crate::WorkerLocal::new(build, |_| true);
+    pool.prestart_all().unwrap();
+    settle(&pool);
+    let own = local.clone();
+    join(pool.submit(move || own.with(|_| Ok(()))))
+        .unwrap()
+        .unwrap();
+    // That worker parks last, so it would be the first to be woken.
+    settle(&pool);
+    drop(local);
+    dropping.await_arrivals(1);
+    join(pool.submit(|| ())).unwrap();
+}

@@ -29,6 +29,8 @@ async fn main() -> io::Result<()> {
     server.run().await?; // This returns after SIGTERM or Ctrl-C.
 
     let report = pool.shutdown_timeout(Duration::from_secs(20)).await;
+    // Any tasks that were told to stop at that deadline get a moment to return.
+    pool.await_termination_timeout(Duration::from_secs(2)).await;
     if !report.terminated || report.refused + report.panicked > 0 {
         return Err(io::Error::other(format!("work was lost: {report:?}")));
     }

@@ -159,3 +159,38 @@ impl WakeBatch {
         }
     }
 }
+
+#[cfg(all(test, not(coremax_model)))]
+mod tests {
+    use super::*;
+
+    const START: Timestamp = Timestamp::ZERO;
+
+    /// Adds a waker, and returns how many are now waiting.
+    fn push(batch: &WakeBatch, now: Timestamp) -> usize {
+        let _ = batch.push(Waker::noop().clone(), MIN_WORK_AHEAD, now);
+        batch.state.lock().wakers.len()
+    }
+
+    #[test]
+    fn a_batch_is_woken_when_it_is_large_or_old_or_flushed() {
+        let batch = WakeBatch::default();
+        let sizes = [(); 17].map(|()| push(&batch, START));
+        assert_eq!(sizes[14..], [15, 16, 0]);
+        let times = [0, 199, 200].map(|micros| START.plus(Duration::from_micros(micros)));
+        assert_eq!(times.map(|now| push(&batch, now)), [1, 2, 0]);
+        assert_eq!(push(&batch, START), 1);
+        batch.flush();
+        assert_eq!(push(&batch, START), 1);
+    }
+
+    #[test]
+    fn nothing_is_batched_for_a_while_after_the_timer_has_failed() {
+        let batch = WakeBatch::default();
+        batch.pause(START);
+        assert_eq!(
+            [START, START.plus(PAUSE)].map(|now| push(&batch, now)),
+            [0, 1]
+        );
+    }
+}

@@ -112,6 +112,7 @@ impl Scheduler {
     /// Removes a waiter that was cancelled, or has waited for as long as it may.
     pub(crate) fn remove_failed_waiter(&mut self, seq: Seq) -> Option<Waiter> {
         self.queue.note_failed_waiter(seq, self.waiters.get(seq)?);
+        self.stall_watch.on_give_up();
         self.remove_waiter(seq)
     }
 

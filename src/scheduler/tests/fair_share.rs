@@ -151,3 +151,16 @@ fn time_that_no_one_else_wanted_is_free() {
         assert!(sim.started.contains(&next), "after {own_backlog} tasks");
     }
 }
+
+#[test]
+fn that_time_is_also_free_if_its_task_ends_during_a_flood() {
+    let mut sim = Sim::fixed(4, Queue::Unbounded, Order::Fifo);
+    sim.run(tenant("a"), ms(1_000_000));
+    sim.run(tenant("a"), ms(4_000));
+    sim.pass(ms(3_995));
+    (0..1_000).for_each(|_| _ = sim.run(tenant("b"), ms(5)));
+    sim.pass(ms(6));
+    let next = sim.run(tenant("a"), ms(5));
+    sim.pass(ms(20));
+    assert!(sim.started.contains(&next));
+}

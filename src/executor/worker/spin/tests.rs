@@ -8,8 +8,9 @@ use futures::{FutureExt, StreamExt};
 use super::policy::{self, CALLER, Move, SUBMITTER, Seen, Spin, WORKER};
 use super::{Backoff, Rest};
 use crate::config::Cpus;
+use crate::raw_task::Watch;
 use crate::tests::support::{Gate, finish, join, pending, resolve, until};
-use crate::util::Timestamp;
+use crate::util::{Clock, Timestamp};
 use crate::{Builder, JoinError, Pool, Settings, WorkerLocal};
 
 const fn us(micros: u64) -> Duration {
@@ -251,4 +252,31 @@ fn each_switch_turns_off_the_spins_that_it_names() {
         spins_of(builder().spin(false), Some(true)),
         spins(by_callers, true)
     );
+}
+
+#[test]
+fn a_watch_asks_for_another_poll_until_its_time_is_up() {
+    let poll = |since| {
+        let mut watch = Watch {
+            since: Some(since),
+            ..Watch::default()
+        };
+        let backoff = Backoff::default();
+        let watching = std::future::poll_fn(|cx| backoff.continue_watch(&mut watch, cx, || false));
+        let is_woken = pending(watching).is_woken();
+        (is_woken, watch.since.is_some())
+    };
+    // Another test's slow yield may have begun a rest.
+    until(|| poll(Timestamp::NEVER) == (true, true));
+    until(|| Clock::default().now().since(Timestamp::ZERO) > CALLER.limit);
+    assert_eq!(poll(Timestamp::ZERO), (false, false));
+}
+
+#[tokio::test]
+async fn a_caller_that_keeps_missing_skips_its_next_watch() {
+    let pool = Pool::builder().spin(true).build().unwrap();
+    let (spinner, backoff) = (&pool.executor().spinner, Backoff::default());
+    (0..4).for_each(|_| backoff.record(true));
+    let watches = [(); 2].map(|()| spinner.begin_watch(&backoff).since.is_some());
+    assert_eq!(watches, [false, Cpus::available().0 > 1]);
 }
