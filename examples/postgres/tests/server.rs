@@ -78,7 +78,10 @@ impl Driver for Client {
             return coremax_postgres::connections(config);
         }
         let manager = PostgresConnectionManager::new(config, NoTls);
-        WorkerLocal::managed(manager).reset(|_| true).retry_for(WATCHDOG).build()
+        WorkerLocal::managed(manager)
+            .reset(|_| true)
+            .retry_for(WATCHDOG)
+            .build()
     }
 
     fn run_sql(&mut self, sql: &str) -> Result<(), Self::Error> {
