@@ -166,15 +166,21 @@ impl<V> Lease<V> {
     ///
     /// If the future is dropped after its first poll, `f` still runs, and ends before the next call
     /// starts. If the lease is dropped too, a call that has not begun never does.
-    pub async fn call<R: Send + 'static>(
+    pub fn call<R: Send + 'static>(
         &mut self,
         f: impl FnOnce(&mut V) -> R + Send + 'static,
+    ) -> impl Future<Output = Result<R, JoinError>> {
+        // Boxed at once, so that a large closure is not copied from one stack frame to the next.
+        self.call_boxed(Box::new(f))
+    }
+
+    async fn call_boxed<R: Send + 'static>(
+        &mut self,
+        f: Box<impl FnOnce(&mut V) -> R + Send + 'static>,
     ) -> Result<R, JoinError> {
         let (reply, result) = oneshot::channel();
         if self.error.is_none() {
             let context = self.run.pool.current_context();
-            // Boxed, so that a large closure is not copied from one stack frame to the next.
-            let f = Box::new(f);
             self.send(Request::Call(Box::new(move |value| {
                 let returned = context.run(Nesting::Nested, || unwind::catch(|| f(value)))?;
                 unwind::dispose(reply.send(returned));

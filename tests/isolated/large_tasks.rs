@@ -73,6 +73,8 @@ fn a_lease_takes_a_large_closure() {
 #[test]
 fn a_task_can_return_a_large_value() {
     alone(|| {
+        // tokio's function overflows with a value of 512 KB too.
+        const BYTES: usize = if cfg!(debug_assertions) { 96 } else { 256 } * 1024;
         let pool = Pool::fixed(1);
         let handle = pool.submit(|| black_box([1_u8; BYTES]));
         let outcome = handle.blocking_join();

@@ -45,6 +45,9 @@ struct Hang {
 struct Drain {
     limit: usize,
     usual_time: Duration,
+    /// How many of the calls from before it have yet to end. The threads that a stall adds meanwhile
+    /// must not keep it going for ever.
+    calls_left: f64,
 }
 
 impl Backoff {
@@ -61,7 +64,10 @@ impl Backoff {
     }
 
     pub(super) fn observe(&mut self, sample: &Sample) {
-        self.drain.take_if(|drain| sample.busy <= drain.limit);
+        self.drain.take_if(|drain| {
+            drain.calls_left -= sample.finished.count;
+            sample.busy <= drain.limit || drain.calls_left <= 0.0
+        });
         if self.drain.is_none() {
             self.rest_left = self.rest_left.saturating_sub(sample.elapsed);
         }
@@ -98,6 +104,7 @@ impl Backoff {
             self.drain = Some(Drain {
                 limit: sample.min,
                 usual_time: hang.usual_time,
+                calls_left: sample.busy as f64,
             });
         } else if let Some(trial) = trial.filter(|trial| trial.steps_left > 0) {
             self.judge(trial, step, sample);
@@ -112,7 +119,11 @@ impl Backoff {
             && step.finished.is_much_slower_than(usual_time);
         if is_harmed {
             let limit = three_quarters_of(before.threads).max(sample.min);
-            self.drain = Some(Drain { limit, usual_time });
+            self.drain = Some(Drain {
+                limit,
+                usual_time,
+                calls_left: sample.busy as f64,
+            });
             self.rest_left = REST;
         } else if THREE_QUARTERS * step.rate() <= before.rate() {
             let steps_left = steps_left - 1;

@@ -22,6 +22,10 @@ const MAX_STEP: Duration = Duration::from_millis(200);
 /// The effect of a doubling shows once this many tasks have run one after another.
 const TASKS_PER_STEP: u32 = 2;
 
+/// Threads that compute and wait in turn fill the CPUs part of the time. It takes this many samples
+/// that find them full to outweigh one that does not.
+const BUSY_PER_UNUSED: u32 = 4;
+
 /// The CPUs are crowded if each has more runnable workers than this.
 const MAX_RUNNABLE_PER_CPU: f64 = 2.0;
 /// The time between two cuts. Waiting work that comes back soon finds most of its threads.
@@ -60,7 +64,7 @@ pub(super) struct Controller {
     step: Step,
     /// The tasks of the last step in which any finished.
     last: Finished,
-    /// For how long tasks have waited beside an unused CPU.
+    /// For how long tasks have lately waited beside an unused CPU.
     underused_for: Duration,
     /// By how much the CPUs have been crowded for longer than not.
     crowded_for: Duration,
@@ -92,11 +96,14 @@ impl Controller {
             self.remember_tasks(sample);
         }
         self.step.add(sample);
-        if sample.has_backlog && sample.leaves_a_cpu_unused() {
-            self.underused_for += sample.elapsed;
+        self.underused_for = if !sample.has_backlog {
+            Duration::ZERO
+        } else if sample.leaves_a_cpu_unused() {
+            (self.underused_for + sample.elapsed).min(2 * MIN_STEP)
         } else {
-            self.underused_for = Duration::ZERO;
-        }
+            self.underused_for
+                .saturating_sub(sample.elapsed / BUSY_PER_UNUSED)
+        };
         if sample.runnable > MAX_RUNNABLE_PER_CPU * sample.cpus as f64 {
             self.crowded_for += sample.elapsed;
         } else {
@@ -157,6 +164,7 @@ impl Controller {
         if !may_double {
             return None;
         }
+        self.underused_for = Duration::ZERO;
         self.backoff.before_doubling(step);
         Some((2 * sample.busy, Reason::Blocked))
     }

@@ -64,7 +64,8 @@ impl Score {
 }
 
 /// The few misses are loads whose tasks keep changing, between quick and slow or between computing
-/// and waiting, about as fast as the pool can follow.
+/// and waiting, about as fast as the pool can follow. In others, slow tasks take all the threads at
+/// once, which looks like a server that hangs.
 #[test]
 fn on_random_loads_it_finishes_nearly_as_much_as_the_better_fixed_pool() {
     const BOUND: f64 = 0.85;
@@ -79,6 +80,15 @@ fn on_random_loads_it_finishes_nearly_as_much_as_the_better_fixed_pool() {
         println!("seed {seed}, {shape:?}: {score:.2?}");
     }
     assert!(misses <= scores.len() / 100, "{:?}", scores[0]);
+}
+
+#[test]
+fn it_grows_for_threads_that_compute_in_step_and_does_not_drain_for_ever() {
+    // In the first two, a CPU is never unused for long. In the third, stalls keep adding threads.
+    for seed in [6426, 9050, 931] {
+        let score = Score::of(seed);
+        assert!(score.best() > 0.85, "seed {seed}: {score:?}");
+    }
 }
 
 #[test]
