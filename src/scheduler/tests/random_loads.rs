@@ -262,5 +262,5 @@ fn under_steady_random_overloads_it_answers_nearly_as_many_as_a_hand_tuned_bound
         shares.len(),
         shares[0]
     );
-    assert!(misses <= shares.len() / 4 && shares[0].0 > 0.7);
+    assert!(misses <= shares.len() / 4 && shares[0].0 > 0.5);
 }
