@@ -15,6 +15,9 @@ const CPUS_PER_ADDED_THREAD: usize = 4;
 /// If the workers are blocked, something that they call is probably down, and every new thread will
 /// add to its load when it comes back. So a stall then adds one thread for this many.
 const THREADS_PER_ADDED_THREAD: usize = 8;
+/// And at most this many. A flooded server answers so late that the stall goes on, and steps that grew
+/// with the pool would outrun its answers for ever.
+const MAX_ADDED_THREADS: usize = 4;
 
 #[derive(Debug, Default)]
 pub(super) struct Stall {
@@ -42,7 +45,8 @@ impl Stall {
     /// How many threads to add now, if the pool has stalled for long enough.
     pub(super) fn take_addition(&mut self, sample: &Sample) -> Option<usize> {
         let (patience, threads) = if sample.leaves_a_cpu_unused() {
-            (PATIENCE, sample.busy.div_ceil(THREADS_PER_ADDED_THREAD))
+            let threads = sample.busy.div_ceil(THREADS_PER_ADDED_THREAD);
+            (PATIENCE, threads.min(MAX_ADDED_THREADS))
         } else {
             // Threads that compute slow each other, so the waits must grow fast enough for long
             // computations to finish.

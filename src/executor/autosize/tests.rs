@@ -83,6 +83,19 @@ fn on_random_loads_it_finishes_nearly_as_much_as_the_better_fixed_pool() {
 }
 
 #[test]
+fn a_hang_adds_as_few_threads_to_a_large_pool_as_to_a_small_one() {
+    let mut simulation = open_loop(sleeping(10.0), 6_000.0, 0);
+    simulation.run(2.0);
+    simulation.is_down = true;
+    let before = simulation.run(0.5).most_busy();
+    let added = simulation.run(2.0).most_busy() - before;
+    assert!(
+        before > 64 && (1..=40).contains(&added),
+        "{before} and {added}"
+    );
+}
+
+#[test]
 fn it_grows_for_threads_that_compute_in_step_and_does_not_drain_for_ever() {
     // In the first two, a CPU is never unused for long. In the third, stalls keep adding threads.
     for seed in [6426, 9050, 931] {
