@@ -9,7 +9,8 @@ use coremax::{JoinHandle, Pool};
 use harness::{Rival, Row, nanos_each};
 
 /// A pool whose one worker is stuck until the sender is dropped, with `tasks` in its queue.
-fn backlog(has_priorities: bool, tasks: usize) -> (mpsc::Sender<()>, Vec<JoinHandle<()>>) {
+/// The pool's drop waits for its tasks, so drop the sender first.
+fn backlog(has_priorities: bool, tasks: usize) -> (Pool, mpsc::Sender<()>, Vec<JoinHandle<()>>) {
     let pool = Pool::builder().core_threads(1).build().unwrap();
     let (gate, closed) = mpsc::channel();
     pool.execute(move || _ = closed.recv()).unwrap();
@@ -20,12 +21,13 @@ fn backlog(has_priorities: bool, tasks: usize) -> (mpsc::Sender<()>, Vec<JoinHan
             pool.submit(|| ())
         }
     };
-    (gate, (0..tasks).map(submit).collect())
+    let handles = (0..tasks).map(submit).collect();
+    (pool, gate, handles)
 }
 
 fn fill_and_drain(tasks: usize) -> Vec<f64> {
     let start = Instant::now();
-    let (gate, handles) = backlog(false, tasks);
+    let (_pool, gate, handles) = backlog(false, tasks);
     drop(gate);
     handles
         .into_iter()
@@ -34,7 +36,7 @@ fn fill_and_drain(tasks: usize) -> Vec<f64> {
 }
 
 fn cancel_at_random(has_priorities: bool, tasks: usize) -> Vec<f64> {
-    let (_gate, mut handles) = backlog(has_priorities, tasks);
+    let (_pool, _gate, mut handles) = backlog(has_priorities, tasks);
     fastrand::shuffle(&mut handles);
     let start = Instant::now();
     handles.iter().for_each(|handle| _ = handle.cancel());
