@@ -57,12 +57,9 @@ impl<I: Send, O: Send, E: Send + Sync> Call<I, O, E> {
     fn submit(&mut self, item: I) {
         let reply = Arc::new(Reply::new());
         let place = self.shared.submit(item, &reply, self.mode);
-        if place.is_alone {
-            self.watch = self
-                .shared
-                .executor
-                .spinner
-                .begin_watch(&self.shared.backoff);
+        let executor = &self.shared.executor;
+        if place.is_alone && !executor.spinner.is_trickle(executor.clock.now()) {
+            self.watch = executor.spinner.begin_watch(&self.shared.backoff);
         }
         self.stage = Stage::Submitted(reply, place.seq);
     }

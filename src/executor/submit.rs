@@ -121,7 +121,7 @@ impl Executor {
             task.cancel(AbortReason::TIMED_OUT);
         }
         if matches!(when, When::Now(_)) {
-            self.spinner.after_submit(id, load);
+            self.spinner.after_submit(id, load, now);
         }
         match result {
             AdmitResult::Done => Ok(()),

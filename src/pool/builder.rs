@@ -318,10 +318,11 @@ impl Builder {
     ///
     /// That is cheaper than parking a tokio worker and waking it again. For up to 40 µs, the future
     /// asks to be polled again, as `tokio::task::yield_now` does, and the runtime runs its other tasks
-    /// and its I/O in between. With up to three callers, each of those polls waits for 3 µs.
+    /// and its I/O in between. On a runtime with several workers, each of those polls also waits for 3 µs,
+    /// if its thread has only one or two callers.
     ///
-    /// It happens only on a lightly loaded pool whose recent tasks were short, never on a single CPU,
-    /// and more rarely after several misses. Leases and streams wait in the same way.
+    /// It happens only on a lightly loaded pool whose tasks are short and come in quick succession, never
+    /// on a single CPU, and more rarely after several misses. Leases and streams wait in the same way.
     ///
     /// If recent tasks were long, a submitter instead yields the CPU once, so that an idle worker can
     /// start. All of this rests while the CPUs are full.

@@ -15,9 +15,10 @@ use std::time::Duration;
 use std::{hint, mem, thread};
 
 use tokio::runtime::Handle;
+use tokio::task;
 
 use self::policy::{
-    CALLER, LONG_RUN, LONG_TASK, Move, NEAR_MISS, STREAK, SUBMITTER, Seen, Spin, WORKER,
+    CALLER, LONG_RUN, LONG_TASK, Move, NEAR_MISS, STREAK, SUBMITTER, Seen, Spin, WORKER, Watchers,
 };
 use crate::config::{Config, Cpus};
 use crate::raw_task::{Flag, Header, Watch};
@@ -27,9 +28,11 @@ use crate::util::{AtomicTimestamp, Clock, TaskId, Timestamp, nanos, poll_again_s
 static REST: Rest = Rest::new();
 
 thread_local! {
-    /// The last task that this thread submitted, if its caller should watch for it, and how many were
-    /// outstanding then. Only that one is watched, so a caller does not watch each of many handles.
-    static CANDIDATE: Cell<Option<(TaskId, usize)>> = const { Cell::new(None) };
+    /// The last task that this thread submitted, if its caller should watch for it. Only that one is
+    /// watched, so a caller does not watch each of many handles.
+    static CANDIDATE: Cell<Option<TaskId>> = const { Cell::new(None) };
+
+    static WATCHERS: Cell<Watchers<Option<task::Id>>> = const { Cell::new(Watchers::new(None)) };
 }
 
 /// A pause in all spinning, after a slow yield.
@@ -117,15 +120,22 @@ impl Spinner {
         }
     }
 
+    /// Whether the last task ended so long ago that its worker has parked. A caller that watched
+    /// would then spend the whole wake-up on the CPU.
+    #[inline]
+    pub(crate) fn is_trickle(&self, now: Timestamp) -> bool {
+        now.nanos_since(self.last_task_at.get()) >= NEAR_MISS
+    }
+
     /// Notes whether the caller of `task` should watch for it. If tasks are long, this yields once instead.
     ///
     /// The idle worker is often on this very CPU, since it has just woken this thread. It would
     /// start only once this thread parks. If its task blocks, this thread is back at once.
     #[inline]
-    pub(crate) fn after_submit(&self, task: TaskId, load: PoolLoad) {
+    pub(crate) fn after_submit(&self, task: TaskId, load: PoolLoad, now: Timestamp) {
         let streak = self.streak.load(Relaxed);
-        let should_watch = policy::should_watch(streak, load.outstanding);
-        CANDIDATE.set(should_watch.then_some((task, load.outstanding)));
+        let should_watch = policy::should_watch(streak, load.outstanding) && !self.is_trickle(now);
+        CANDIDATE.set(should_watch.then_some(task));
         if streak == -STREAK && load.has_idle_worker && self.lets_caller_spin(&self.backoff) {
             let (_, waited) = self.spin(SUBMITTER, || false, || Timestamp::ZERO);
             self.backoff.record(waited >= LONG_TASK);
@@ -140,10 +150,9 @@ impl Spinner {
         watch: &mut Watch,
         cx: &mut Context<'_>,
     ) -> Poll<()> {
-        if let Some((_, outstanding)) = CANDIDATE.get().filter(|(id, _)| *id == task.id) {
+        if CANDIDATE.get() == Some(task.id) {
             CANDIDATE.set(None);
             *watch = self.begin_watch(&self.backoff);
-            watch.look = policy::look(outstanding);
         }
         self.backoff
             .continue_watch(watch, cx, || task.flags.has(Flag::Published))
@@ -157,14 +166,19 @@ impl Spinner {
     /// A watch that begins now, unless those that `backoff` has seen have missed.
     pub(crate) fn begin_watch(&self, backoff: &Backoff) -> Watch {
         // Another executor would be woken at once, and might run nothing else in between.
-        if Handle::try_current().is_err() || !self.lets_caller_spin(backoff) {
+        let Ok(runtime) = Handle::try_current() else {
+            return Watch::default();
+        };
+        if !self.lets_caller_spin(backoff) {
             return Watch::default();
         }
         #[cfg(all(test, not(coremax_model)))]
         self.log.push(CALLER);
+        let watchers = WATCHERS.get().after(task::try_id());
+        WATCHERS.set(watchers);
         Watch {
             since: Some(Clock::default().now()),
-            look: policy::look(1),
+            look: watchers.look(runtime.metrics().num_workers()),
             is_join: false,
         }
     }
@@ -265,11 +279,12 @@ impl Backoff {
         Poll::Pending
     }
 
-    /// Notes that the result has come.
+    /// Notes that the result has come. If the runtime was too busy to poll again in time, the watch
+    /// has saved nothing, and counts as a miss.
     #[inline]
     pub(crate) fn end_watch(&self, watch: &mut Watch) {
-        if watch.since.take().is_some() {
-            self.record(false);
+        if let Some(since) = watch.since.take() {
+            self.record(Clock::default().now().since(since) >= CALLER.limit);
         }
     }
 

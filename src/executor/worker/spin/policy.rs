@@ -75,8 +75,9 @@ const MAX_WATCHED: usize = 16;
 /// another of its workers, which costs about as much and may take the CPU from the task.
 const LOOK: Duration = Duration::from_micros(3);
 
-/// With more tasks outstanding than this, the runtime has other callers to poll, so no poll waits.
-const MAX_LOOKING: usize = 3;
+/// A thread's callers look only after this many watches in a row by the same two. A few happen by
+/// chance among many callers, and a caller that finds its outcomes by looking keeps the thread.
+const WATCHES_BEFORE_LOOKING: u32 = 4;
 
 /// How long to watch for something.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -124,12 +125,48 @@ pub(super) fn should_watch(streak: i32, outstanding: usize) -> bool {
     streak == STREAK && outstanding < MAX_WATCHED
 }
 
-/// How long each poll of that watch looks for the outcome.
-pub(super) fn look(outstanding: usize) -> Duration {
-    if outstanding <= MAX_LOOKING {
-        LOOK
-    } else {
-        Duration::ZERO
+/// The callers that began a thread's last watches. They show whether the thread has few or many.
+#[derive(Clone, Copy)]
+pub(super) struct Watchers<Id> {
+    last: Id,
+    /// The caller before `last`. Two callers often share a thread, and both gain by looking.
+    other: Id,
+    /// How many watches those two have begun since a third caller's.
+    streak: u32,
+}
+
+impl<Id: Copy + PartialEq> Watchers<Id> {
+    pub(super) const fn new(nobody: Id) -> Self {
+        Watchers {
+            last: nobody,
+            other: nobody,
+            streak: 0,
+        }
+    }
+
+    /// The state once `caller` has begun a watch.
+    pub(super) fn after(mut self, caller: Id) -> Self {
+        let is_known = caller == self.last || caller == self.other;
+        self.streak = if is_known {
+            self.streak.saturating_add(1)
+        } else {
+            0
+        };
+        if caller != self.last {
+            self.other = self.last;
+            self.last = caller;
+        }
+        self
+    }
+
+    /// How long each poll of the last watch looks for the outcome. That holds up the thread's other
+    /// tasks, so it needs a thread with few callers, and a runtime with other workers.
+    pub(super) fn look(self, runtime_workers: usize) -> Duration {
+        if runtime_workers > 1 && self.streak >= WATCHES_BEFORE_LOOKING {
+            LOOK
+        } else {
+            Duration::ZERO
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 
-use super::policy::{self, CALLER, Move, SUBMITTER, Seen, Spin, WORKER};
+use super::policy::{self, CALLER, Move, SUBMITTER, Seen, Spin, WORKER, Watchers};
 use super::{Backoff, Rest};
 use crate::config::Cpus;
 use crate::raw_task::Watch;
@@ -279,4 +279,88 @@ async fn a_caller_that_keeps_missing_skips_its_next_watch() {
     (0..4).for_each(|_| backoff.record(true));
     let watches = [(); 2].map(|()| spinner.begin_watch(&backoff).since.is_some());
     assert_eq!(watches, [false, Cpus::available().0 > 1]);
+}
+
+#[test]
+fn an_outcome_that_is_collected_late_counts_as_a_miss() {
+    until(|| Clock::default().now().since(Timestamp::ZERO) > CALLER.limit);
+    let skips_after_four = |since| {
+        let backoff = Backoff::default();
+        for _ in 0..4 {
+            backoff.end_watch(&mut Watch {
+                since: Some(since),
+                ..Watch::default()
+            });
+        }
+        backoff.take_skip()
+    };
+    assert!(skips_after_four(Timestamp::ZERO));
+    assert!(!skips_after_four(Timestamp::NEVER));
+}
+
+#[test]
+fn a_caller_does_not_watch_under_a_trickle() {
+    let builder = Pool::builder().manual_clock().spin(true);
+    let pool = builder.max_threads(1).build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .build()
+        .unwrap();
+    let _entered = runtime.enter();
+    let watches_after = |pause| {
+        (0..8).for_each(|_| run_for(&pool, Duration::ZERO));
+        while pool.executor().spinner.backoff.take_skip() {}
+        pool.executor().clock.advance(pause);
+        let before = count(&pool, CALLER);
+        let gate = Gate::default();
+        let blocked = pending(pool.submit(gate.wait()));
+        gate.open();
+        resolve(blocked).unwrap();
+        count(&pool, CALLER) > before
+    };
+    assert!(!watches_after(us(1_000)));
+    assert_eq!(watches_after(us(50)), Cpus::available().0 > 1);
+}
+
+#[test]
+fn a_poll_waits_only_on_a_thread_that_has_one_or_two_callers() {
+    let looks = |callers: &str| {
+        let watchers = callers.chars().fold(Watchers::new(' '), Watchers::after);
+        !watchers.look(2).is_zero()
+    };
+    for few in ["aaaaa", "ababab", "abcbbccb"] {
+        assert!(looks(few), "{few}");
+    }
+    for many in ["aaaa", "abcabcabcabc", "aaabbbcccddd", "aaaaaaaab"] {
+        assert!(!looks(many), "{many}");
+    }
+}
+
+#[test]
+fn a_poll_waits_only_on_a_runtime_that_has_several_workers() {
+    let pool = Pool::builder().spin(true).build().unwrap();
+    let looks = move || {
+        let watch = pool.executor().spinner.begin_watch(&Backoff::default());
+        !watch.look.is_zero()
+    };
+    let callers = |runtime: &mut tokio::runtime::Builder| {
+        let runtime = runtime.build().unwrap();
+        [(); 2].map(|()| {
+            let looks = looks.clone();
+            let caller = runtime.spawn(async move { [(); 6].map(|()| looks()) });
+            runtime.block_on(caller).unwrap()
+        })
+    };
+    let has_cpus = Cpus::available().0 > 1;
+    assert_eq!(
+        callers(tokio::runtime::Builder::new_multi_thread().worker_threads(2)),
+        [[false, false, false, false, has_cpus, has_cpus]; 2]
+    );
+    assert_eq!(
+        callers(tokio::runtime::Builder::new_multi_thread().worker_threads(1)),
+        [[false; 6]; 2]
+    );
+    assert_eq!(
+        callers(&mut tokio::runtime::Builder::new_current_thread()),
+        [[false; 6]; 2]
+    );
 }
