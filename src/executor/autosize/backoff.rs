@@ -45,9 +45,19 @@ struct Hang {
 struct Drain {
     limit: usize,
     usual_time: Duration,
-    /// How many of the calls from before it have yet to end. The threads that a stall adds meanwhile
-    /// must not keep it going for ever.
+    /// How many more calls may finish before the drain ends. Without this bound, the threads that a
+    /// stall adds meanwhile could keep the drain going for ever.
     calls_left: f64,
+}
+
+impl Drain {
+    fn new(limit: usize, usual_time: Duration, sample: &Sample) -> Drain {
+        Drain {
+            limit,
+            usual_time,
+            calls_left: sample.busy as f64,
+        }
+    }
 }
 
 impl Backoff {
@@ -101,11 +111,7 @@ impl Backoff {
                 && !step.finished.is_much_slower_than(drain.usual_time)
         });
         if let Some(hang) = self.hang.take_if(|hang| hang.has_left_a_flood(step)) {
-            self.drain = Some(Drain {
-                limit: sample.min,
-                usual_time: hang.usual_time,
-                calls_left: sample.busy as f64,
-            });
+            self.drain = Some(Drain::new(sample.min, hang.usual_time, sample));
         } else if let Some(trial) = trial.filter(|trial| trial.steps_left > 0) {
             self.judge(trial, step, sample);
         }
@@ -119,11 +125,7 @@ impl Backoff {
             && step.finished.is_much_slower_than(usual_time);
         if is_harmed {
             let limit = three_quarters_of(before.threads).max(sample.min);
-            self.drain = Some(Drain {
-                limit,
-                usual_time,
-                calls_left: sample.busy as f64,
-            });
+            self.drain = Some(Drain::new(limit, usual_time, sample));
             self.rest_left = REST;
         } else if THREE_QUARTERS * step.rate() <= before.rate() {
             let steps_left = steps_left - 1;

@@ -25,6 +25,8 @@ const TASKS_PER_STEP: u32 = 2;
 /// Threads that compute and wait in turn fill the CPUs part of the time. It takes this many samples
 /// that find them full to outweigh one that does not.
 const BUSY_PER_UNUSED: u32 = 4;
+/// The most time beside an unused CPU that is remembered, so that it is soon forgotten once the CPUs fill.
+const MAX_UNDERUSE: Duration = MIN_STEP.saturating_mul(2);
 
 /// The CPUs are crowded if each has more runnable workers than this.
 const MAX_RUNNABLE_PER_CPU: f64 = 2.0;
@@ -99,7 +101,7 @@ impl Controller {
         self.underused_for = if !sample.has_backlog {
             Duration::ZERO
         } else if sample.leaves_a_cpu_unused() {
-            (self.underused_for + sample.elapsed).min(2 * MIN_STEP)
+            (self.underused_for + sample.elapsed).min(MAX_UNDERUSE)
         } else {
             self.underused_for
                 .saturating_sub(sample.elapsed / BUSY_PER_UNUSED)

@@ -15,8 +15,8 @@ const CPUS_PER_ADDED_THREAD: usize = 4;
 /// If the workers are blocked, something that they call is probably down, and every new thread will
 /// add to its load when it comes back. So a stall then adds one thread for this many.
 const THREADS_PER_ADDED_THREAD: usize = 8;
-/// And at most this many. A flooded server answers so late that the stall goes on, and steps that grew
-/// with the pool would outrun its answers for ever.
+/// The most threads that one such step adds. A flooded server answers so late that the stall goes on, and
+/// steps that grew with the pool would outrun its answers for ever.
 const MAX_ADDED_THREADS: usize = 4;
 
 #[derive(Debug, Default)]

@@ -32,6 +32,7 @@ thread_local! {
     /// watched, so a caller does not watch each of many handles.
     static CANDIDATE: Cell<Option<TaskId>> = const { Cell::new(None) };
 
+    /// The async tasks that began this thread's last watches. `None` stands for code outside any task.
     static WATCHERS: Cell<Watchers<Option<task::Id>>> = const { Cell::new(Watchers::new(None)) };
 }
 

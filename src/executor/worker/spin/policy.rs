@@ -75,8 +75,8 @@ const MAX_WATCHED: usize = 16;
 /// another of its workers, which costs about as much and may take the CPU from the task.
 const LOOK: Duration = Duration::from_micros(3);
 
-/// A thread's callers look only after this many watches in a row by the same two. A few happen by
-/// chance among many callers, and a caller that finds its outcomes by looking keeps the thread.
+/// Polls wait for `LOOK` only after this many watches in a row came from the same one or two callers.
+/// Shorter runs happen by chance among many callers, where one that waits would keep the others off its thread.
 const WATCHES_BEFORE_LOOKING: u32 = 4;
 
 /// How long to watch for something.

@@ -188,6 +188,20 @@ fn run_for(pool: &Pool, length: Duration) {
     until(|| pool.executor().is_at_rest());
 }
 
+/// After enough short tasks for a watch, and then a `pause`, whether the caller of a task watches for it.
+fn caller_watches_after(pool: &Pool, pause: Duration) -> bool {
+    (0..8).for_each(|_| run_for(pool, Duration::ZERO));
+    // An earlier yield may have been slow, which would have the next spins skipped.
+    while pool.executor().spinner.backoff.take_skip() {}
+    pool.executor().clock.advance(pause);
+    let before = count(pool, CALLER);
+    let gate = Gate::default();
+    let blocked = pending(pool.submit(gate.wait()));
+    gate.open();
+    resolve(blocked).unwrap();
+    count(pool, CALLER) > before
+}
+
 /// Waits once in each way, on a pool whose tasks have been short or long enough for a spin.
 fn spins_of(builder: Builder, change: Option<bool>) -> Spins {
     let pool = builder.max_threads(1).build().unwrap();
@@ -203,13 +217,7 @@ fn spins_of(builder: Builder, change: Option<bool>) -> Spins {
 
     (0..5).for_each(|_| run_for(&pool, us(1_000)));
     let submit = count(&pool, SUBMITTER) > 0;
-    (0..8).for_each(|_| run_for(&pool, Duration::ZERO));
-    // A yield above may have been slow, which would have the next spins skipped.
-    while pool.executor().spinner.backoff.take_skip() {}
-    let gate = Gate::default();
-    let blocked = pending(pool.submit(gate.wait()));
-    gate.open();
-    resolve(blocked).unwrap();
+    let poll = caller_watches_after(&pool, Duration::ZERO);
     let polls = count(&pool, CALLER);
 
     let mut lease = resolve(pool.lease(&WorkerLocal::new(|| Ok::<_, ()>(()), |_| true)))
@@ -224,7 +232,7 @@ fn spins_of(builder: Builder, change: Option<bool>) -> Spins {
     finish(&pool);
     let threads = count(&pool, WORKER) > 0;
     Spins {
-        poll: polls > 0,
+        poll,
         submit,
         lease_call,
         threads,
@@ -306,17 +314,7 @@ fn a_caller_does_not_watch_under_a_trickle() {
         .build()
         .unwrap();
     let _entered = runtime.enter();
-    let watches_after = |pause| {
-        (0..8).for_each(|_| run_for(&pool, Duration::ZERO));
-        while pool.executor().spinner.backoff.take_skip() {}
-        pool.executor().clock.advance(pause);
-        let before = count(&pool, CALLER);
-        let gate = Gate::default();
-        let blocked = pending(pool.submit(gate.wait()));
-        gate.open();
-        resolve(blocked).unwrap();
-        count(&pool, CALLER) > before
-    };
+    let watches_after = |pause| caller_watches_after(&pool, pause);
     assert!(!watches_after(us(1_000)));
     assert_eq!(watches_after(us(50)), Cpus::available().0 > 1);
 }
